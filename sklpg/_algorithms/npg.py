@@ -1,0 +1,38 @@
+from dataclasses import dataclass
+
+from .._base.action_space import AdvantageSearch
+from .._parameters import NonNegative, Positive
+from .._policies import Distribution, Fisher, Policy
+from .._sampling import Batch
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class NPG(AdvantageSearch):
+    """Natural policy gradient (Kakade, 2001), with each step sized by KL divergence.
+
+    Moves along ``d = inv(F) @ g``, where ``g`` is the policy gradient and ``F`` the Fisher matrix,
+    by ``sqrt(2 * step_size / (d @ F @ d))``. The step does not depend on how the policy is
+    parametrised, which makes this a good first choice.
+
+    Parameters
+    ----------
+    step_size : float
+        The KL divergence between successive policies. It falls to a tenth over the budget. Lower
+        it if returns collapse.
+    damping : float
+        Added to the diagonal of the Fisher matrix. Raise it when batches are small.
+
+    Examples
+    --------
+    >>> from sklpg import NPG
+    >>> NPG(random_state=0).fit("CartPole-v1").score("CartPole-v1") > 475
+    True
+    """
+
+    step_size: Positive = 0.05
+    damping: NonNegative = 1e-3
+
+    def _update(self, policy: Policy, pi: Distribution, batch: Batch) -> None:
+        gradient = pi.gradient(batch.actions, self._advantages(batch) / len(batch))
+        fisher = Fisher(pi, self.damping)
+        policy.theta += self._natural_step(pi, fisher, fisher.solve(gradient))

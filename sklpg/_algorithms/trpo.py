@@ -1,0 +1,54 @@
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._base.action_space import AdvantageSearch
+from .._maths.linalg import conjugate_gradients
+from .._maths.steps import backtrack, kl_step
+from .._parameters import Count, NonNegative, Positive
+from .._policies import Distribution, Fisher, Policy
+from .._sampling import Batch
+from .._typing import Array
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TRPO(AdvantageSearch):
+    """Trust region policy optimisation (Schulman et al., 2015).
+
+    Finds the natural gradient by conjugate gradients. A line search then shortens the step until
+    it improves the surrogate ``mean(ratio * advantage)`` and keeps within the KL bound.
+
+    Parameters
+    ----------
+    step_size : float
+        The bound on the KL divergence between successive policies. It falls to a tenth over the
+        budget.
+    damping : float
+        Added to the diagonal of the Fisher matrix.
+    cg_iterations : int
+        The most iterations of conjugate gradients.
+
+    Examples
+    --------
+    >>> from sklpg import TRPO
+    >>> TRPO(features="rbf", random_state=0).fit("Pendulum-v1").score("Pendulum-v1") > -200
+    True
+    """
+
+    step_size: Positive = 0.05
+    damping: NonNegative = 1e-3
+    cg_iterations: Count = 20
+
+    def _update(self, policy: Policy, pi: Distribution, batch: Batch) -> None:
+        weights = self._advantages(batch) / len(batch)
+        max_kl, old_log_prob = self._decayed(self.step_size), pi.log_prob(batch.actions)
+
+        def acceptable(step: Array) -> bool:
+            new = pi.at(policy.within_bounds(pi.theta + step))
+            ratios = np.exp(new.log_prob(batch.actions) - old_log_prob)
+            return pi.kl(new) <= max_kl and ratios @ weights > weights.sum()
+
+        fisher, gradient = Fisher(pi, self.damping), pi.gradient(batch.actions, weights)
+        direction = conjugate_gradients(fisher.dot, gradient, self.cg_iterations)
+        full_step = kl_step(direction, direction @ fisher.dot(direction), max_kl)
+        policy.theta += backtrack(full_step, acceptable)

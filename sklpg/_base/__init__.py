@@ -1,0 +1,1 @@
+"""The fit loop, and a thin base for each family of algorithms."""

@@ -1,0 +1,96 @@
+"""Bases of the methods that explore with noise in their actions."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+from .._maths.returns import standardize
+from .._maths.steps import backtrack, kl_step
+from .._parameters import Count, Fraction, Rule, draw_seeds, seeded_clone
+from .._policies import Distribution, Fisher, Policy
+from .._sampling import Batch, Sampler
+from .._typing import Array
+from ..critics import RidgeCritic
+from .estimator import Diagnostics, PolicySearch
+
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ActionSpaceSearch(PolicySearch):
+    """Base of the methods that learn from batches sampled by a stochastic policy.
+
+    Parameters
+    ----------
+    gamma : float
+        The discount. ``1 / (1 - gamma)`` is about how many steps ahead the method looks.
+    """
+
+    gamma: Fraction = 0.99
+
+    _stochastic: ClassVar = True
+
+    def _start(self, policy: Policy, sampler: Sampler) -> None:
+        policy.add_noise()
+
+    def _iterate(self, policy: Policy, sampler: Sampler) -> Diagnostics:
+        batch = self._collect(policy, sampler)
+        pi = policy.distribution(batch.obs, adapt=True)
+        diagnostics = self._update(policy, pi, batch) or {}
+        return {"kl": pi.kl(pi.at(policy.theta)), "entropy": pi.entropy(), **diagnostics}
+
+    @abstractmethod
+    def _collect(self, policy: Policy, sampler: Sampler) -> Batch: ...
+
+    @abstractmethod
+    def _update(self, policy: Policy, pi: Distribution, batch: Batch) -> Diagnostics | None:
+        """Change ``policy.theta``. ``pi`` is the policy's distribution at ``batch.obs``."""
+
+    def _collect_episodes(self, policy: Policy, sampler: Sampler, n_episodes: int) -> Batch:
+        sampler.check_memory(min(n_episodes * sampler.horizon, self.total_steps), len(policy.mean))
+        seeds = draw_seeds(self._rng, n_episodes)
+        return sampler.episodes(policy.actor(noisy=True), seeds, record=True).batch
+
+    def _natural_step(self, pi: Distribution, fisher: Fisher, direction: Array) -> Array:
+        """The step along ``direction`` whose KL divergence is about ``step_size``."""
+        kl = self._decayed(self.step_size)
+        step = kl_step(direction, direction @ fisher.dot(direction), kl)
+        # The quadratic model of the KL fails where a softmax has become nearly deterministic.
+        return backtrack(step, lambda step: pi.kl(pi.at(pi.theta + step)) <= 1.5 * kl, 30)
+
+
+_CRITIC = Rule("'ridge' or a critic", lambda x: x == "ridge" or isinstance(x, RidgeCritic))
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class AdvantageSearch(ActionSpaceSearch):
+    """Base of the methods that learn from a fixed number of steps and their advantages.
+
+    Parameters
+    ----------
+    batch_size : int
+        Environment steps per update. Raise it if learning is erratic.
+    gae_lambda : float
+        0 leans fully on the critic (more bias), 1 on sampled returns (more variance).
+    critic : "ridge" or critic
+        Estimates the value of states. It is cloned.
+    """
+
+    batch_size: Count = 2048
+    gae_lambda: Fraction = 0.9
+    critic: Annotated[Any, _CRITIC] = "ridge"
+
+    _named_parts: ClassVar = {**PolicySearch._named_parts, "critic": {"ridge": RidgeCritic}}
+
+    def _start(self, policy: Policy, sampler: Sampler) -> None:
+        super()._start(policy, sampler)
+        critic = seeded_clone(self._part("critic", self.critic), self._rng)
+        critic._start(policy.observations)
+        self.critic_ = critic
+
+    def _collect(self, policy: Policy, sampler: Sampler) -> Batch:
+        sampler.check_memory(min(self.batch_size, self.total_steps), len(policy.mean))
+        return sampler.transitions(policy.actor(noisy=True), self.batch_size, self._rng)
+
+    def _advantages(self, batch: Batch) -> Array:
+        """Update the critic, and estimate standardised advantages."""
+        return standardize(self.critic_._learn(batch, self.gamma, self.gae_lambda))

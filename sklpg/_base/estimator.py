@@ -1,0 +1,254 @@
+"""The base of every estimator."""
+
+import warnings
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Annotated, Any, ClassVar, TypeVar
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from .._evaluation import evaluate
+from .._maths.moments import mean_and_std
+from .._parameters import (
+    Flag,
+    OptionalCount,
+    OptionalPositive,
+    OptionalReal,
+    Positive,
+    Rule,
+    Seed,
+    Steps,
+    Verbosity,
+    check_parameters,
+    make_rng,
+    one_of,
+)
+from .._policies import Policy
+from .._policies.transforms import as_function
+from .._sampling import OutOfBudget, Sampler, resolve
+from .._sampling.survey import measure_actions, sample_observations
+from .._spaces.leaves import same_space
+from .._storage import Stored
+from .._threads import one_thread
+from ..features import FourierFeatures, RBFFeatures
+from ..features._step import N_SAMPLES, fit_on_arrays
+from .checkpoints import Checkpoints
+from .fitting import Callback, Fit
+from .parts import NamedParts
+from .predicting import Predictor
+
+Diagnostics = dict[str, float]
+_Self = TypeVar("_Self", bound="PolicySearch")
+_NAMES = one_of("linear", "rbf", "fourier")
+_FEATURES = Rule(
+    f"{_NAMES.text}, or a scikit-learn transformer",
+    lambda x: _NAMES.accepts(x)
+    or (hasattr(x, "fit") and hasattr(x, "transform") and not isinstance(x, type)),
+)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class PolicySearch(Stored, Predictor, NamedParts, ABC):
+    """Base of all estimators.
+
+    Parameters
+    ----------
+    features : {"linear", "rbf", "fourier"} or transformer
+        What the policy is linear in. A transformer is cloned, and fitted on sampled observations.
+        ``"rbf"`` and ``"fourier"`` stand for `~sklpg.features.RBFFeatures` and
+        `~sklpg.features.FourierFeatures`; ``features__n_components`` works on them too.
+    total_steps : int
+        The budget of environment steps, validation and feature fitting included.
+    target_return : float or None
+        Stop once a validation reaches this mean return, and warn if none does.
+    max_time : float or None
+        The budget in seconds.
+    max_episode_steps : int or None
+        Cut episodes at this length, in ``fit`` and ``score``. By default the environment's own
+        limit holds, or 1000 steps where it has none.
+    n_envs : int or None
+        Environments stepped in lockstep. None means one for an instance, ``num_envs`` for a
+        ``VectorEnv``, and otherwise a number that suits the batch.
+    use_simulator : bool
+        Train a classic-control id on its batched simulator.
+    random_state : int, RandomState, Generator or None
+        Seeds the fit, and every ``random_state=None`` inside ``features`` and ``critic``.
+    warm_start : bool
+        Go on from the last iterate of the previous fit, for another ``total_steps``.
+    verbose : int
+        1 shows a progress bar.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_outputs, n_features_in_)
+        With linear features, the action comes from ``z = coef_ @ flatten(obs) + intercept_``:
+        the largest entry for a ``Discrete`` space, and ``z`` clipped for a ``Box``.
+    intercept_ : ndarray of shape (n_outputs,)
+        See ``coef_``.
+    features_ : transformer or None
+        The fitted feature map.
+    history_ : dict of ndarray
+        A row per update: ``steps``, ``seconds``, ``mean_return`` of the training episodes,
+        ``validation_return`` (NaN between validations), and the method's diagnostics.
+    n_steps_ : int
+        Environment steps taken.
+    n_iter_ : int
+        Updates made.
+    n_features_in_ : int
+        The size of a flattened observation.
+    observation_space_, action_space_ : gymnasium.Space
+        The spaces seen in ``fit``.
+    """
+
+    step_size: Positive = 0.01
+    features: Annotated[Any, _FEATURES] = "linear"
+    total_steps: Steps = 300_000
+    target_return: OptionalReal = None
+    max_time: OptionalPositive = None
+    max_episode_steps: OptionalCount = None
+    n_envs: OptionalCount = None
+    use_simulator: Flag = True
+    random_state: Seed = None
+    warm_start: Flag = False
+    verbose: Verbosity = 0
+
+    _named_parts: ClassVar = {"features": {"rbf": RBFFeatures, "fourier": FourierFeatures}}
+    _survey_steps: ClassVar = 0  # to whiten linear features before the first update
+
+    def fit(self: _Self, env: Any, y: None = None, *, callback: Callback | None = None) -> _Self:
+        """Learn a policy, and leave the best validated one in place.
+
+        Parameters
+        ----------
+        env : str, EnvSpec, callable, Env, VectorEnv, Simulator, or a list of these
+            The task. Instances are stepped as they are and left open. From an id or a function
+            we make copies, which is faster. A list gives one policy for all its items.
+        y : None
+            Ignored.
+        callback : callable, default=None
+            Called with the estimator after each update. It sees the last iterate, and stops the
+            fit by returning True.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
+        began = perf_counter()
+        check_parameters(self)
+        Rule("a function", callable).or_none().check("callback", callback)
+        tasks = resolve(env)
+        sampler = Sampler(
+            tasks,
+            n_envs=self.n_envs,
+            use_simulator=self.use_simulator,
+            max_episode_steps=self.max_episode_steps,
+        )
+        with sampler, one_thread():
+            self._check_task(sampler)
+            if self.warm_start and self.__sklearn_is_fitted__():
+                self._check_unchanged(sampler)
+            else:
+                seeds = [task.seed for task in tasks if task.seed is not None]
+                self._begin(sampler, make_rng(self.random_state, *seeds))
+            fit = Fit(self, sampler, began)
+            fit.run(callback)
+        self._warn(fit)
+        return self
+
+    def score(self, env: Any, y: None = None) -> float:
+        """Compute the mean undiscounted return of `predict`, over 20 episodes per environment.
+
+        It runs on the environment itself, never on a simulator that stands in for it. The
+        episodes do not depend on ``random_state``, so all estimators meet the same ones.
+
+        Parameters
+        ----------
+        env : environment
+            As for `fit`.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        mean_return : float
+            Higher is better.
+        """
+        return evaluate(self, env).mean
+
+    def _begin(self, sampler: Sampler, rng: np.random.Generator) -> None:
+        total = int(self.total_steps)
+        sampler.budget.limit = total
+        actions = measure_actions(sampler, total / 10, rng)
+        features = self._part("features", self.features)
+        linear = isinstance(features, str)
+        n_steps = min(self._survey_steps if linear else N_SAMPLES, max(1, total // 5))
+        try:
+            obs = sample_observations(sampler, actions, n_steps, rng) if n_steps else None
+        except OutOfBudget:
+            least = sum(runner.lanes.width or 1 for runner in sampler.runners)
+            raise ValueError(
+                f"total_steps={total} is too small to sample observations: the minimum here is "
+                f"{least}."
+            ) from None
+        if obs is None:
+            policy = Policy.blank(sampler.observations, actions, None, sampler.observations.size)
+        else:
+            features = None if linear else fit_on_arrays(features, obs, rng)
+            size = obs.shape[1] if linear else as_function(features)(obs[:1]).shape[1]
+            policy = Policy.blank(sampler.observations, actions, features, size)
+            if policy.adapts:
+                policy.set_whitening(*mean_and_std(policy.raw_features(obs)))
+        self._rng = rng
+        self._start(policy, sampler)
+        self._policy, self._upstream = policy, sampler.fingerprints
+        self._checkpoints = Checkpoints(int(rng.integers(2**30)))
+        self._history = {"steps": [], "seconds": [], "mean_return": [], "validation_return": []}
+        self.n_steps_ = self.n_iter_ = 0
+        self._progress = 0.0
+
+    def _check_unchanged(self, sampler: Sampler) -> None:
+        advice = "Fit with warm_start=False to start again."
+        policy = self._policy
+        for old, new in (policy.observations, sampler.observations), (policy.actions, sampler.actions):
+            if not same_space(old.space, new.space):
+                raise ValueError(
+                    f"A warm start needs the same spaces, but {old.space} is now {new.space}. {advice}"
+                )
+        if len(self._upstream) != len(sampler.fingerprints) or not all(
+            map(np.array_equal, self._upstream, sampler.fingerprints)
+        ):
+            raise ValueError(
+                "A warm start needs the same features, but a pipeline step before the estimator "
+                f"has changed. Give each step an integer random_state. {advice}"
+            )
+
+    def _warn(self, fit: Fit) -> None:
+        name = type(self).__name__
+        if not self.n_iter_:
+            message = f"{name} ran out of {fit.stopped_by} before its first update. Raise it."
+        elif self.target_return is not None and fit.stopped_by in ("total_steps", "max_time"):
+            message = (
+                f"{name} did not reach target_return={self.target_return}: its best validation "
+                f"was {self._checkpoints.best_return:.4g}. Try raising {fit.stopped_by}, another "
+                "step_size, or features='rbf'."
+            )
+        else:
+            return
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+    def _decayed(self, step_size: float) -> float:
+        """Shrink a step size to a tenth over the budget, so that the policy settles."""
+        return step_size * (1 - 0.9 * self._progress)
+
+    def _check_task(self, sampler: Sampler) -> None:
+        """Refuse what the method cannot serve, before any state is lost."""
+
+    def _start(self, policy: Policy, sampler: Sampler) -> None:
+        """Set up the method's own state. A warm start skips this."""
+
+    @abstractmethod
+    def _iterate(self, policy: Policy, sampler: Sampler) -> Diagnostics | None:
+        """Sample, and update ``policy`` once."""

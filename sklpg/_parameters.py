@@ -1,0 +1,108 @@
+"""Hyperparameter types that carry their own checks, and seeding."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import numpy as np
+from sklearn.base import clone
+
+
+@dataclass(frozen=True)
+class Rule:
+    """What a parameter takes, in words and as a test."""
+
+    text: str
+    accepts: Callable[[Any], bool]
+
+    def or_none(self) -> "Rule":
+        return Rule(f"None or {self.text}", lambda x: x is None or self.accepts(x))
+
+    def check(self, name: str, value: Any) -> None:
+        if not self.accepts(value):
+            raise ValueError(f"{name} must be {self.text}; got {value!r}.")
+
+
+def _real(x: Any) -> bool:
+    return isinstance(x, Real) and not isinstance(x, bool) and math.isfinite(x)
+
+
+def _integer(x: Any) -> bool:
+    return isinstance(x, Integral) and not isinstance(x, bool)
+
+
+def _seed(x: Any) -> bool:
+    return isinstance(x, np.random.RandomState | np.random.Generator) or (_integer(x) and x >= 0)
+
+
+COUNT = Rule("an integer of 1 or more", lambda x: _integer(x) and x >= 1)
+SIZE = Rule("an integer of 0 or more", lambda x: _integer(x) and x >= 0)
+POSITIVE = Rule("a number above 0", lambda x: _real(x) and x > 0)
+FRACTION = Rule("a number from 0 to 1", lambda x: _real(x) and 0 <= x <= 1)
+SEED = Rule("an integer of 0 or more, a RandomState or a Generator", _seed).or_none()
+
+Count = Annotated[int, COUNT]
+Size = Annotated[int, SIZE]
+OptionalCount = Annotated[int | None, COUNT.or_none()]
+Positive = Annotated[float, POSITIVE]
+OptionalPositive = Annotated[float | None, POSITIVE.or_none()]
+NonNegative = Annotated[float, Rule("a number of 0 or more", lambda x: _real(x) and x >= 0)]
+Fraction = Annotated[float, FRACTION]
+OptionalReal = Annotated[float | None, Rule("a finite number", _real).or_none()]
+Flag = Annotated[bool, Rule("True or False", lambda x: isinstance(x, bool | np.bool_))]
+Seed = Annotated[Any, SEED]
+# People write budgets as 1e6.
+Steps = Annotated[
+    int, Rule("a whole number of 1 or more", lambda x: _real(x) and x >= 1 and x == int(x))
+]
+Jobs = Annotated[
+    int | None, Rule("an integer other than 0", lambda x: _integer(x) and x != 0).or_none()
+]
+Verbosity = Annotated[
+    int, Rule("an integer of 0 or more", lambda x: isinstance(x, Integral) and int(x) >= 0)
+]
+
+
+def one_of(*options: str | None) -> Rule:
+    return Rule(
+        "one of " + ", ".join(map(repr, options)),
+        lambda x: isinstance(x, str | None) and x in options,
+    )
+
+
+def check_parameters(estimator: Any) -> None:
+    """Check each dataclass field against its annotation."""
+    for field in fields(estimator):
+        origin, args = get_origin(field.type), get_args(field.type)
+        rules = [one_of(*args)] if origin is Literal else [a for a in args if isinstance(a, Rule)]
+        for rule in rules:
+            name = f"The {field.name!r} parameter of {type(estimator).__name__}"
+            rule.check(name, getattr(estimator, field.name))
+
+
+def make_rng(random_state: Any, *mix_in: int) -> np.random.Generator:
+    """A generator of our own from any `random_state`, and further seeds to mix in."""
+    SEED.check("random_state", random_state)
+    if random_state is None:
+        return np.random.default_rng()
+    if not _integer(random_state):
+        random_state = int.from_bytes(random_state.bytes(8), "little")
+    return np.random.default_rng([int(random_state), len(mix_in), *mix_in])
+
+
+def draw_seeds(rng: np.random.Generator, n: int) -> np.ndarray:
+    """Seeds for `n` episodes. They are consecutive, so they cycle through a list of tasks."""
+    return rng.integers(2**30) + np.arange(n)
+
+
+def seeded_clone(estimator: Any, rng: np.random.Generator) -> Any:
+    """Clone an estimator, and seed every `random_state=None` in it."""
+    estimator = clone(estimator)
+    unseeded = [
+        name
+        for name, value in sorted(estimator.get_params().items())
+        if name.rpartition("__")[2] == "random_state" and value is None
+    ]
+    return estimator.set_params(**{name: int(rng.integers(2**31)) for name in unseeded})

@@ -1,0 +1,85 @@
+"""What picks the actions during a rollout. Actors are small, and travel to workers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._spaces import Actions
+from .._typing import Array
+from .transforms import Transform
+
+# From the flat observations of the running lanes, and those lanes' episode numbers, to outputs.
+# The same array of numbers is passed until a lane drops out.
+Act = Callable[[Array, Array], Array]
+
+
+class Actor(ABC):
+    @abstractmethod
+    def start(self, n_lanes: int, rng: np.random.Generator) -> Act:
+        """Begin a rollout of at most ``n_lanes`` at a time."""
+
+    def part(self, episodes: Array) -> "Actor":
+        """The actor for some of the episodes, which it will see numbered from 0."""
+        return self
+
+
+def draw_noise(
+    actions: Actions, std: Array, shape: tuple[int, ...], rng: np.random.Generator
+) -> Array:
+    """Noise that makes outputs a sample: the largest of logits plus Gumbel noise is a softmax draw."""
+    if not actions.groups:
+        return rng.standard_normal((*shape, actions.size)) * std
+    noise = -np.log(rng.standard_exponential((*shape, actions.size)) + 1e-300)
+    if actions.n_numeric:
+        noise[..., actions.numeric] = rng.standard_normal((*shape, actions.n_numeric)) * std
+    return noise
+
+
+@dataclass
+class LinearActor(Actor):
+    """``features(obs) @ coef + intercept``, plus noise unless ``std`` is None."""
+
+    actions: Actions
+    features: Transform | None
+    coef: Array
+    intercept: Array
+    std: Array | None = None
+
+    def outputs(self, obs: Array) -> Array:
+        return (self.features(obs) if self.features else obs).dot(self.coef) + self.intercept
+
+    def start(self, n_lanes: int, rng: np.random.Generator) -> Act:
+        if self.std is None:
+            return lambda obs, episodes: self.outputs(obs)
+        features, coef, offsets = self.features, self.coef, self._offsets(self.std, n_lanes, rng)
+
+        def act(obs: Array, episodes: Array) -> Array:
+            return (features(obs) if features else obs).dot(coef) + next(offsets)[: len(obs)]
+
+        return act
+
+    def _offsets(self, std: Array, n_lanes: int, rng: np.random.Generator) -> Iterator[Array]:
+        n_steps = max(1, 2048 // n_lanes)  # a draw per step would cost as much as the policy
+        while True:
+            yield from draw_noise(self.actions, std, (n_steps, n_lanes), rng) + self.intercept
+
+
+@dataclass
+class RandomActor(Actor):
+    """Random actions, each held for a random time, which reach further than white noise."""
+
+    actions: Actions
+
+    def start(self, n_lanes: int, rng: np.random.Generator) -> Act:
+        held = self._held(n_lanes, rng)
+        return lambda obs, episodes: next(held)[: len(obs)]
+
+    def _held(self, n_lanes: int, rng: np.random.Generator) -> Iterator[Array]:
+        n_steps, lanes = 128, np.arange(n_lanes)
+        while True:
+            draws = rng.uniform(-1, 1, (n_steps, n_lanes, self.actions.size))
+            changes = rng.random((n_steps, n_lanes)) < 30.0 ** -rng.random(n_lanes)
+            latest = np.maximum.accumulate(changes * np.arange(n_steps)[:, None])
+            yield from self.actions.centre + self.actions.scale * draws[latest, lanes]

@@ -1,0 +1,153 @@
+"""The policy: features, whitening, and the weights on top of them."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._limits import MAX_FEATURES, MAX_PARAMETERS, check_size
+from .._maths.moments import mean_and_std, reciprocal
+from .._spaces import Actions, Observations
+from .._storage import stored
+from .._typing import Array
+from .actors import LinearActor
+from .distribution import Distribution
+from .transforms import as_function
+
+# A Gaussian's deviation, in units of half the action range.
+INITIAL_STD = 0.5
+_LOG_STD_RANGE = np.log(1e-3), np.log(10.0)
+
+
+@stored("policy")
+@dataclass(eq=False)
+class Policy:
+    """``outputs = centre + scale * (weights @ phi)``, where ``phi = [(features - mean) / std, 1]``.
+
+    A feature with a ``std`` of 0 has not varied yet, and counts as 0. ``log_std`` is None for a
+    policy without noise. Arrays are replaced and never changed, so a shallow copy is a snapshot.
+    """
+
+    observations: Observations
+    actions: Actions
+    features: Any
+    mean: Array
+    std: Array
+    weights: Array
+    log_std: Array | None
+
+    def __post_init__(self) -> None:
+        self.transform = None if self.features is None else as_function(self.features)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        vars(self)["_greedy"] = None  # the cached actor
+
+    @classmethod
+    def blank(
+        cls, observations: Observations, actions: Actions, features: Any, n_features: int
+    ) -> "Policy":
+        """The policy of zero weights, with no noise."""
+        advice = "Use fewer features."
+        check_size("The number of features", n_features, MAX_FEATURES, advice)
+        check_size("The number of weights", actions.size * (n_features + 1), MAX_PARAMETERS, advice)
+        weights = np.zeros((actions.size, n_features + 1))
+        zeros = np.zeros(n_features)
+        policy = cls(observations, actions, features, zeros, zeros, weights, None)
+        policy.set_whitening(zeros, zeros)
+        return policy
+
+    def copy(self) -> "Policy":
+        return replace(self)
+
+    @property
+    def theta(self) -> Array:
+        """All parameters: the weights row by row, then the log deviations if there is noise."""
+        return np.append(self.weights, () if self.log_std is None else self.log_std)
+
+    @theta.setter
+    def theta(self, theta: Array) -> None:
+        theta = self.within_bounds(theta)
+        if not np.isfinite(theta).all():
+            raise FloatingPointError("The update gave NaN or inf weights. Lower step_size.")
+        self.weights = theta[: self.weights.size].reshape(self.weights.shape)
+        if self.log_std is not None:
+            self.log_std = theta[self.weights.size :]
+
+    def within_bounds(self, theta: Array) -> Array:
+        theta = np.array(theta, float)
+        log_std = theta[self.weights.size :]
+        np.minimum(np.maximum(log_std, _LOG_STD_RANGE[0]), _LOG_STD_RANGE[1], out=log_std)
+        return theta
+
+    def step_scale(self) -> Array:
+        """Factors for a plain gradient step, so that a Gaussian's mean settles as it narrows."""
+        scale = np.ones(self.weights.shape)
+        if self.log_std is None:
+            return scale.ravel()
+        scale[self.actions.numeric] = np.exp(self.log_std[:, None]) / INITIAL_STD
+        return np.append(scale, np.ones_like(self.log_std))
+
+    def add_noise(self, std: float = INITIAL_STD) -> None:
+        self.log_std = np.full(self.actions.n_numeric, np.log(std))
+
+    def raw_features(self, obs: Array) -> Array:
+        return self.transform(obs) if self.transform else obs
+
+    def phi(self, obs: Array, adapt: bool = False) -> Array:
+        """Whitened features and a constant. With ``adapt``, whitening first follows ``obs``."""
+        raw = self.raw_features(obs)
+        if adapt and self.adapts:
+            self.follow(*mean_and_std(raw))
+        phi = np.empty((len(raw), len(self.mean) + 1), order="F" if raw.shape[1] < 16 else "C")
+        np.multiply(raw - self.mean if self.mean.any() else raw, reciprocal(self.std), out=phi[:, :-1])
+        phi[:, -1] = 1
+        return phi
+
+    def distribution(self, obs: Array, adapt: bool = False) -> Distribution:
+        phi = self.phi(obs, adapt)
+        return Distribution(self.actions, phi, self.theta)
+
+    def follow(self, mean: Array, std: Array) -> None:
+        """Move the whitening half way to new statistics, and keep what the policy does."""
+        known = self.std > 0
+        mean = np.where(known, (self.mean + mean) / 2, mean)
+        # A geometric mean forgets an early blow-up within a few batches.
+        std = np.where(known, np.sqrt(self.std * np.where(std > 0, std, self.std)), std)
+        slopes, bias = self.weights[:, :-1] * reciprocal(self.std), self.weights[:, -1]
+        old_mean = self.mean
+        self.set_whitening(mean, std)
+        self.weights = np.column_stack([slopes * self.std, bias + slopes @ (self.mean - old_mean)])
+
+    def set_whitening(self, mean: Array, std: Array) -> None:
+        """Take new statistics, and leave the weights as they are."""
+        fixed = self._fixed_std
+        self.mean, self.std = np.where(fixed > 0, 0.0, mean), np.where(fixed > 0, fixed, std)
+
+    @property
+    def _fixed_std(self) -> Array:
+        # Whitening would magnify the indicators of rare states, and bumps that are seldom visited.
+        if self.features is None:
+            return self.observations.fixed_std
+        return np.full(len(self.mean), getattr(self.features, "_unit", 0.0))
+
+    @property
+    def adapts(self) -> bool:
+        """Whether any feature is whitened by its statistics."""
+        return not self._fixed_std.all()
+
+    def unwhitened(self, weights: Array) -> tuple[Array, Array]:
+        """Slopes and intercepts from raw features to the action space's units."""
+        slopes = weights[..., :-1] * reciprocal(self.std) * self.actions.scale[:, None]
+        bias = self.actions.centre + self.actions.scale * weights[..., -1]
+        return slopes, bias - slopes @ self.mean
+
+    def actor(self, noisy: bool = False) -> LinearActor:
+        greedy = vars(self)["_greedy"]
+        if greedy is None:
+            slopes, bias = self.unwhitened(self.weights)
+            greedy = LinearActor(self.actions, self.transform, slopes.T.copy(), bias)
+            vars(self)["_greedy"] = greedy
+        if not noisy or self.log_std is None:
+            return greedy
+        return replace(greedy, std=np.exp(self.log_std) * self.actions.scale[self.actions.numeric])

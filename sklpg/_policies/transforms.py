@@ -1,0 +1,71 @@
+"""Fitted transformers as plain functions, without validation that costs more than a step."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+from sklearn import config_context
+from sklearn.kernel_approximation import RBFSampler
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import MinMaxScaler, PolynomialFeatures, StandardScaler
+
+from .._typing import Array
+
+Transform = Callable[[Array], Array]
+
+
+def as_function(transformer: Any) -> Transform:
+    """``transformer.transform``, from rows of floats to dense rows of floats. It can be pickled."""
+    kind = type(transformer)
+    if hasattr(transformer, "_as_function"):
+        return transformer._as_function()
+    if kind is Pipeline:
+        steps = [step for _, step in transformer.steps if step not in (None, "passthrough")]
+        return chain([as_function(step) for step in steps])
+    if kind is StandardScaler and transformer.with_mean and transformer.with_std:
+        return partial(_affine, 1 / transformer.scale_, -transformer.mean_ / transformer.scale_)
+    if kind is MinMaxScaler and not transformer.clip:
+        return partial(_affine, transformer.scale_, transformer.min_)
+    if kind is RBFSampler:
+        return partial(_cosines, transformer)
+    if kind is PolynomialFeatures and transformer.powers_.size <= 200:
+        return partial(_monomials, transformer.powers_)
+    return partial(_checked, transformer)
+
+
+def chain(functions: list[Transform]) -> Transform:
+    return functions[0] if len(functions) == 1 else partial(_chain, functions)
+
+
+def _chain(functions: list[Transform], x: Array) -> Array:
+    for function in functions:
+        x = function(x)
+    return x
+
+
+def _affine(factor: Array, offset: Array, x: Array) -> Array:
+    return x * factor + offset
+
+
+def _cosines(sampler: RBFSampler, x: Array) -> Array:
+    phase = x @ sampler.random_weights_ + sampler.random_offset_
+    return np.cos(phase) * (2 / sampler.n_components) ** 0.5
+
+
+def _monomials(powers: Array, x: Array) -> Array:
+    return (x[:, None, :] ** powers).prod(axis=2)
+
+
+def _checked(transformer: Any, x: Array) -> Array:
+    with config_context(transform_output="default", skip_parameter_validation=True):
+        features = transformer.transform(x.copy())  # some work in place
+    features = np.asarray(features.toarray() if issparse(features) else features, float)
+    if not np.isfinite(features).all():
+        row = np.argwhere(~np.isfinite(features))[0, 0]
+        raise ValueError(
+            f"{type(transformer).__name__} gave NaN or inf features for the observation "
+            f"{x[row]}. Use features that are finite wherever the environment can go."
+        )
+    return features

@@ -1,0 +1,88 @@
+"""What rollouts return."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .._storage import stored
+from .._typing import Array
+
+
+@stored("batch")
+@dataclass(eq=False)
+class Batch:
+    """Transitions, in segments: runs of consecutive steps from one episode.
+
+    Attributes
+    ----------
+    obs : ndarray of shape (n_steps, n_components)
+        Flattened observations.
+    actions : ndarray of shape (n_steps, n_outputs)
+        Numbers before clipping, in the action space's units. Categories are one-hot.
+    rewards : ndarray of shape (n_steps,)
+        The reward for each step.
+    t : ndarray of shape (n_steps,)
+        The number of each step within its episode, from 0.
+    terminated : ndarray of shape (n_steps,)
+        Whether the step reached a terminal state. A time limit is not one.
+    ends : ndarray of shape (n_steps,)
+        Whether the step is the last of its segment.
+    final_obs : ndarray of shape (n_segments, n_components)
+        The observation after each segment's last step.
+    """
+
+    obs: Array
+    actions: Array
+    rewards: Array
+    t: Array
+    terminated: Array
+    ends: Array
+    final_obs: Array
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    @cached_property
+    def starts(self) -> Array:
+        """The first row of each segment."""
+        return np.append(0, np.flatnonzero(self.ends)[:-1] + 1)
+
+    @property
+    def lengths(self) -> Array:
+        """The number of steps in each segment."""
+        return np.diff(self.starts, append=len(self))
+
+    @property
+    def segments(self) -> list[slice]:
+        """The rows of each segment."""
+        return [slice(a, a + n) for a, n in zip(self.starts, self.lengths)]
+
+    @property
+    def all_obs(self) -> Array:
+        """``obs`` followed by ``final_obs``."""
+        return np.concatenate([self.obs, self.final_obs])
+
+    def totals(self, x: Array) -> Array:
+        """Sum a quantity per step over each segment."""
+        return np.add.reduceat(x, self.starts)
+
+
+def join(batches: Sequence[Batch]) -> Batch:
+    if len(batches) == 1:
+        return batches[0]
+    return Batch(*(np.concatenate([getattr(b, f.name) for b in batches]) for f in fields(Batch)))
+
+
+@dataclass
+class Outcome:
+    """The returns and lengths of whole episodes, and whatever else was asked for."""
+
+    returns: Array
+    lengths: Array
+    batch: Any = None
+    discounted: Any = None
+    notes: list[Any] = field(default_factory=list)  # what each rollout's actor noted
+    hit_default_limit: bool = False

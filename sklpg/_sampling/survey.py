@@ -1,0 +1,57 @@
+"""A first look at an environment: how large its actions are, and where they lead."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._policies import LinearActor, RandomActor
+from .._spaces import Actions
+from .._typing import Array
+from .sampler import Sampler
+
+
+def sample_observations(
+    sampler: Sampler, actions: Actions, n_steps: int, rng: np.random.Generator
+) -> Array:
+    """Observations under random actions."""
+    return sampler.survey(RandomActor(actions), n_steps, rng).all_obs
+
+
+def measure_actions(sampler: Sampler, max_steps: float, rng: np.random.Generator) -> Actions:
+    """Find units for the action components that have no bounds to give them any.
+
+    A component's unit is the size at which holding it for a few steps changes the rewards about
+    as much as they vary by themselves. It stays 1 where no such size is found.
+    """
+    actions, n_steps = sampler.actions, 40
+    seed, stop = int(rng.integers(2**63)), sampler.budget.spent + max_steps
+    idle = np.zeros((sampler.observations.size, actions.size))
+
+    def rewards(output: int, size: float) -> Array:
+        held = np.clip(0.0, actions.low, actions.high)
+        held[output] += size
+        actor = LinearActor(actions, None, idle, held)
+        return sampler.glimpse(actor, 8, n_steps // 8, np.random.default_rng(seed))
+
+    if not actions.unbounded.any():
+        return actions
+    round_cost = 2 * sampler.glimpse_cost(8, n_steps // 8)
+    if max_steps < 3 * round_cost:
+        return actions
+    still = rewards(0, 0.0)
+    reference = still.std() if still.std() > 1e-9 * np.abs(still).max() else np.abs(still).mean()
+    unit, guess = np.ones(actions.size), 1.0
+    for output in np.flatnonzero(actions.unbounded) if reference else ():
+        size, effect = guess, np.nan
+        unit[output] = guess
+        while 1e-9 < size < 1e9 and sampler.budget.spent + round_cost <= stop:
+            changes = [np.abs(rewards(output, sign * size) - still).mean() for sign in (1, -1)]
+            previous, effect = effect, np.log(max(changes) / reference + 1e-300)
+            if previous * effect <= 0:  # we have passed the size: interpolate
+                back = 10.0 ** np.sign(previous)
+                unit[output] = guess = size * back ** (effect / (effect - previous))
+                break
+            if abs(effect - previous) < 0.01:  # the size makes no difference
+                break
+            size *= 0.1 if effect > 0 else 10.0
+    return replace(actions, unit=unit)

@@ -1,0 +1,170 @@
+"""A nested space as a list of leaves, each with its columns in a flat array."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from .._limits import MAX_FEATURES, check_size
+from .._typing import Array
+
+
+class Leaf:
+    """A space with no subspaces. Categories take a column per choice, numbers one each."""
+
+    def __init__(self, space: Any, path: tuple[Any, ...], offset: int, one_hot_bits: bool) -> None:
+        self.space, self.path = space, path
+        self.shape: tuple[int, ...] = space.shape
+        self.size = int(np.prod(self.shape))
+        self.choices: Any = None
+        self.start: Any = 0
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            choices = space.n if isinstance(space, spaces.Discrete) else space.nvec
+            self.choices = np.ravel(choices).astype(int)
+            self.start = np.ravel(space.start).astype(int)
+        elif isinstance(space, spaces.MultiBinary) and one_hot_bits:
+            self.choices, self.start = np.full(self.size, 2), np.zeros(self.size, int)
+        width = self.size if self.choices is None else int(self.choices.sum())
+        self.columns = slice(offset, offset + width)
+        self.groups: list[slice] = []
+        if self.choices is not None:
+            self.firsts = offset + np.cumsum(self.choices) - self.choices
+            self.groups = [slice(a, a + n) for a, n in zip(self.firsts, self.choices)]
+        # Rounding to the space's own precision makes float64 input equal the clean form.
+        self.precision = space.dtype if space.dtype.kind == "f" else np.dtype(float)
+
+    def pick(self, value: Any) -> Any:
+        """This leaf's part of a nested value."""
+        for key in self.path:
+            value = value[key]
+        return value
+
+    def write(self, values: Any, out: Array) -> None:
+        """Put a batch of this leaf's values into its columns of ``out``, which holds zeros."""
+        values = np.asarray(values, self.precision).reshape(len(out), self.size)
+        if self.choices is None:
+            out[:, self.columns] = values
+            return
+        index = values - self.start
+        known = (index >= 0) & (index < self.choices) & (index == np.floor(index))
+        if not known.all():
+            raise ValueError(f"The value {values[~known][0]:g} is not in the space {self.space}.")
+        out[np.arange(len(out))[:, None], self.firsts + index.astype(int)] = 1
+
+    def read(self, flat: Array) -> Array:
+        """A batch of this leaf's values; for categories, those with the largest columns."""
+        if self.choices is None:
+            values = flat[:, self.columns]
+        else:
+            values = np.column_stack([flat[:, g].argmax(axis=1) for g in self.groups]) + self.start
+        if values.dtype.kind == "f" and self.space.dtype.kind != "f":
+            values = np.rint(values)
+        return values.astype(self.space.dtype).reshape(len(flat), *self.shape)
+
+
+class Layout:
+    """The leaves of a space, in the order of `gymnasium.spaces.flatten`."""
+
+    def __init__(self, space: Any, role: str, one_hot_bits: bool) -> None:
+        self.space = space
+        self.leaves: list[Leaf] = []
+        self.size = 0
+        for path, part in _walk(space, (), role):
+            self.leaves.append(Leaf(part, path, self.size, one_hot_bits))
+            self.size = self.leaves[-1].columns.stop
+        if not self.size:
+            raise ValueError(f"The {role} space {space} is empty. It needs one component or more.")
+        advice = "Wrap the environment so that it has fewer, more informative components."
+        check_size(f"The flattened size of the {role} space", self.size, MAX_FEATURES, advice)
+        self.nested = isinstance(space, spaces.Tuple | spaces.Dict)
+
+    def flatten(self, batch: Any) -> Array:
+        """From Gymnasium's batched form to a new array with a row each."""
+        out = np.zeros((len(self.leaves[0].pick(batch)), self.size))
+        for leaf in self.leaves:
+            leaf.write(leaf.pick(batch), out)
+        return out
+
+    def flatten_list(self, values: Any) -> Array:
+        return self.flatten(self.nest([[leaf.pick(v) for v in values] for leaf in self.leaves]))
+
+    def unflatten(self, flat: Array) -> Any:
+        return self.nest([leaf.read(flat) for leaf in self.leaves])
+
+    def nest(self, parts: list[Any]) -> Any:
+        """One value per leaf, arranged like the space."""
+        return _nest(self.space, iter(parts))
+
+    def member(self, batch: Any, row: int) -> Any:
+        """One row of a batch, as a member of the space."""
+        parts = []
+        for leaf in self.leaves:
+            values = leaf.pick(batch)
+            scalar = isinstance(leaf.space, spaces.Discrete)
+            parts.append(values[row] if scalar else values[row, ...])
+        return self.nest(parts)
+
+    def shapes(self, value: Any) -> list[tuple[int, ...]] | None:
+        """The shape at each leaf, or None if ``value`` is not nested like the space."""
+        try:
+            if _fits(self.space, value):
+                return [np.asarray(leaf.pick(value), float).shape for leaf in self.leaves]
+        except (TypeError, ValueError):  # ragged, or not numbers
+            pass
+        return None
+
+    def is_like(self, other: "Layout") -> bool:
+        """Whether the columns mean the same in both. Bounds and precision may differ."""
+
+        def outline(layout: Layout) -> list[Any]:
+            return [(x.path, x.shape, x.groups, np.ravel(x.start).tolist()) for x in layout.leaves]
+
+        return outline(self) == outline(other)
+
+    def is_one(self, value: Any) -> bool:
+        return self.shapes(value) == [leaf.shape for leaf in self.leaves]
+
+
+def _walk(space: Any, path: tuple[Any, ...], role: str) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    if isinstance(space, spaces.Tuple | spaces.Dict):
+        parts: Any = space.spaces
+        for key, part in parts.items() if isinstance(parts, dict) else enumerate(parts):
+            yield from _walk(part, (*path, key), role)
+    elif isinstance(
+        space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+    ):
+        yield path, space
+    else:
+        raise TypeError(
+            f"The {role} space {type(space).__name__} is not supported. Use Gymnasium's Box, "
+            "Discrete, MultiDiscrete, MultiBinary, or a Tuple or Dict of these; a wrapper such "
+            f"as gymnasium.wrappers.Transform{role.title()} can convert it."
+        )
+
+
+def _nest(space: Any, parts: Iterator[Any]) -> Any:
+    if isinstance(space, spaces.Tuple):
+        return tuple(_nest(part, parts) for part in space.spaces)
+    if isinstance(space, spaces.Dict):
+        return {key: _nest(part, parts) for key, part in space.spaces.items()}
+    return next(parts)
+
+
+def _fits(space: Any, value: Any) -> bool:
+    if isinstance(space, spaces.Tuple):
+        return len(value) == len(space.spaces) and all(map(_fits, space.spaces, value))
+    if isinstance(space, spaces.Dict):
+        return isinstance(value, Mapping) and all(
+            key in value and _fits(part, value[key]) for key, part in space.spaces.items()
+        )
+    return True
+
+
+def same_space(a: Any, b: Any) -> bool:
+    """Equality, without the tolerance that makes Gymnasium's blind to small bounds."""
+    return a == b and all(
+        np.array_equal(x.low, y.low) and np.array_equal(x.high, y.high)
+        for (_, x), (_, y) in zip(_walk(a, (), ""), _walk(b, (), ""))
+        if isinstance(x, spaces.Box) and isinstance(y, spaces.Box)
+    )

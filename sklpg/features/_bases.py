@@ -1,0 +1,138 @@
+"""Radial and Fourier bases."""
+
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+
+import numpy as np
+from scipy.cluster.vq import vq
+from scipy.spatial.distance import cdist
+
+from .._limits import MAX_FEATURES, check_matrix, check_size
+from .._maths.moments import mean_and_std, reciprocal, whiten
+from .._parameters import Count, Positive, Seed, check_parameters
+from .._policies.bases import cosines, radial, radial_terms
+from .._policies.transforms import Transform
+from .._typing import Array
+from ._step import N_SAMPLES, ObservationTransformer
+
+
+@dataclass(eq=False, repr=False)
+class _Basis(ObservationTransformer):
+    n_components: Count = 100
+    _: KW_ONLY
+    length_scale: Positive = 1.0
+    random_state: Seed = None
+
+    def _check_parameters(self) -> int:
+        check_parameters(self)
+        check_size("n_components", self.n_components, MAX_FEATURES, "Use fewer features.")
+        return N_SAMPLES
+
+    def _whiten(self, X: Array) -> Array:
+        check_matrix("the basis", self.n_components, X.shape[1], "Use fewer features.")
+        self.mean_, self.scale_ = mean_and_std(X)
+        return whiten(X, self.mean_, self.scale_)
+
+    def _measure(self, X: Array) -> None:
+        # Policies divide by this, so that a step size means the same for any number of features.
+        features = self._as_function()(X[:: 1 + len(X) // 256])
+        self._unit = float(np.sqrt((features**2).sum(axis=1).mean() / 16))
+
+
+class RBFFeatures(_Basis):
+    """Gaussian bumps, spread over the observations that were seen.
+
+    Feature ``i`` is ``exp(-|u - centers_[i]|**2 / (2 * width_**2))``, where ``u`` is the
+    observation in standard units. The centres start far apart, and take a step of k-means.
+
+    Parameters
+    ----------
+    n_components : int, default=100
+        The number of bumps.
+    length_scale : float, default=1.0
+        Multiplies their width, which follows the spacing of the centres. Raise it for a smoother
+        policy.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the sampling and the centres.
+
+    Attributes
+    ----------
+    mean_, scale_ : ndarray of shape (n_features_in_,)
+        ``u = (x - mean_) / scale_``. A component that never varied has scale 0 and is ignored.
+    centers_ : ndarray of shape (n_components, n_features_in_)
+        In standard units.
+    width_ : float
+        In standard units.
+
+    Examples
+    --------
+    >>> from sklpg.features import RBFFeatures
+    >>> RBFFeatures(n_components=20).fit("Pendulum-v1").transform([[1.0, 0.0, 0.0]]).shape
+    (1, 20)
+    """
+
+    def _fit(self, X: Array, rng: np.random.Generator) -> None:
+        u = self._whiten(X)
+        u = u[rng.permutation(len(u))[: max(1024, 2 * self.n_components)]]
+        # Each next centre is the point farthest from those so far: a grid on the data's shape.
+        chosen, distance, norms = [0], np.full(len(u), np.inf), (u * u).sum(axis=1)
+        for _ in range(self.n_components - 1):
+            last = chosen[-1]
+            np.minimum(distance, norms - u.dot(2 * u[last]) + norms[last], out=distance)
+            chosen.append(int(distance.argmax()))
+        nearest = vq(u, u[chosen], check_finite=False)[0]
+        sums = u[chosen]
+        np.add.at(sums, nearest, u)
+        self.centers_ = sums / (1 + np.bincount(nearest, minlength=len(sums)))[:, None]
+        gaps = cdist(self.centers_[:256], self.centers_)
+        gaps = np.where(gaps > 1e-9, gaps, np.inf).min(axis=1)
+        spacing = np.median(gaps) if np.isfinite(gaps).all() else 1.0
+        self.width_ = float(self.length_scale * 1.5 * spacing)
+        self._measure(X)
+
+    def _as_function(self) -> Transform:
+        slopes, offsets = radial_terms(self.centers_ / self.width_)
+        factor = reciprocal(self.scale_) / self.width_
+        return partial(radial, slopes=slopes, offsets=offsets, mean=self.mean_, factor=factor)
+
+
+class FourierFeatures(_Basis):
+    """Cosines of random projections of the observation (Rahimi and Recht, 2007).
+
+    Feature ``i`` is ``cos(x @ frequencies_[:, i] + phases_[i])``. Unlike bumps, they reach beyond
+    the observations that were seen, and they suit spaces of many dimensions.
+
+    Parameters
+    ----------
+    n_components : int, default=100
+        The number of cosines.
+    length_scale : float, default=1.0
+        Multiplies their wavelengths, which follow the spread of the observations. Raise it for a
+        smoother policy.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the sampling and the projections.
+
+    Attributes
+    ----------
+    frequencies_ : ndarray of shape (n_features_in_, n_components)
+        In the observations' own units.
+    phases_ : ndarray of shape (n_components,)
+        In radians.
+
+    Examples
+    --------
+    >>> from sklpg.features import FourierFeatures
+    >>> FourierFeatures(n_components=20).fit("Pendulum-v1").transform([[1.0, 0.0, 0.0]]).shape
+    (1, 20)
+    """
+
+    def _fit(self, X: Array, rng: np.random.Generator) -> None:
+        self._whiten(X)
+        length = self.length_scale * np.sqrt(max(1, np.count_nonzero(self.scale_))) / 1.5
+        directions = rng.standard_normal((X.shape[1], self.n_components))
+        self.frequencies_ = directions * reciprocal(self.scale_)[:, None] / length
+        self.phases_ = rng.uniform(0, 2 * np.pi, self.n_components) - self.mean_ @ self.frequencies_
+        self._measure(X)
+
+    def _as_function(self) -> Transform:
+        return partial(cosines, frequencies=self.frequencies_, phases=self.phases_)

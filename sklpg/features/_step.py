@@ -1,0 +1,216 @@
+"""What makes a transformer of observations work as a Pipeline step on environments."""
+
+from abc import abstractmethod
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from sklearn import config_context
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from .._parameters import COUNT, make_rng, seeded_clone
+from .._policies.transforms import Transform, as_function
+from .._sampling import Sampler, is_env, resolve
+from .._sampling.survey import measure_actions, sample_observations
+from .._sampling.tasks import View, ViewedEnv
+from .._spaces import Observations
+from .._storage import Stored
+from .._threads import one_thread
+from .._typing import Array
+
+N_SAMPLES = 4096
+
+
+class _OnArrays(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """The ordinary transformer, whose output `set_output` converts."""
+
+    _observations: Observations | None
+    _as_function: Any
+
+    def transform(self, X: Any) -> Any:
+        if self._observations is None:
+            return self._as_function()(validate_data(self, X, reset=False, dtype=float))
+        return self._as_function()(self._observations.parse(X)[0])
+
+
+class _OnEnvironments:
+    """Takes environments past `set_output`, which wraps only the methods of its own subclasses."""
+
+    _observations: Observations | None
+    _fingerprint: Array
+    _unit = 0.0  # see Observations.unit
+    _as_function: Any
+    fit: Any
+
+    def transform(self, X: Any) -> Any:
+        """Compute features, or put the transformer in front of an environment.
+
+        Parameters
+        ----------
+        X : observations or environment
+            After fitting on an environment, anything that an estimator's ``predict`` or ``fit``
+            takes. After fitting on an array, an array of shape (n_samples, n_features).
+
+        Returns
+        -------
+        Xt : ndarray or environment
+            The features, in one dimension for one observation. For an environment, the same
+            environment with features as its observations.
+        """
+        check_is_fitted(self)
+        observations = self._observations
+        if not is_env(X):
+            if observations is not None:
+                flat, single = observations.parse(X)
+                if single:
+                    return self._as_function()(flat)[0]
+            return super().transform(X)  # type: ignore[misc]
+        tasks = resolve(X)
+        if observations is None:
+            with Sampler(tasks[:1]) as sampler:
+                observations = sampler.observations
+        view = View(observations, self._as_function(), self._fingerprint, self._unit)
+        if isinstance(X, gym.Env):
+            return ViewedEnv(X, view)
+        viewed = [task.through(view) for task in tasks]
+        return viewed if isinstance(X, list | tuple) else viewed[0]
+
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        """Fit, then transform.
+
+        Parameters
+        ----------
+        X : array-like or environment
+            As for `fit`.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        Xt : ndarray or environment
+            As from `transform`.
+        """
+        return self.fit(X, y).transform(X)
+
+
+class ObservationTransformer(Stored, _OnEnvironments, _OnArrays):
+    """Base of the transformers that fit on an array, or on an environment by sampling it."""
+
+    random_state: Any
+
+    def fit(self, X: Any, y: Any = None) -> Any:
+        """Fit on observations.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features), or environment
+            An environment is sampled with random actions, outside any estimator's budget.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self : object
+            The fitted transformer.
+        """
+        n_samples = self._check_parameters()
+        rng, observations = make_rng(self.random_state), None
+        with one_thread():
+            if is_env(X):
+                with Sampler(resolve(X)) as sampler:
+                    actions = measure_actions(sampler, n_samples, rng)
+                    observations = sampler.observations
+                    X = sample_observations(sampler, actions, n_samples, rng)
+            X = validate_data(self, X, dtype=float)
+            self._fit(X, rng)
+        self._observations = observations
+        self._fingerprint = self._as_function()(X[:: max(1, len(X) // 3)])
+        self._n_features_out = self._fingerprint.shape[1]
+        return self
+
+    @abstractmethod
+    def _check_parameters(self) -> int:
+        """Check the parameters, and say how many steps to sample."""
+
+    @abstractmethod
+    def _fit(self, X: Array, rng: np.random.Generator) -> None: ...
+
+    @abstractmethod
+    def _as_function(self) -> Transform: ...
+
+
+class OnObservations(ObservationTransformer):
+    """Make any scikit-learn transformer a Pipeline step for environments.
+
+    Parameters
+    ----------
+    transformer : transformer
+        It is cloned, and fitted on flattened observations.
+    n_samples : int, default=4096
+        Environment steps to sample.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the sampling, and every ``random_state=None`` in the transformer.
+
+    Attributes
+    ----------
+    transformer_ : transformer
+        The fitted clone.
+
+    Examples
+    --------
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from sklearn.preprocessing import StandardScaler
+    >>> from sklpg import NPG
+    >>> from sklpg.features import OnObservations
+    >>> pipe = make_pipeline(OnObservations(StandardScaler()), NPG(total_steps=10_000))
+    >>> pipe.fit("CartPole-v1").predict([[0.0, 0.0, 0.1, 1.0]]).shape
+    (1,)
+    """
+
+    def __init__(
+        self, transformer: Any, *, n_samples: int = N_SAMPLES, random_state: Any = None
+    ) -> None:
+        self.transformer, self.n_samples, self.random_state = transformer, n_samples, random_state
+
+    def _check_parameters(self) -> int:
+        COUNT.check("The 'n_samples' parameter of OnObservations", self.n_samples)
+        if not (hasattr(self.transformer, "fit") and hasattr(self.transformer, "transform")):
+            raise ValueError(
+                "The 'transformer' parameter of OnObservations must be a scikit-learn "
+                f"transformer; got {self.transformer!r}."
+            )
+        return self.n_samples
+
+    def _fit(self, X: Array, rng: np.random.Generator) -> None:
+        self.transformer_ = fit_on_arrays(self.transformer, X, rng)
+
+    def _as_function(self) -> Transform:
+        return as_function(self.transformer_)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Get the wrapped transformer's names for its output.
+
+        Parameters
+        ----------
+        input_features : array-like of str, default=None
+            Names of the input features.
+
+        Returns
+        -------
+        names : ndarray of str
+            A name per output.
+        """
+        check_is_fitted(self)
+        if input_features is None:
+            input_features = getattr(self, "feature_names_in_", None)
+        if not hasattr(self.transformer_, "get_feature_names_out"):
+            return super().get_feature_names_out(input_features)
+        return self.transformer_.get_feature_names_out(input_features)
+
+
+def fit_on_arrays(transformer: Any, X: Array, rng: np.random.Generator) -> Any:
+    """A seeded, fitted clone, which gives arrays whatever scikit-learn's global setting is."""
+    clone = seeded_clone(transformer, rng)
+    with config_context(transform_output="default"):
+        return clone.fit(X.copy())

@@ -1,0 +1,92 @@
+"""Cross-validation over environments."""
+
+from typing import Any
+
+from sklearn import model_selection
+
+from ._parameters import COUNT, make_rng
+from ._sampling import Task, resolve
+from ._sampling.sources import as_source
+
+__all__ = ["GridSearchCV", "make_envs"]
+
+
+def make_envs(env: Any, n: int = 5, *, random_state: Any = 0, **make_kwargs: Any) -> list[Any]:
+    """Make a list of independently seeded environments, for scikit-learn to split into folds.
+
+    Parameters
+    ----------
+    env : str, EnvSpec, callable, Env or Simulator
+        The environment. An instance is copied, or refused if a copy would not be faithful.
+    n : int, default=5
+        The length of the list, which ``cv`` may not exceed.
+    random_state : int, RandomState, Generator or None, default=0
+        Seeds the items. An item's seed fixes the episodes of ``score``.
+    **make_kwargs : dict
+        Passed to `gymnasium.make`, or to the function.
+
+    Returns
+    -------
+    envs : list
+        Recipes for ``fit`` and ``score``; none is open. Add lists to mix variants of a task.
+
+    Examples
+    --------
+    >>> from sklpg import make_envs
+    >>> len(make_envs("Pendulum-v1", 2, g=9.0) + make_envs("Pendulum-v1", 3, g=11.0))
+    5
+    """
+    COUNT.check("n", n)
+    if isinstance(env, list | tuple):
+        raise TypeError("make_envs takes one environment. A list can go to fit as it is.")
+    task = Task(as_source(env, **make_kwargs)) if make_kwargs else resolve(env)[0]
+    source = task.source.copyable("make_envs")
+    seeds = make_rng(random_state).integers(2**31, size=n)
+    return [Task(source, int(seed), task.views) for seed in seeds]
+
+
+class GridSearchCV(model_selection.GridSearchCV):
+    """scikit-learn's `~sklearn.model_selection.GridSearchCV`, which also takes a bare environment.
+
+    A bare environment becomes ``cv`` seeded items, as from `make_envs`. For a list, the default
+    ``cv`` is 5 or the list's length, whichever is less. Parameters and attributes are those of
+    the stock class.
+
+    Examples
+    --------
+    >>> from sklpg import NPG
+    >>> from sklpg.model_selection import GridSearchCV
+    >>> npg = NPG(total_steps=20_000, random_state=0)
+    >>> GridSearchCV(npg, {"step_size": [1e-6, 0.05]}, cv=2).fit("Acrobot-v1").n_splits_
+    2
+    """
+
+    cv: Any
+
+    def fit(self, X: Any, y: Any = None, **params: Any) -> "GridSearchCV":
+        """Try every candidate on every fold.
+
+        Parameters
+        ----------
+        X : environment or list of environments
+            Anything that the estimator's ``fit`` takes.
+        y : None
+            Ignored.
+        **params : dict
+            Passed to the estimator's ``fit``, the scorer and the splitter.
+
+        Returns
+        -------
+        self : object
+            The fitted search.
+        """
+        given = self.cv
+        if isinstance(X, list | tuple) and len(X) == 1:
+            X = X[0]
+        if not isinstance(X, list | tuple):
+            X = make_envs(X, model_selection.check_cv(given).get_n_splits())
+        try:
+            self.cv = min(5, len(X)) if given is None else given
+            return super().fit(X, y, **params)
+        finally:
+            self.cv = given

@@ -1,0 +1,116 @@
+"""An environment as batched functions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from .._parameters import COUNT, SIZE, Rule
+from .._spaces import Actions, Observations
+from .._typing import Array
+
+_FUNCTION = Rule("a function", callable)
+
+
+class Simulator:
+    """A model of an environment, as NumPy functions that step many states at once.
+
+    It goes wherever an environment does, and is much faster: Python's overhead is paid once per
+    batch. The functions must draw no random numbers of their own, and get standard normal noise
+    as an argument. `scipy.special.ndtr` makes that uniform.
+
+    Parameters
+    ----------
+    observation_space, action_space : gymnasium.Space
+        The spaces of one observation and of one action.
+    initial : callable
+        ``initial(noise)`` gives the first states, a row for each row of noise.
+    step : callable
+        ``step(states, actions, noise)`` gives ``(next_states, rewards, terminated)``. Actions
+        come in Gymnasium's batched form. ``terminated`` may be a single ``False``.
+    observe : callable, default=None
+        ``observe(states)`` gives a batch of observations. By default they are the states.
+    n_initial_noise : int, default=None
+        Columns of noise for ``initial``. By default, the size of a flattened observation.
+    n_step_noise : int, default=0
+        Columns of noise for ``step``.
+    max_episode_steps : int, default=None
+        The time limit.
+
+    Examples
+    --------
+    >>> from gymnasium.spaces import Box
+    >>> from sklpg import NPG, Simulator
+    >>> def step(x, u, noise):
+    ...     return x + u + 0.01 * noise, -(x**2 + u**2).sum(axis=1), False
+    >>> integrator = Simulator(
+    ...     Box(-10, 10, (1,)), Box(-2, 2, (1,)),
+    ...     initial=lambda noise: noise, step=step, n_step_noise=1, max_episode_steps=20,
+    ... )
+    >>> NPG(random_state=0).fit(integrator).coef_.round(1)
+    array([[-0.6]])
+    """
+
+    def __init__(
+        self,
+        observation_space: gym.Space[Any],
+        action_space: gym.Space[Any],
+        *,
+        initial: Callable[[Array], Array],
+        step: Callable[[Array, Any, Array], tuple[Array, Array, Any]],
+        observe: Callable[[Array], Any] | None = None,
+        n_initial_noise: int | None = None,
+        n_step_noise: int = 0,
+        max_episode_steps: int | None = None,
+    ) -> None:
+        _FUNCTION.check("initial", initial)
+        _FUNCTION.check("step", step)
+        _FUNCTION.or_none().check("observe", observe)
+        SIZE.or_none().check("n_initial_noise", n_initial_noise)
+        SIZE.check("n_step_noise", n_step_noise)
+        COUNT.or_none().check("max_episode_steps", max_episode_steps)
+        self.observation_space, self.action_space = observation_space, action_space
+        self.initial, self.step, self.observe = initial, step, observe or np.asarray
+        size = Observations(observation_space).size
+        self.n_initial_noise = size if n_initial_noise is None else n_initial_noise
+        self.n_step_noise, self.max_episode_steps = n_step_noise, max_episode_steps
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.observation_space} -> {self.action_space}>"
+
+    def as_env(self) -> gym.Env[Any, Any]:
+        """Make an ordinary Gymnasium environment that runs this model.
+
+        Returns
+        -------
+        env : gymnasium.Env
+            It has the model's time limit, and keeps its state in ``env.unwrapped.state``.
+        """
+        env = _SimulatedEnv(self)
+        limit = self.max_episode_steps
+        return env if limit is None else gym.wrappers.TimeLimit(env, int(limit))
+
+
+class _SimulatedEnv(gym.Env[Any, Any]):
+    def __init__(self, model: Simulator) -> None:
+        self.model = model
+        self.observation_space, self.action_space = model.observation_space, model.action_space
+        self._observations = Observations(model.observation_space)
+        self._actions = Actions(model.action_space)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        noise = self.np_random.standard_normal((1, self.model.n_initial_noise))
+        return self._enter(self.model.initial(noise)), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        noise = self.np_random.standard_normal((1, self.model.n_step_noise))
+        actions = self._actions.unflatten(self._actions.flatten_list([action]))
+        states, rewards, terminated = self.model.step(self.state[None], actions, noise)
+        return self._enter(states), float(np.ravel(rewards)[0]), bool(np.any(terminated)), False, {}
+
+    def _enter(self, states: Array) -> Any:
+        self.state: Array = np.array(states)[0]
+        layout = self._observations
+        return layout.member(layout.unflatten(layout.flatten(self.model.observe(states))), 0)
