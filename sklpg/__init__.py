@@ -1,8 +1,8 @@
 """Policy search for Gymnasium environments, as scikit-learn estimators."""
 
 from . import critics, features, model_selection, simulators
-from ._evaluation import Evaluation, evaluate
 from ._algorithms import ENAC, NPG, PPO, REINFORCE, TRPO, all_estimators
+from ._evaluation import Evaluation, evaluate
 from .model_selection import make_envs
 from .simulators import Simulator
 

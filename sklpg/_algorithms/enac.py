@@ -38,7 +38,7 @@ class ENAC(ActionSpaceSearch):
     step_size: Positive = 0.05
     total_steps: Steps = 1_000_000
     n_episodes: OptionalCount = None
-    damping: NonNegative = 1e-3
+    damping: NonNegative = 0.01
 
     def _collect(self, policy: Policy, sampler: Sampler) -> Batch:
         unknowns = len(policy.theta) + policy.observations.size + 1
@@ -59,4 +59,6 @@ class ENAC(ActionSpaceSearch):
         if len(x) > 1:  # centring fits a constant without a penalty, but would erase a lone episode
             x, returns = x - x.mean(axis=0), returns - mean_and_std(returns[:, None])[0]
         # The scores' covariance is the Fisher matrix times the discounted length of an episode.
-        return ridge(x, returns, self.damping * (discounts @ discounts) / len(x))[: scores.shape[1]]
+        return ridge(x, returns, self.damping * float(discounts @ discounts) / len(x))[
+            : scores.shape[1]
+        ]

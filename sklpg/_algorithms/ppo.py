@@ -62,12 +62,7 @@ class PPO(AdvantageSearch):
             for rows in np.array_split(self._rng.permutation(len(batch)), n_minibatches):
                 new, actions = pi.at(theta, rows), batch.actions[rows]
                 ratios = np.exp(np.minimum(new.log_prob(actions) - old_log_prob[rows], 20))
-                if self.objective == "clip":
-                    weights = clipped_weights(ratios, advantages[rows], self.clip_range)
-                    gradient = new.gradient(actions, weights / len(rows))
-                else:
-                    gradient = new.gradient(actions, ratios * advantages[rows] / len(rows))
-                    gradient -= self._penalty * pi.at(pi.theta, rows).kl_gradient(new)
+                gradient = self._gradient(pi, new, rows, actions, ratios, advantages[rows])
                 theta = policy.within_bounds(theta + self._adam.step(gradient, rates))
             kl = pi.kl(pi.at(theta))
             if kl > 4 * self.target_kl:
@@ -80,6 +75,22 @@ class PPO(AdvantageSearch):
         elif kl < self.target_kl / 1.5:
             self._penalty = max(self._penalty / 2, 1e-6)
         return {"penalty": self._penalty}
+
+    def _gradient(
+        self,
+        old: Distribution,
+        new: Distribution,
+        rows: Array,
+        actions: Array,
+        ratios: Array,
+        advantages: Array,
+    ) -> Array:
+        """Of the objective on a minibatch. ``old`` covers the whole batch, and ``new`` its rows."""
+        if self.objective == "clip":
+            weights = clipped_weights(ratios, advantages, self.clip_range)
+            return new.gradient(actions, weights / len(rows))
+        penalty = self._penalty * old.at(old.theta, rows).kl_gradient(new)
+        return new.gradient(actions, ratios * advantages / len(rows)) - penalty
 
 
 def clipped_weights(ratios: Array, advantages: Array, clip_range: float) -> Array:

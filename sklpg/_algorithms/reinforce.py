@@ -72,7 +72,9 @@ class REINFORCE(ActionSpaceSearch):
                 return _with_optimal_baseline(scores, to_go[batch.starts, None])
             scores = pi.scores(batch.actions)
             if self.form == "reward_to_go":
-                return _with_optimal_baseline(_padded(scores, batch), _padded(to_go[:, None], batch))
+                return _with_optimal_baseline(
+                    _padded(scores, batch), _padded(to_go[:, None], batch)
+                )
             scores_so_far = _padded(scores, batch).cumsum(axis=1)
             return _with_optimal_baseline(scores_so_far, _padded(rewards[:, None], batch))
         if self.baseline == "value":

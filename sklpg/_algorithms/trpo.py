@@ -50,5 +50,5 @@ class TRPO(AdvantageSearch):
 
         fisher, gradient = Fisher(pi, self.damping), pi.gradient(batch.actions, weights)
         direction = conjugate_gradients(fisher.dot, gradient, self.cg_iterations)
-        full_step = kl_step(direction, direction @ fisher.dot(direction), max_kl)
+        full_step = kl_step(direction, fisher.dot, max_kl)
         policy.theta += backtrack(full_step, acceptable)

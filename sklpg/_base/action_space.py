@@ -14,7 +14,6 @@ from ..critics import RidgeCritic
 from .estimator import Diagnostics, PolicySearch
 
 
-
 @dataclass(kw_only=True, eq=False, repr=False)
 class ActionSpaceSearch(PolicySearch):
     """Base of the methods that learn from batches sampled by a stochastic policy.
@@ -53,7 +52,7 @@ class ActionSpaceSearch(PolicySearch):
     def _natural_step(self, pi: Distribution, fisher: Fisher, direction: Array) -> Array:
         """The step along ``direction`` whose KL divergence is about ``step_size``."""
         kl = self._decayed(self.step_size)
-        step = kl_step(direction, direction @ fisher.dot(direction), kl)
+        step = kl_step(direction, fisher.dot, kl)
         # The quadratic model of the KL fails where a softmax has become nearly deterministic.
         return backtrack(step, lambda step: pi.kl(pi.at(pi.theta + step)) <= 1.5 * kl, 30)
 

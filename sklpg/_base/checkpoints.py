@@ -31,7 +31,9 @@ class Checkpoints:
 
     def reserve(self, sampler: Sampler, total_steps: int) -> int:
         """Steps to hold back for the last validation."""
-        return min(max(_fewest_episodes(sampler) * sampler.horizon, total_steps // 50), total_steps // 10)
+        return min(
+            max(_fewest_episodes(sampler) * sampler.horizon, total_steps // 50), total_steps // 10
+        )
 
     def validate(self, policy: Policy, sampler: Sampler, total_steps: int) -> float:
         """Estimate the policy's return, and keep it if it is the best. Ties go to the later."""

@@ -44,8 +44,10 @@ _Self = TypeVar("_Self", bound="PolicySearch")
 _NAMES = one_of("linear", "rbf", "fourier")
 _FEATURES = Rule(
     f"{_NAMES.text}, or a scikit-learn transformer",
-    lambda x: _NAMES.accepts(x)
-    or (hasattr(x, "fit") and hasattr(x, "transform") and not isinstance(x, type)),
+    lambda x: (
+        _NAMES.accepts(x)
+        or (hasattr(x, "fit") and hasattr(x, "transform") and not isinstance(x, type))
+    ),
 )
 
 
@@ -212,10 +214,14 @@ class PolicySearch(Stored, Predictor, NamedParts, ABC):
     def _check_unchanged(self, sampler: Sampler) -> None:
         advice = "Fit with warm_start=False to start again."
         policy = self._policy
-        for old, new in (policy.observations, sampler.observations), (policy.actions, sampler.actions):
+        for old, new in (
+            (policy.observations, sampler.observations),
+            (policy.actions, sampler.actions),
+        ):
             if not same_space(old.space, new.space):
                 raise ValueError(
-                    f"A warm start needs the same spaces, but {old.space} is now {new.space}. {advice}"
+                    f"A warm start needs the same spaces, but {old.space} is now {new.space}. "
+                    + advice
                 )
         if len(self._upstream) != len(sampler.fingerprints) or not all(
             map(np.array_equal, self._upstream, sampler.fingerprints)

@@ -60,7 +60,10 @@ class NamedParts(BaseEstimator):
                     f"Cannot set {next(iter(nested))}: {parameter}={value!r} has no parameters. "
                     f"Set {parameter} to one of {list(self._named_parts[parameter])} as well."
                 )
-            if nested.items() <= {f"{parameter}__{k}": v for k, v in part.get_params().items()}.items():
+            if (
+                nested.items()
+                <= {f"{parameter}__{k}": v for k, v in part.get_params().items()}.items()
+            ):
                 params = {k: v for k, v in params.items() if k not in nested}  # the name says it
             else:
                 params[parameter] = part

@@ -1,6 +1,6 @@
 """What a fitted estimator offers."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
@@ -24,7 +24,7 @@ def _has_probabilities(estimator: Any) -> bool:
 class Predictor:
     """Predictions from the policy in place: the last iterate during a fit, then the best."""
 
-    _stochastic: Any = False
+    _stochastic: ClassVar[Any] = False
     _active: Policy
     _history: dict[str, list[float]]
 

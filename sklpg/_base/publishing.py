@@ -32,6 +32,8 @@ def publish(cls: Any, module: str) -> None:
         for name, entry in _inherited(cls, "Parameters").items()
     )
     sections["Attributes"] = "\n".join(_inherited(cls, "Attributes").values())
-    parts = [f"{name}\n{'-' * len(name)}\n{sections[name]}" for name in _ORDER if sections.get(name)]
+    parts = [
+        f"{name}\n{'-' * len(name)}\n{sections[name]}" for name in _ORDER if sections.get(name)
+    ]
     cls.__doc__ = "\n\n".join([sections[""], *parts]) + "\n"
     cls.__module__ = module  # the path that pickles record

@@ -30,8 +30,9 @@ class Adam:
         return learning_rate / (1 - 0.9**self.count) * self.mean / size
 
 
-def kl_step(direction: Array, curvature: float, kl: float) -> Array:
-    """Scale ``direction`` so that ``step @ F @ step / 2 = kl``, given ``direction @ F @ direction``."""
+def kl_step(direction: Array, fisher_product: Callable[[Array], Array], kl: float) -> Array:
+    """Scale ``direction`` so that ``step @ F @ step / 2 = kl``."""
+    curvature = direction @ fisher_product(direction)
     if not curvature > 1e-200:
         return np.zeros_like(direction)
     return np.sqrt(2 * kl / curvature) * direction

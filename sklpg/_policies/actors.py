@@ -28,7 +28,7 @@ class Actor(ABC):
 def draw_noise(
     actions: Actions, std: Array, shape: tuple[int, ...], rng: np.random.Generator
 ) -> Array:
-    """Noise that makes outputs a sample: the largest of logits plus Gumbel noise is a softmax draw."""
+    """Noise that makes outputs a sample. The largest logit plus Gumbel noise is a softmax draw."""
     if not actions.groups:
         return rng.standard_normal((*shape, actions.size)) * std
     noise = -np.log(rng.standard_exponential((*shape, actions.size)) + 1e-300)

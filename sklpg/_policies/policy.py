@@ -100,7 +100,9 @@ class Policy:
         if adapt and self.adapts:
             self.follow(*mean_and_std(raw))
         phi = np.empty((len(raw), len(self.mean) + 1), order="F" if raw.shape[1] < 16 else "C")
-        np.multiply(raw - self.mean if self.mean.any() else raw, reciprocal(self.std), out=phi[:, :-1])
+        np.multiply(
+            raw - self.mean if self.mean.any() else raw, reciprocal(self.std), out=phi[:, :-1]
+        )
         phi[:, -1] = 1
         return phi
 

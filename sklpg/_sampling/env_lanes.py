@@ -109,4 +109,6 @@ def _scalar(reward: Any) -> float:
     try:
         return float(np.asarray(reward).item())
     except (TypeError, ValueError) as error:
-        raise ValueError(f"The reward must be one number; the environment gave {reward!r}.") from error
+        raise ValueError(
+            f"The reward must be one number; the environment gave {reward!r}."
+        ) from error

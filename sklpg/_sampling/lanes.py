@@ -39,7 +39,9 @@ class Lanes(ABC):
                 f", but this environment gives {self.native.space}."
             )
         self.view = chain([view.transform for view in views]) if views else None
-        self.observations = Observations(views[-1].space, unit=views[-1].unit) if views else self.native
+        self.observations = (
+            Observations(views[-1].space, unit=views[-1].unit) if views else self.native
+        )
         limits = [int(limit) for limit in (self.own_limit, max_episode_steps) if limit]
         self.horizon = min(limits, default=DEFAULT_EPISODE_STEPS)
         self._has_limit, self.hit_default_limit = bool(limits), False
@@ -83,7 +85,9 @@ class Lanes(ABC):
     def _seen(self, obs: Array, rewards: Array | None) -> Array:
         flat = obs.ravel("K")
         # A sum of squares is the quickest test, and overflows only where learning would.
-        if not math.isfinite(np.vdot(flat, flat) + (0 if rewards is None else np.vdot(rewards, rewards))):
+        if not math.isfinite(
+            np.vdot(flat, flat) + (0 if rewards is None else np.vdot(rewards, rewards))
+        ):
             raise ValueError(self._complaint(obs, rewards))
         return self.view(obs) if self.view else obs
 

@@ -34,7 +34,8 @@ def run_episodes(
             outcome.returns[ended], outcome.lengths[ended] = total[done], lanes.clock
             outcome.discounted[ended] = (total if gamma == 1 else discounted)[done]
             final_obs[ended], terminal[ended] = obs[done], terminated[done]
-            running, obs, total, discounted = (x[stay] for x in (running, obs, total, discounted))
+            running, obs = running[stay], obs[stay]
+            total, discounted = total[stay], discounted[stay]
             lanes.keep(stay)
     if record:
         episode, obs, outputs, rewards = map(np.concatenate, zip(*steps))

@@ -45,9 +45,7 @@ class Sampler:
         with ExitStack() as self._stack:
             # Items of make_envs differ only in their seeds, and can share one batch.
             for task in {(task.source, task.views): task for task in tasks}.values():
-                self.runners.append(
-                    Runner(self._prepared(task), use_simulator, max_episode_steps)
-                )
+                self.runners.append(Runner(self._prepared(task), use_simulator, max_episode_steps))
                 self._stack.callback(self.runners[-1].close)
                 self._check(self.runners[-1])
             self._stack = self._stack.pop_all()
@@ -73,7 +71,7 @@ class Sampler:
         for a, b in (first.observations, lanes.observations), (first.actions, lanes.actions):
             if not same_space(a.space, b.space):
                 raise ValueError(
-                    f"Environments in a list must have the same spaces; got {a.space} and {b.space}."
+                    f"A list of environments needs the same spaces; got {a.space} and {b.space}."
                 )
         if lanes.width and self.n_envs not in (None, lanes.width):
             raise ValueError(

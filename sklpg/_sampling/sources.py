@@ -4,7 +4,6 @@ import contextlib
 import io
 import pickle
 from collections.abc import Callable
-from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -39,7 +38,9 @@ class Source:
         if self.instance is None:
             return self
         if isinstance(self.instance, VectorEnv):
-            raise ValueError(f"{why} needs copies, and a VectorEnv is run as it is. {PASS_A_FUNCTION}")
+            raise ValueError(
+                f"{why} needs copies, and a VectorEnv is run as it is. {PASS_A_FUNCTION}"
+            )
         snapshot = io.BytesIO()
         try:
             _FaithfulPickler(snapshot).dump(self.instance)
@@ -65,8 +66,8 @@ class _FaithfulPickler(cloudpickle.Pickler):
 
 def _portable(spec: EnvSpec) -> EnvSpec:
     if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
-        spec = copy(spec)
-        spec.entry_point = load_env_creator(str(spec.entry_point))
+        creator: Any = load_env_creator(spec.entry_point)
+        return replace(spec, entry_point=creator)
     return spec
 
 

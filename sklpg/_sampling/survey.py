@@ -20,8 +20,9 @@ def sample_observations(
 def measure_actions(sampler: Sampler, max_steps: float, rng: np.random.Generator) -> Actions:
     """Find units for the action components that have no bounds to give them any.
 
-    A component's unit is the size at which holding it for a few steps changes the rewards about
-    as much as they vary by themselves. It stays 1 where no such size is found.
+    A component's unit is three times the size at which holding it for a few steps changes the
+    rewards as much as they vary by themselves: methods narrow a search more readily than they
+    widen it. It stays 1 where no such size is found.
     """
     actions, n_steps = sampler.actions, 40
     seed, stop = int(rng.integers(2**63)), sampler.budget.spent + max_steps
@@ -41,7 +42,7 @@ def measure_actions(sampler: Sampler, max_steps: float, rng: np.random.Generator
     still = rewards(0, 0.0)
     reference = still.std() if still.std() > 1e-9 * np.abs(still).max() else np.abs(still).mean()
     unit, guess = np.ones(actions.size), 1.0
-    for output in np.flatnonzero(actions.unbounded) if reference else ():
+    for output in np.flatnonzero(actions.unbounded).tolist() if reference else ():
         size, effect = guess, np.nan
         unit[output] = guess
         while 1e-9 < size < 1e9 and sampler.budget.spent + round_cost <= stop:
@@ -49,7 +50,7 @@ def measure_actions(sampler: Sampler, max_steps: float, rng: np.random.Generator
             previous, effect = effect, np.log(max(changes) / reference + 1e-300)
             if previous * effect <= 0:  # we have passed the size: interpolate
                 back = 10.0 ** np.sign(previous)
-                unit[output] = guess = size * back ** (effect / (effect - previous))
+                unit[output] = guess = 3 * size * back ** (effect / (effect - previous))
                 break
             if abs(effect - previous) < 0.01:  # the size makes no difference
                 break

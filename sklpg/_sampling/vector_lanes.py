@@ -56,7 +56,9 @@ class VectorLanes(Lanes):
         obs, self.void = self.native.flatten(seen), None
         self._fresh = obs.copy()  # where each lane goes on from
         if done.any() and self.mode == AutoresetMode.SAME_STEP:
-            obs[done] = self.native.flatten_list([info["final_obs"][i] for i in np.flatnonzero(done)])
+            obs[done] = self.native.flatten_list(
+                [info["final_obs"][i] for i in np.flatnonzero(done)]
+            )
         elif done.any() and self.mode == AutoresetMode.DISABLED:
             self._reset_some(done)
         lanes = self.lanes

@@ -38,7 +38,11 @@ class Observations(Layout):
         """Flatten one observation into a row of zeros, quickly."""
         for leaf in self.leaves:
             value = leaf.pick(obs)
-            if leaf.shape or leaf.choices is None or not 0 <= value - leaf.start[0] < leaf.choices[0]:
+            if (
+                leaf.shape
+                or leaf.choices is None
+                or not 0 <= value - leaf.start[0] < leaf.choices[0]
+            ):
                 leaf.write(value, out[None])
             else:
                 out[leaf.firsts[0] + int(value) - leaf.start[0]] = 1

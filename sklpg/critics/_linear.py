@@ -67,7 +67,10 @@ class RidgeCritic(Stored, BaseEstimator):
         # An unstable plant has no finite value, and bootstrapping would chase it. So values stay
         # within what the rewards allow, and within the range of their own targets.
         low, high = self._reward_range
-        self._reward_range = min(low, float(batch.rewards.min())), max(high, float(batch.rewards.max()))
+        self._reward_range = (
+            min(low, float(batch.rewards.min())),
+            max(high, float(batch.rewards.max())),
+        )
         low, high = np.array(self._reward_range) / max(1 - gamma, 1e-9)
         for _ in range(self.n_refits):
             values = np.minimum(np.maximum(values, low), high)

@@ -128,7 +128,7 @@ class FourierFeatures(_Basis):
 
     def _fit(self, X: Array, rng: np.random.Generator) -> None:
         self._whiten(X)
-        length = self.length_scale * np.sqrt(max(1, np.count_nonzero(self.scale_))) / 1.5
+        length = self.length_scale * max(1, int((self.scale_ > 0).sum())) ** 0.5 / 1.5
         directions = rng.standard_normal((X.shape[1], self.n_components))
         self.frequencies_ = directions * reciprocal(self.scale_)[:, None] / length
         self.phases_ = rng.uniform(0, 2 * np.pi, self.n_components) - self.mean_ @ self.frequencies_

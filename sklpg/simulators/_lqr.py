@@ -54,7 +54,9 @@ class LQR(Simulator):
         self.R = np.eye(m) if R is None else np.array(R, float, ndmin=2)
         for name, shape in {"A": (n, n), "B": (n, m), "Q": (n, n), "R": (m, m)}.items():
             if getattr(self, name).shape != shape:
-                raise ValueError(f"{name} must have shape {shape}; got {getattr(self, name).shape}.")
+                raise ValueError(
+                    f"{name} must have shape {shape}; got {getattr(self, name).shape}."
+                )
         self.initial_std = np.full(n, initial_std, float)
         self.noise_std = np.full(n, noise_std, float)
         bound = np.full(m, max_action, float)

@@ -1,0 +1,58 @@
+"""What the benchmarks share."""
+
+import os
+import platform
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from sklpg import Simulator
+from sklpg.simulators import LQR
+
+THRESHOLDS = {
+    "CartPole-v1": 475,
+    "Acrobot-v1": -100,
+    "Pendulum-v1": -200,
+    "MountainCarContinuous-v0": 90,
+    "MountainCar-v0": -110,
+}
+RESULTS = Path(__file__).parents[2] / "doc" / "results"
+
+
+class Regulator:
+    """A double integrator whose states and actions are seen as ``scale * x + shift``."""
+
+    lqr = LQR([[1, 0.2], [0, 1]], [[0.02], [0.2]], max_episode_steps=40)
+
+    def __init__(self, scale=1.0, shift=0.0, bound=10.0):
+        self.scale, self.shift, lqr = scale, shift, self.lqr
+        self.simulator = Simulator(
+            lqr.observation_space,
+            Box(shift - scale * bound, shift + scale * bound, (1,), np.float64),
+            initial=lqr.initial,
+            step=lambda x, u, noise: lqr.step(x, (u - shift) / scale, noise),
+            observe=lambda x: scale * x + shift,
+            max_episode_steps=lqr.max_episode_steps,
+        )
+
+    def cost_ratio(self, estimator):
+        """The estimator's exact cost over that of the Riccati controller."""
+        gain, shift = estimator.coef_, self.shift
+        intercept = (estimator.intercept_ + shift * gain.sum(axis=1) - shift) / self.scale
+        optimum = self.lqr.expected_return(self.lqr.optimal_gain())
+        return self.lqr.expected_return(gain, intercept) / optimum
+
+
+def report(name, header, rows, save=True):
+    """Print a table, and keep it for the docs."""
+    lines = [header, ["---"] * len(header), *rows]
+    table = "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+    packages = ", ".join(f"{p} {version(p)}" for p in ("numpy", "gymnasium"))
+    machine = f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
+    text = f"{table}\n\nMeasured on {machine}, {packages}.\n"
+    print(text, flush=True)
+    if save:
+        RESULTS.mkdir(exist_ok=True)
+        (RESULTS / f"{name}.md").write_text(text)

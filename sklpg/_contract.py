@@ -1,0 +1,191 @@
+"""The checks that every estimator must pass."""
+
+import io
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.utils import estimator_checks
+
+from ._sampling import resolve
+from .features import RBFFeatures
+from .model_selection import make_envs
+
+CHECKS: list[Callable[[Any, str], None]] = []
+_STEPS, _LENGTH = 4000, 6
+
+
+def _check(function: Callable[[Any, str], None]) -> Callable[[Any, str], None]:
+    CHECKS.append(function)
+    return function
+
+
+def _quick(estimator: Any, **params: Any) -> Any:
+    settings = {"total_steps": _STEPS, "max_episode_steps": _LENGTH, "random_state": 0}
+    return clone(estimator).set_params(**settings | params)
+
+
+def _observations(env_id: str) -> Any:
+    env = gym.make(env_id)
+    return np.array([env.reset(seed=seed)[0] for seed in range(8)])
+
+
+def _same_fit(a: Any, b: Any) -> bool:
+    return np.array_equal(a._policy.theta, b._policy.theta) and a.n_steps_ == b.n_steps_
+
+
+def _error(kind: type[Exception], function: Callable[..., Any], *args: Any) -> str:
+    try:
+        function(*args)
+    except kind as error:
+        return str(error)
+    raise AssertionError(f"{function.__name__} did not raise {kind.__name__}")
+
+
+class _Counter(gym.Wrapper[Any, Any, Any, Any]):
+    n_steps = 0
+
+    def step(self, action: Any) -> Any:
+        self.n_steps += 1
+        return super().step(action)
+
+
+@_check
+def check_parameters(estimator: Any, env_id: str) -> None:
+    """The stock checks that need no data pass, and fitting leaves the parameters alone."""
+    name = type(estimator).__name__
+    estimator_checks.check_no_attributes_set_in_init(name, estimator)
+    estimator_checks.check_parameters_default_constructible(name, estimator)
+    estimator_checks.check_get_params_invariance(name, estimator)
+    estimator_checks.check_set_params(name, estimator)
+    estimator = _quick(estimator)
+    before = estimator.get_params(deep=False)
+    assert estimator.fit(env_id) is estimator, "fit must return self"
+    assert all(value is before[key] for key, value in estimator.get_params(deep=False).items())
+    assert not hasattr(clone(estimator), "n_steps_"), "a clone must be unfitted"
+
+
+@_check
+def check_bad_parameters(estimator: Any, env_id: str) -> None:
+    """A bad parameter is named, at fit."""
+    for name, value in ("step_size", -1.0), ("step_size", np.nan), ("features", "nope"):
+        assert name in _error(ValueError, _quick(estimator, **{name: value}).fit, env_id)
+
+
+@_check
+def check_unfitted(estimator: Any, env_id: str) -> None:
+    """Methods refuse to work before fit."""
+    estimator = clone(estimator)
+    _error(NotFittedError, estimator.predict, _observations(env_id))
+    _error(NotFittedError, estimator.score, env_id)
+    assert not hasattr(estimator, "coef_") and not hasattr(estimator, "history_")
+
+
+@_check
+def check_predictions(estimator: Any, env_id: str) -> None:
+    """Actions lie in their space, and a batch predicts as its rows do, with every feature map."""
+    obs = _observations(env_id)
+    for features in "linear", "rbf", "fourier":
+        size = {} if features == "linear" else {"features__n_components": 4}
+        fitted = _quick(estimator, features=features, **size).fit(env_id)
+        singles = [fitted.predict(row) for row in obs]
+        assert all(map(fitted.action_space_.contains, singles))
+        assert_allclose(fitted.predict(obs), singles, atol=1e-6)
+        assert fitted.n_iter_ > 0, "the budget allows an update"
+        assert {len(column) for column in fitted.history_.values()} == {fitted.n_iter_}
+
+
+@_check
+def check_seeding(estimator: Any, env_id: str) -> None:
+    """The seed decides the fit, a refit starts afresh, and global state is left alone."""
+    state = pickle.dumps(np.random.get_state())  # noqa: NPY002
+    first = _quick(estimator).fit(env_id)
+    other = _quick(estimator, random_state=1).fit(env_id)
+    assert not np.array_equal(first._policy.std, other._policy.std) or not _same_fit(first, other)
+    assert _same_fit(first, other.set_params(random_state=0).fit(env_id))
+    assert state == pickle.dumps(np.random.get_state())  # noqa: NPY002
+
+
+@_check
+def check_budget(estimator: Any, env_id: str) -> None:
+    """Every step is counted, and even a tiny budget is kept."""
+    for total_steps in 1, 5, 70, 1234:
+        env = _Counter(gym.make(env_id))
+        fitted = _quick(estimator, total_steps=total_steps).fit(env)
+        assert env.n_steps == fitted.n_steps_ <= total_steps
+        assert env.action_space.contains(fitted.predict(env.reset(seed=0)[0]))
+        assert _quick(estimator, total_steps=total_steps).fit(env_id).n_steps_ <= total_steps
+
+
+@_check
+def check_callback(estimator: Any, env_id: str) -> None:
+    """The callback runs after each update, may predict, and can stop the fit."""
+    obs, seen = _observations(env_id), []
+
+    def callback(fitting: Any) -> bool:
+        seen.append((fitting.n_iter_, len(fitting.predict(obs))))
+        return len(seen) == 2
+
+    fitted = _quick(estimator, total_steps=10**6).fit(env_id, callback=callback)
+    assert seen == [(1, len(obs)), (2, len(obs))] and fitted.n_iter_ == 2
+    pickle.dumps(fitted)
+
+
+class _PublicNamesOnly(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        private = module.startswith("sklpg") and "._" in f"{module}.{name}"
+        assert not private and not module.startswith("gymnasium"), f"pickled {module}.{name}"
+        return super().find_class(module, name)
+
+
+@_check
+def check_pickle_and_warm_start(estimator: Any, env_id: str) -> None:
+    """A pickle holds all that it takes to predict and to go on, under public names."""
+    obs = _observations(env_id)
+    fitted = _quick(estimator, features="rbf", features__n_components=4).fit(env_id)
+    loaded = _PublicNamesOnly(io.BytesIO(pickle.dumps(fitted))).load()
+    assert_array_equal(loaded.predict(obs), fitted.predict(obs))
+    fitted.score(env_id)  # which must change nothing
+    steps, history = fitted.n_steps_, fitted.history_["steps"]
+    for each in fitted, loaded:
+        each.set_params(warm_start=True).fit(env_id)
+    assert _same_fit(fitted, loaded)
+    assert steps < fitted.n_steps_ <= steps + _STEPS
+    assert_array_equal(fitted.history_["steps"][: len(history)], history)
+
+
+@_check
+def check_pipeline(estimator: Any, env_id: str) -> None:
+    """It is the last step of a stock Pipeline."""
+    pipe = make_pipeline(RBFFeatures(4, random_state=0), _quick(estimator)).fit(env_id)
+    assert pipe[-1].action_space_.contains(pipe.predict(_observations(env_id)[0]))
+    assert np.isfinite(pipe.score(env_id)) and pipe[-1].n_features_in_ == 4
+
+
+@_check
+def check_grid_search(estimator: Any, env_id: str) -> None:
+    """It is tuned by the stock GridSearchCV."""
+    grid = {"step_size": [estimator.step_size, estimator.step_size / 2]}
+    search = GridSearchCV(_quick(estimator), grid, cv=2, error_score="raise")
+    assert np.isfinite(search.fit(make_envs(env_id, 2)).cv_results_["mean_test_score"]).all()
+
+
+@_check
+def check_forms_of_env(estimator: Any, env_id: str) -> None:
+    """It fits on every form of environment, and scores the same on those that are the same."""
+    same = [env_id, gym.spec(env_id), lambda: gym.make(env_id), gym.make(env_id), [env_id] * 2]
+    same += [
+        gym.make_vec(env_id, 3, "sync", vector_kwargs={"autoreset_mode": mode})
+        for mode in gym.vector.AutoresetMode
+    ]
+    for env in *same, resolve(env_id)[0].source.simulator, make_envs(env_id, 2):
+        fitted = _quick(estimator, total_steps=2000).fit(env)
+        assert fitted.n_iter_ > 0 and fitted.n_steps_ <= 2000
+    assert_allclose([fitted.score(env) for env in same], fitted.score(env_id), rtol=1e-6)
