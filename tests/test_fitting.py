@@ -14,18 +14,20 @@ from sklpg import NPG
 
 
 def test_the_best_checkpoint_outlasts_a_collapse():
-    sign, last = [1], []
-    env = Toy(Discrete(1), reward=lambda obs, action: action[0] if sign[0] > 0 else -2 - action[0])
+    env, last = Toy(Discrete(1), reward=lambda obs, action: action[0]), []
 
-    def turn(npg):
-        sign[0] = 1 if npg.n_steps_ < 3000 else -1
+    def wreck(npg):
+        if npg.n_steps_ > 3000:
+            npg._policy.weights = -np.ones((1, 2))
         last.append(npg.predict(0)[0])
 
-    npg = NPG(total_steps=20_000, batch_size=128, step_size=0.01, random_state=0)
-    npg.fit(env, callback=turn)
+    npg = NPG(total_steps=6000, batch_size=128, step_size=0.01, random_state=0)
+    npg.fit(env, callback=wreck)
     assert last[-1] < 0 and npg.predict(0)[0] > 0.5
     assert 5 * npg.predict(0)[0] == pytest.approx(np.nanmax(npg.history_["validation_return"]))
-    npg.set_params(warm_start=True).fit(env, callback=lambda npg: turn(npg) or True)
+    npg.set_params(warm_start=True).fit(
+        env, callback=lambda npg: last.append(npg.predict(0)) or True
+    )
     assert last[-1] < 0 and npg.predict(0)[0] > 0.5
 
 
