@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._base.action_space import ActionSpaceSearch
+from .._base.action_space import ActionSpaceSearch, collect_episodes
 from .._limits import check_matrix
 from .._maths.linalg import ridge
 from .._maths.moments import mean_and_std, whiten
@@ -44,7 +44,7 @@ class ENAC(ActionSpaceSearch):
         unknowns = len(policy.theta) + policy.observations.size + 1
         n_episodes = self.n_episodes or min(max(2 * unknowns, 64), 128)
         check_matrix("the regression", n_episodes, unknowns, "Use fewer features or episodes.")
-        return self._collect_episodes(policy, sampler, n_episodes)
+        return collect_episodes(policy, sampler, n_episodes, self._rng)
 
     def _update(self, policy: Policy, pi: Distribution, batch: Batch) -> None:
         direction = self._natural_gradient(pi, batch)

@@ -29,8 +29,8 @@ class NPG(AdvantageSearch):
     True
     """
 
-    step_size: Positive = 0.05
-    damping: NonNegative = 1e-3
+    step_size: Positive = 0.03
+    damping: NonNegative = 0.03
 
     def _update(self, policy: Policy, pi: Distribution, batch: Batch) -> None:
         gradient = pi.gradient(batch.actions, self._advantages(batch) / len(batch))

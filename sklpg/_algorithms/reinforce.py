@@ -3,7 +3,7 @@ from typing import Literal
 
 import numpy as np
 
-from .._base.action_space import ActionSpaceSearch
+from .._base.action_space import ActionSpaceSearch, collect_episodes
 from .._limits import check_matrix
 from .._maths.returns import leave_one_out_mean, sum_ahead
 from .._maths.steps import Adam
@@ -56,7 +56,7 @@ class REINFORCE(ActionSpaceSearch):
         if self.baseline == "optimal" and self.form != "episodic":
             n_steps = self.n_episodes * sampler.horizon
             check_matrix("the scores", n_steps, len(policy.theta), "Use baseline='value'.")
-        return self._collect_episodes(policy, sampler, self.n_episodes)
+        return collect_episodes(policy, sampler, self.n_episodes, self._rng)
 
     def _update(self, policy: Policy, pi: Distribution, batch: Batch) -> None:
         step = self._adam.step(self._gradient(pi, batch), self._decayed(self.step_size))

@@ -35,8 +35,8 @@ class TRPO(AdvantageSearch):
     True
     """
 
-    step_size: Positive = 0.05
-    damping: NonNegative = 1e-3
+    step_size: Positive = 0.03
+    damping: NonNegative = 0.03
     cg_iterations: Count = 20
 
     def _update(self, policy: Policy, pi: Distribution, batch: Batch) -> None:

@@ -4,14 +4,25 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
+import numpy as np
+
 from .._maths.returns import standardize
 from .._maths.steps import backtrack, kl_step
-from .._parameters import Count, Fraction, Rule, draw_seeds, seeded_clone
+from .._parameters import Count, Fraction, Positive, Rule, draw_seeds, seeded_clone
 from .._policies import Distribution, Fisher, Policy
 from .._sampling import Batch, Sampler
 from .._typing import Array
 from ..critics import RidgeCritic
 from .estimator import Diagnostics, PolicySearch
+
+
+def collect_episodes(
+    policy: Policy, sampler: Sampler, n_episodes: int, rng: np.random.Generator
+) -> Batch:
+    """Whole episodes of the stochastic policy."""
+    sampler.check_memory(n_episodes * sampler.horizon, len(policy.mean))
+    seeds = draw_seeds(rng, n_episodes)
+    return sampler.episodes(policy.actor(noisy=True), seeds, record=True).batch
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -22,14 +33,17 @@ class ActionSpaceSearch(PolicySearch):
     ----------
     gamma : float
         The discount. ``1 / (1 - gamma)`` is about how many steps ahead the method looks.
+    initial_std : float
+        The first deviation of the noise in ``Box`` actions, in units of half their range.
     """
 
     gamma: Fraction = 0.99
+    initial_std: Positive = 0.5
 
     _stochastic: ClassVar = True
 
     def _start(self, policy: Policy, sampler: Sampler) -> None:
-        policy.add_noise()
+        policy.add_noise(self.initial_std)
 
     def _iterate(self, policy: Policy, sampler: Sampler) -> Diagnostics:
         batch = self._collect(policy, sampler)
@@ -43,11 +57,6 @@ class ActionSpaceSearch(PolicySearch):
     @abstractmethod
     def _update(self, policy: Policy, pi: Distribution, batch: Batch) -> Diagnostics | None:
         """Change ``policy.theta``. ``pi`` is the policy's distribution at ``batch.obs``."""
-
-    def _collect_episodes(self, policy: Policy, sampler: Sampler, n_episodes: int) -> Batch:
-        sampler.check_memory(min(n_episodes * sampler.horizon, self.total_steps), len(policy.mean))
-        seeds = draw_seeds(self._rng, n_episodes)
-        return sampler.episodes(policy.actor(noisy=True), seeds, record=True).batch
 
     def _natural_step(self, pi: Distribution, fisher: Fisher, direction: Array) -> Array:
         """The step along ``direction`` whose KL divergence is about ``step_size``."""
@@ -75,7 +84,7 @@ class AdvantageSearch(ActionSpaceSearch):
     """
 
     batch_size: Count = 2048
-    gae_lambda: Fraction = 0.9
+    gae_lambda: Fraction = 0.95
     critic: Annotated[Any, _CRITIC] = "ridge"
 
     _named_parts: ClassVar = {**PolicySearch._named_parts, "critic": {"ridge": RidgeCritic}}
@@ -84,12 +93,19 @@ class AdvantageSearch(ActionSpaceSearch):
         super()._start(policy, sampler)
         critic = seeded_clone(self._part("critic", self.critic), self._rng)
         critic._start(policy.observations)
-        self.critic_ = critic
+        self.critic_, self._has_had_signal = critic, False
 
     def _collect(self, policy: Policy, sampler: Sampler) -> Batch:
-        sampler.check_memory(min(self.batch_size, self.total_steps), len(policy.mean))
+        sampler.check_memory(self.batch_size, len(policy.mean))
         return sampler.transitions(policy.actor(noisy=True), self.batch_size, self._rng)
 
     def _advantages(self, batch: Batch) -> Array:
         """Update the critic, and estimate standardised advantages."""
-        return standardize(self.critic_._learn(batch, self.gamma, self.gae_lambda))
+        advantages = self.critic_._learn(batch, self.gamma, self.gae_lambda)
+        if np.ptp(batch.rewards) or batch.terminated.any():
+            self._has_had_signal = True
+        elif self._has_had_signal:
+            # Nothing tells these steps apart but the critic's errors, which standardising would
+            # magnify. Before the first signal they are welcome: they drive exploration.
+            return np.zeros(len(batch))
+        return standardize(advantages)

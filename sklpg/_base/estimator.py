@@ -13,6 +13,7 @@ from .._evaluation import evaluate
 from .._maths.moments import mean_and_std
 from .._parameters import (
     Flag,
+    Jobs,
     OptionalCount,
     OptionalPositive,
     OptionalReal,
@@ -73,6 +74,9 @@ class PolicySearch(Stored, Predictor, NamedParts, ABC):
     n_envs : int or None
         Environments stepped in lockstep. None means one for an instance, ``num_envs`` for a
         ``VectorEnv``, and otherwise a number that suits the batch.
+    n_jobs : int or None
+        joblib workers that step the environments. It pays where a step is slow; batched
+        simulators and vector environments stay in this process.
     use_simulator : bool
         Train a classic-control id on its batched simulator.
     random_state : int, RandomState, Generator or None
@@ -111,6 +115,7 @@ class PolicySearch(Stored, Predictor, NamedParts, ABC):
     max_time: OptionalPositive = None
     max_episode_steps: OptionalCount = None
     n_envs: OptionalCount = None
+    n_jobs: Jobs = None
     use_simulator: Flag = True
     random_state: Seed = None
     warm_start: Flag = False
@@ -145,6 +150,7 @@ class PolicySearch(Stored, Predictor, NamedParts, ABC):
         sampler = Sampler(
             tasks,
             n_envs=self.n_envs,
+            n_jobs=self.n_jobs,
             use_simulator=self.use_simulator,
             max_episode_steps=self.max_episode_steps,
         )

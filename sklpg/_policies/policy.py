@@ -110,12 +110,14 @@ class Policy:
         phi = self.phi(obs, adapt)
         return Distribution(self.actions, phi, self.theta)
 
-    def follow(self, mean: Array, std: Array) -> None:
-        """Move the whitening half way to new statistics, and keep what the policy does."""
+    def follow(self, mean: Array, std: Array, rate: float = 0.5) -> None:
+        """Move the whitening part of the way to new statistics, and keep what the policy does."""
         known = self.std > 0
-        mean = np.where(known, (self.mean + mean) / 2, mean)
+        mean = np.where(known, self.mean + rate * (mean - self.mean), mean)
         # A geometric mean forgets an early blow-up within a few batches.
-        std = np.where(known, np.sqrt(self.std * np.where(std > 0, std, self.std)), std)
+        std = np.where(
+            known, self.std ** (1 - rate) * np.where(std > 0, std, self.std) ** rate, std
+        )
         slopes, bias = self.weights[:, :-1] * reciprocal(self.std), self.weights[:, -1]
         old_mean = self.mean
         self.set_whitening(mean, std)

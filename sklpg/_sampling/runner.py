@@ -28,6 +28,7 @@ class Runner:
         source = task.source
         self.model = source.simulator if use_simulator or source.make is None else None
         self.stream: Stream | None = None
+        self.n_lanes: int | None = None  # how many the user asked for
         with ExitStack() as self._stack:
             self.lanes = self._adopt(self._open())
             self._stack = self._stack.pop_all()

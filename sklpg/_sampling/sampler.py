@@ -8,7 +8,9 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
+from joblib import effective_n_jobs
 
 from .._limits import check_matrix
 from .._parameters import draw_seeds
@@ -21,6 +23,7 @@ from .lanes import DEFAULT_EPISODE_STEPS
 from .rollouts import Stream
 from .runner import Runner
 from .tasks import Task
+from .workers import Job, Workers, is_nested
 
 _SIMULATOR_LANES, _ENV_LANES = 64, 16
 _SHORTEST_SEGMENT = 16
@@ -34,10 +37,12 @@ class Sampler:
         tasks: Sequence[Task],
         *,
         n_envs: int | None = None,
+        n_jobs: int | None = 1,
         use_simulator: bool = True,
         max_episode_steps: int | None = None,
     ) -> None:
         self.budget, self.n_envs = Budget(), n_envs
+        self.n_jobs = effective_n_jobs(n_jobs)
         self.recent: deque[float] = deque(maxlen=20)  # the latest training returns
         self._new_returns: list[Array] = []
         self._reward_rate, self._warned = math.nan, False
@@ -48,6 +53,10 @@ class Sampler:
                 self.runners.append(Runner(self._prepared(task), use_simulator, max_episode_steps))
                 self._stack.callback(self.runners[-1].close)
                 self._check(self.runners[-1])
+                # Copies that are made only for the workers' sake still run one lane each.
+                self.runners[-1].n_lanes = n_envs or (None if task.source.instance is None else 1)
+            self._workers = Workers(self.runners, self.n_jobs)
+            self._stack.callback(self._workers.close)
             self._stack = self._stack.pop_all()
         first = self.runners[0]
         self.observations, self.actions = first.lanes.observations, first.lanes.actions
@@ -64,6 +73,8 @@ class Sampler:
         vector_width = getattr(task.source.instance, "num_envs", 1)
         if self.n_envs not in (None, vector_width):
             return replace(task, source=task.source.copyable(f"n_envs={self.n_envs}"))
+        if self.n_jobs > 1 and isinstance(task.source.instance, gym.Env):
+            return replace(task, source=task.source.copyable(f"n_jobs={self.n_jobs}"))
         return task
 
     def _check(self, runner: Runner) -> None:
@@ -94,10 +105,11 @@ class Sampler:
             rows = np.flatnonzero(seeds % len(self.runners) == index)
             size = self._group_size(runner, len(rows))
             groups += [(index, rows[i : i + size]) for i in range(0, len(rows), size)]
-        parts = [
-            self.runners[index].episodes(self.budget, actor.part(rows), seeds[rows], record, gamma)
-            for index, rows in groups
+        # The groups do not depend on n_jobs, and so neither does any bit of the result.
+        jobs = [
+            (i, "episodes", (actor.part(rows), seeds[rows], record, gamma)) for i, rows in groups
         ]
+        parts = self._run(jobs, [len(rows) * self.horizon for _, rows in groups])
         order = np.concatenate([rows for _, rows in groups])
         outcome = self._merge(parts, training)
         if not record:  # a batch stays in the order of running, and the returns with it
@@ -108,17 +120,48 @@ class Sampler:
 
     def _group_size(self, runner: Runner, n_episodes: int) -> int:
         default = 4096 if runner.model else min(max(n_episodes // 8, 4), _ENV_LANES)
-        return runner.lanes.width or self.n_envs or default
+        return runner.lanes.width or runner.n_lanes or default
+
+    def _run(self, jobs: list[Job], most_steps: list[int]) -> list[Outcome]:
+        """Run jobs side by side, as many at a time as the budget is sure to cover."""
+        parallel = self.n_jobs > 1 and not is_nested()
+        parallel = parallel and not any(self.runners[job[0]].lanes.width for job in jobs)
+        outcomes: list[Outcome] = []
+        while (done := len(outcomes)) < len(jobs):
+            n = int(np.sum(np.cumsum(most_steps[done:]) <= self.budget.left)) if parallel else 1
+            if n > 1:
+                outcomes += self._workers.run(jobs[done : done + n], self.budget)
+            else:
+                index, method, args = jobs[done]
+                outcomes.append(getattr(self.runners[index], method)(self.budget, *args))
+        return outcomes
 
     def transitions(self, actor: Actor, n_steps: int, rng: np.random.Generator) -> Batch:
         """Take about ``n_steps``, going on from where the last call stopped."""
-        parts = []
-        for stream, length in self.streams(n_steps, rng):
-            parts.append(stream.collect(actor, length, self.budget, int(rng.integers(2**63))))
+        if self.n_jobs > 1 and not any(r.model or r.lanes.width for r in self.runners):
+            parts = self._bursts(actor, n_steps, rng)
+        else:
+            parts = [
+                stream.collect(actor, length, self.budget, int(rng.integers(2**63)))
+                for stream, length in self.streams(n_steps, rng)
+            ]
         batch = self._merge(parts, training=True).batch
         if not len(batch):  # the budget's last step was a reset
             raise OutOfBudget
         return batch
+
+    def _bursts(self, actor: Actor, n_steps: int, rng: np.random.Generator) -> list[Outcome]:
+        """A worker cannot go on from a state, so each lane starts anew and runs a whole horizon."""
+        n_bursts = -(-self.n_jobs // len(self.runners)) * len(self.runners)
+        share = int(min(max(n_steps // n_bursts, self.horizon), self.budget.left / n_bursts))
+        if not share:
+            raise OutOfBudget
+        jobs: list[Job] = []
+        for index in np.arange(n_bursts) % len(self.runners):
+            most = self.runners[index].n_lanes or _ENV_LANES
+            n_lanes = min(max(share // self.horizon, 1), most)
+            jobs.append((index, "burst", (actor, draw_seeds(rng, n_lanes), share // n_lanes)))
+        return self._run(jobs, [share] * n_bursts)
 
     def streams(
         self, n_steps: int, rng: np.random.Generator, max_lanes: int = _SIMULATOR_LANES
@@ -139,7 +182,7 @@ class Sampler:
 
     def _n_lanes(self, runner: Runner, n_steps: int, most: int, depth: int) -> int:
         most = most if runner.model else min(most, _ENV_LANES)
-        wanted = min(self.n_envs, n_steps) if self.n_envs else min(most, n_steps // depth)
+        wanted = min(runner.n_lanes, n_steps) if runner.n_lanes else min(most, n_steps // depth)
         return runner.lanes.width or max(1, wanted)
 
     def survey(self, actor: Actor, n_steps: int, rng: np.random.Generator) -> Batch:
@@ -166,7 +209,10 @@ class Sampler:
         return -(-n_starts // width) * width * n_steps
 
     def check_memory(self, n_steps: int, n_features: int) -> None:
-        advice = "Use fewer features, or a smaller batch."
+        advice, n_steps = (
+            "Use fewer features, or a smaller batch.",
+            int(min(n_steps, self.budget.left)),
+        )
         check_matrix("a batch's features", n_steps, max(n_features, self.observations.size), advice)
 
     def _merge(self, parts: list[Outcome], training: bool) -> Outcome:

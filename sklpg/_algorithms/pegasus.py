@@ -1,0 +1,122 @@
+import contextlib
+import warnings
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import numpy as np
+from scipy.optimize import minimize
+
+from .._base.parameter_space import Objective, ParameterSpaceSearch
+from .._parameters import Count, OptionalCount, Positive, Rule
+from .._policies import Policy
+from .._sampling import OutOfBudget, Sampler
+from .._sampling.sources import PASS_A_FUNCTION
+from .._typing import Array
+
+_METHODS = ["nelder-mead", "powell", "cobyla", "cobyqa", "cg", "bfgs", "l-bfgs-b", "tnc", "slsqp"]
+_OPTIMIZER = Rule(
+    f"a function, or a method of scipy.optimize.minimize: {', '.join(_METHODS)}",
+    lambda x: callable(x) or (isinstance(x, str) and x.lower() in _METHODS),
+)
+_MOST_DIMENSIONS = 16
+
+
+class _RoundOver(Exception):
+    pass
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class PEGASUS(ParameterSpaceSearch):
+    """Policy search on fixed scenarios (Ng and Jordan, 2000).
+
+    With its random numbers fixed, the mean return is an ordinary function of the weights, which a
+    SciPy optimiser can climb. Each update restarts the optimiser from the best weights so far, on
+    new random axes (16 at most), which gets it off plateaus. The scenarios are reset seeds or a
+    simulator's noise, and a warning says so if the environment does not repeat them.
+
+    Parameters
+    ----------
+    step_size : float
+        The optimiser's first steps, in units of the radius.
+    n_episodes : int
+        Scenarios per environment. The policy may overfit a few.
+    use_ranks : bool
+        Has no effect here: the optimiser sees one return at a time.
+    optimizer : str or callable
+        A method of `scipy.optimize.minimize`, or ``optimizer(fun, x0)``, where a step of 1 in
+        ``x`` is a sensible size. Methods with gradients need smooth dynamics, rewards and actions.
+    max_evaluations : int or None
+        Evaluations between restarts. By default, five for each axis and five more.
+
+    Examples
+    --------
+    >>> from sklpg import PEGASUS
+    >>> from sklpg.simulators import LQR
+    >>> plant = LQR([[1.0]], [[1.0]], max_action=3)
+    >>> PEGASUS(total_steps=200_000, random_state=0).fit(plant).coef_.round(2)
+    array([[-0.62]])
+    """
+
+    step_size: Positive = 1.0
+    n_episodes: Count = 16
+    optimizer: Annotated[Any, _OPTIMIZER] = "Nelder-Mead"
+    max_evaluations: OptionalCount = None
+
+    def _check_task(self, sampler: Sampler) -> None:
+        if not all(runner.lanes.seedable for runner in sampler.runners):
+            raise ValueError(
+                "PEGASUS needs a seed for each episode, and this VectorEnv cannot seed single "
+                f"lanes. {PASS_A_FUNCTION}"
+            )
+
+    def _start(self, policy: Policy, sampler: Sampler) -> None:
+        super()._start(policy, sampler)
+        self._seed = int(self._rng.integers(2**30))
+
+    def _scenarios(self, sampler: Sampler) -> Array:
+        return self._seed + np.arange(self.n_episodes * len(sampler.runners))
+
+    def _update(self, policy: Policy, f: Objective) -> dict[str, float]:
+        theta, n = policy.theta, min(policy.weights.size, _MOST_DIMENSIONS)
+        if not self.n_iter_ and not f.repeats(theta + self._radius * self._normal(1, policy)):
+            warnings.warn(
+                "PEGASUS needs scenarios that repeat, but the same seeds and actions gave other "
+                "episodes. Make reset(seed=...) seed all randomness and clear all state, or use "
+                "ARS, which does not need this.",
+                stacklevel=2,
+            )
+        axes = self.step_size * self._radius * np.linalg.qr(self._normal(n, policy).T)[0]
+        axes *= np.sqrt(len(theta))
+        points, returns = [np.zeros(n)], [f.returns(theta[None])[0]]
+
+        def loss(x: Array) -> float:
+            if len(points) > (self.max_evaluations or 5 * (n + 1)):
+                raise _RoundOver
+            if not np.any(x):
+                return -returns[0]
+            returns.append(f.returns((theta + axes @ x)[None])[0])
+            points.append(np.array(x))
+            return -returns[-1]
+
+        with contextlib.suppress(_RoundOver, OutOfBudget):  # the best point so far still counts
+            self._minimize(loss, points[0].copy())
+        tied = np.array(returns) == max(returns)
+        best = points[int(np.argmax(returns))]
+        policy.theta = theta + axes @ best
+        with contextlib.suppress(OutOfBudget):
+            f.returns(policy.theta[None])  # whitening follows the latest states
+        self._travel = 2.0 if tied.all() else float(np.clip(np.linalg.norm(best), 0.5, 2))
+        return {"scenario_return": max(returns)}
+
+    def _widening(self, f: Objective) -> float:
+        return self._travel
+
+    def _minimize(self, loss: Any, start: Array) -> None:
+        if callable(self.optimizer):
+            self.optimizer(loss, start)
+        elif self.optimizer.lower() == "nelder-mead":  # its own first simplex is tiny
+            simplex = np.vstack([start, np.eye(len(start))])
+            options = {"initial_simplex": simplex, "fatol": 0, "xatol": np.inf}
+            minimize(loss, start, method="Nelder-Mead", options=options)
+        else:
+            minimize(loss, start, method=self.optimizer)

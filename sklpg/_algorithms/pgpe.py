@@ -1,0 +1,54 @@
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._base.parameter_space import Objective, ParameterSpaceSearch
+from .._parameters import Count, NonNegative, Positive
+from .._policies import Policy
+from .._typing import Array
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class PGPE(ParameterSpaceSearch):
+    """Policy gradients with parameter-based exploration (Sehnke et al., 2010).
+
+    Keeps a diagonal Gaussian over the weights, and samples it in mirrored pairs. A pair's
+    difference in return moves the mean, and its average moves the deviations.
+
+    Parameters
+    ----------
+    step_size : float
+        The learning rate of the mean, on returns in standard units. It falls to a tenth over the
+        budget.
+    std_step_size : float
+        The learning rate of the log deviations.
+    n_directions : int
+        Pairs per update. The deviations learn only from two or more.
+
+    Examples
+    --------
+    >>> from sklpg import PGPE
+    >>> PGPE(target_return=-90, random_state=0).fit("Acrobot-v1").score("Acrobot-v1") > -120
+    True
+    """
+
+    step_size: Positive = 2.0
+    std_step_size: NonNegative = 0.1
+    n_directions: Count = 16
+
+    def _update(self, policy: Policy, f: Objective) -> None:
+        z, std = self._normal(self.n_directions, policy), self._radius
+        plus, minus = f.mirrored(policy.theta, std * z)
+        baseline, spread = np.mean([plus, minus]), np.std([plus, minus])
+        if np.ptp([plus, minus]):
+            by_mean, by_log_std = pgpe_gradients(z, std, plus, minus, baseline)
+            policy.theta += self._decayed(self.step_size) * std**2 * by_mean.mean(axis=0) / spread
+            self._radius = std * np.exp(self.std_step_size * by_log_std.mean(axis=0) / spread)
+
+
+def pgpe_gradients(
+    z: Array, std: Array, plus: Array, minus: Array, baseline: float
+) -> tuple[Array, Array]:
+    """Each pair's estimates of the gradients in the mean and in the log deviations."""
+    difference, average = (plus - minus)[:, None] / 2, (plus + minus)[:, None] / 2
+    return difference * z / std, (average - baseline) * (z * z - 1)

@@ -1,0 +1,62 @@
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from .._base.reweighting import ReweightingSearch
+from .._maths.returns import successors
+from .._maths.reweighting import consistent_weights, fit_gaussian, kl_bounded_weights
+from .._parameters import Positive
+from .._policies import Policy
+from .._policies.value_basis import ValueBasis
+from .._sampling import Batch
+from .._typing import Array
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class REPS(ReweightingSearch):
+    """Relative entropy policy search (Peters, Mülling and Altun, 2010).
+
+    Weights the samples by ``exp(return / eta)``, with the temperature ``eta`` that puts the
+    weights a given KL divergence from equal ones, and fits the next distribution to them.
+
+    Parameters
+    ----------
+    step_size : float
+        The bound on the KL divergence of the weights.
+    form : {"episodic", "step"}
+        Weight parameter vectors by their returns, or transitions by their Bellman errors under a
+        value function that keeps the weighted states true to the dynamics. ``"step"`` is
+        optimistic where the dynamics are random, and discounts by 0.99 at least.
+
+    Examples
+    --------
+    >>> from sklpg import REPS
+    >>> REPS(target_return=500, random_state=0).fit("CartPole-v1").coef_.shape
+    (2, 4)
+    """
+
+    step_size: Positive = 0.5
+    form: Literal["episodic", "step"] = "episodic"
+
+    def _refit(self, z: Array, returns: Array) -> tuple[Array, Array]:
+        return fit_gaussian(z, kl_bounded_weights(returns, self.step_size))
+
+    def _step_weights(self, policy: Policy, batch: Batch) -> Array:
+        basis = ValueBasis.around(batch.obs, policy.observations.fixed_std > 0, 16, self._rng)
+        chi, gamma = basis(batch.all_obs).astype(float), min(self.gamma, 0.99)
+        weights = consistent_weights(*transitions(batch, chi, gamma), self.step_size, 1e-3)
+        return weights[: len(batch)] / weights[: len(batch)].sum()
+
+
+def transitions(batch: Batch, chi: Array, gamma: float) -> tuple[Array, Array, Array]:
+    """Rewards, feature flows ``gamma chi' - chi + (1 - gamma) chi_0``, and discounted visits."""
+    start = (1 - gamma) * chi[batch.starts].mean(axis=0)
+    flows = gamma * successors(chi, batch.terminated, batch.ends) - chi[: len(batch)] + start
+    visits = np.maximum(gamma**batch.t, 1e-12)
+    if not batch.terminated.any():
+        return batch.rewards, flows, visits
+    # A last row stays in a terminal state, whose value is 0. Without it, ending an episode would
+    # cost nothing, and the reward per step would be maximised.
+    stay = max(visits[batch.terminated].sum() * gamma / (1 - gamma), 1e-12)
+    return np.append(batch.rewards, 0.0), np.vstack([flows, start]), np.append(visits, stay)

@@ -1,0 +1,47 @@
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from .._base.reweighting import ReweightingSearch
+from .._maths.returns import sum_ahead
+from .._maths.reweighting import exponential_weights, fit_gaussian, fit_variational
+from .._parameters import Positive
+from .._policies import Policy
+from .._sampling import Batch
+from .._typing import Array
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class RWR(ReweightingSearch):
+    """Reward-weighted regression (Peters and Schaal, 2007).
+
+    Expectation-maximisation: weights the samples by ``exp(beta * return)``, and fits the next
+    distribution to them.
+
+    Parameters
+    ----------
+    step_size : float
+        The inverse temperature: ``beta`` times the range of the returns.
+    form : {"episodic", "step", "variational"}
+        Weight parameter vectors by their returns; or actions by the returns after them; or fit
+        parameter vectors by the reverse KL divergence, which settles on one good mode where the
+        episodic form would average several (Neumann, 2011).
+
+    Examples
+    --------
+    >>> from sklpg import RWR
+    >>> RWR(target_return=500, random_state=0).fit("CartPole-v1").coef_.shape
+    (2, 4)
+    """
+
+    step_size: Positive = 5.0
+    form: Literal["episodic", "step", "variational"] = "episodic"
+
+    def _refit(self, z: Array, returns: Array) -> tuple[Array, Array]:
+        if self.form == "variational":
+            return fit_variational(z, self.step_size * (returns - returns.max()) / np.ptp(returns))
+        return fit_gaussian(z, exponential_weights(returns, self.step_size))
+
+    def _step_weights(self, policy: Policy, batch: Batch) -> Array:
+        return exponential_weights(sum_ahead(batch.rewards, self.gamma, batch.ends), self.step_size)

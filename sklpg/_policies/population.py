@@ -1,0 +1,77 @@
+"""Actors for search in parameter space."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .._typing import Array
+from .actors import Act, Actor
+from .policy import Policy
+from .transforms import Transform
+
+
+@dataclass
+class PopulationActor(Actor):
+    """Other weights for each episode. It notes the features' moments about any ``centre``."""
+
+    features: Transform | None
+    slopes: Array
+    intercepts: Array
+    centre: Array | None
+
+    @classmethod
+    def of(cls, policy: Policy, thetas: Array) -> "PopulationActor":
+        slopes, intercepts = policy.unwhitened(thetas.reshape(-1, *policy.weights.shape))
+        return cls(policy.transform, slopes, intercepts, policy.mean if policy.adapts else None)
+
+    def part(self, episodes: Array) -> "PopulationActor":
+        return replace(self, slopes=self.slopes[episodes], intercepts=self.intercepts[episodes])
+
+    def start(self, n_lanes: int, rng: np.random.Generator) -> Act:
+        return _Rollout(self)
+
+
+class _Rollout:
+    def __init__(self, actor: PopulationActor) -> None:
+        self.actor, self.episodes = actor, np.empty(0)
+        self.seen: list[Array] = []  # summed now and then, so that memory is bounded
+        self.sums = np.zeros((2, actor.slopes.shape[2]))
+
+    def __call__(self, obs: Array, episodes: Array) -> Array:
+        actor = self.actor
+        if episodes is not self.episodes:
+            self.episodes = episodes
+            self.slopes, self.intercepts = actor.slopes[episodes], actor.intercepts[episodes]
+        x = actor.features(obs) if actor.features else obs
+        if actor.centre is not None:
+            self.seen.append(x)
+            if len(self.seen) == 64:
+                self.note()
+        return np.einsum("nkd,nd->nk", self.slopes, x) + self.intercepts
+
+    def note(self) -> Array:
+        """The sums of the centred features, and of their squares."""
+        if self.seen:
+            x = np.concatenate(self.seen) - self.actor.centre
+            self.sums += np.einsum("nd->d", x), np.einsum("nd,nd->d", x, x)
+            self.seen = []
+        return self.sums
+
+
+@dataclass
+class JitteredActor(Actor):
+    """New Gaussian noise of deviation ``std`` in every weight, at every step."""
+
+    policy: Policy
+    std: float
+
+    def start(self, n_lanes: int, rng: np.random.Generator) -> Act:
+        policy, scale = self.policy, self.std * self.policy.actions.scale
+
+        def act(obs: Array, episodes: Array) -> Array:
+            phi = policy.phi(obs)
+            noise = rng.standard_normal((len(obs), len(scale))) * scale
+            mean = policy.actions.centre + policy.actions.scale * phi.dot(policy.weights.T)
+            return mean + noise * np.linalg.norm(phi, axis=1, keepdims=True)
+
+        return act
