@@ -3,7 +3,9 @@
 from . import critics, features, model_selection, simulators
 from ._algorithms import (
     ARS,
+    DPG,
     ENAC,
+    NAC,
     NPG,
     PEGASUS,
     PGPE,
@@ -11,14 +13,21 @@ from ._algorithms import (
     REINFORCE,
     REPS,
     RWR,
+    SARSA,
     SPSA,
     TRPO,
+    ActorCritic,
     FiniteDifferences,
+    GuidedPolicySearch,
+    ImportanceSampledPG,
     KieferWolfowitz,
+    OffPAC,
     PoWER,
     all_estimators,
 )
 from ._evaluation import Evaluation, evaluate
+from ._logs.episodes import Episodes
+from ._logs.off_policy import OffPolicyEvaluation, evaluate_off_policy, rollout
 from .model_selection import make_envs
 from .simulators import Simulator
 
@@ -26,7 +35,9 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ARS",
+    "DPG",
     "ENAC",
+    "NAC",
     "NPG",
     "PEGASUS",
     "PGPE",
@@ -34,18 +45,27 @@ __all__ = [
     "REINFORCE",
     "REPS",
     "RWR",
+    "SARSA",
     "SPSA",
     "TRPO",
+    "ActorCritic",
+    "Episodes",
     "Evaluation",
     "FiniteDifferences",
+    "GuidedPolicySearch",
+    "ImportanceSampledPG",
     "KieferWolfowitz",
+    "OffPAC",
+    "OffPolicyEvaluation",
     "PoWER",
     "Simulator",
     "all_estimators",
     "critics",
     "evaluate",
+    "evaluate_off_policy",
     "features",
     "make_envs",
     "model_selection",
+    "rollout",
     "simulators",
 ]

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,9 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
 
+from ._algorithms import all_estimators
+from ._base.estimator import UnsupportedTask
+from ._logs.off_policy import rollout
 from ._sampling import resolve
 from .features import RBFFeatures
 from .model_selection import make_envs
@@ -47,6 +51,18 @@ def _error(kind: type[Exception], function: Callable[..., Any], *args: Any) -> s
     except kind as error:
         return str(error)
     raise AssertionError(f"{function.__name__} did not raise {kind.__name__}")
+
+
+def serves(estimator: Any, env: Any) -> bool:
+    """Whether the estimator takes this task. A refusal must name an estimator that does."""
+    try:
+        _quick(estimator, total_steps=100).fit(env)
+    except UnsupportedTask as error:
+        words = re.findall(r"\w+", str(error))
+        others = [cls for name, cls in all_estimators() if name in words[1:]]
+        assert any(serves(cls(), env) for cls in others), f"no way out in: {error}"
+        return False
+    return True
 
 
 class _Counter(gym.Wrapper[Any, Any, Any, Any]):
@@ -116,12 +132,14 @@ def check_seeding(estimator: Any, env_id: str) -> None:
 @_check
 def check_budget(estimator: Any, env_id: str) -> None:
     """Every step is counted, and even a tiny budget is kept."""
+    takes_instances = serves(estimator, gym.make(env_id))
     for total_steps in 1, 5, 70, 1234:
-        env = _Counter(gym.make(env_id))
-        fitted = _quick(estimator, total_steps=total_steps).fit(env)
-        assert env.n_steps == fitted.n_steps_ <= total_steps
-        assert env.action_space.contains(fitted.predict(env.reset(seed=0)[0]))
-        assert _quick(estimator, total_steps=total_steps).fit(env_id).n_steps_ <= total_steps
+        fitted = _quick(estimator, total_steps=total_steps).fit(env_id)
+        assert fitted.n_steps_ <= total_steps
+        assert fitted.action_space_.contains(fitted.predict(_observations(env_id)[0]))
+        if takes_instances:
+            env = _Counter(gym.make(env_id))
+            assert fitted.fit(env).n_steps_ == env.n_steps <= total_steps
 
 
 @_check
@@ -162,6 +180,21 @@ def check_pickle_and_warm_start(estimator: Any, env_id: str) -> None:
 
 
 @_check
+def check_initial_policy(estimator: Any, env_id: str) -> None:
+    """It starts from given weights, or from a clone of logs, and keeps them if it cannot learn."""
+    teacher, obs = _quick(estimator).fit(env_id), _observations(env_id)
+    weights = teacher.coef_ + 1, teacher.intercept_
+    pupil = _quick(estimator, initial_policy=weights, target_return=-1e9).fit(env_id)
+    assert pupil.n_iter_ == 0
+    assert_allclose(pupil.coef_, weights[0], atol=1e-8)
+    assert_allclose(pupil.intercept_, weights[1], atol=1e-8)
+    logs = rollout(teacher, env_id, n_episodes=8)
+    pupil = _quick(estimator, initial_policy=logs).fit(env_id)
+    assert pupil.n_iter_ > 0
+    assert_array_equal(pickle.loads(pickle.dumps(pupil)).predict(obs), pupil.predict(obs))
+
+
+@_check
 def check_pipeline(estimator: Any, env_id: str) -> None:
     """It is the last step of a stock Pipeline."""
     pipe = make_pipeline(RBFFeatures(4, random_state=0), _quick(estimator)).fit(env_id)
@@ -186,6 +219,7 @@ def check_forms_of_env(estimator: Any, env_id: str) -> None:
         for mode in gym.vector.AutoresetMode
     ]
     for env in *same, resolve(env_id)[0].source.simulator, make_envs(env_id, 2):
-        fitted = _quick(estimator, total_steps=2000).fit(env)
-        assert fitted.n_iter_ > 0 and fitted.n_steps_ <= 2000
+        if serves(estimator, env):
+            fitted = _quick(estimator, total_steps=2000).fit(env)
+            assert fitted.n_iter_ > 0 and fitted.n_steps_ <= 2000
     assert_allclose([fitted.score(env) for env in same], fitted.score(env_id), rtol=1e-6)

@@ -1,6 +1,6 @@
 """Measuring a policy on an environment."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ from sklearn.pipeline import Pipeline
 from ._parameters import COUNT, draw_seeds, make_rng
 from ._policies import Actor
 from ._policies.actors import Act
-from ._sampling import Sampler, Task, resolve
+from ._policies.transforms import chain
+from ._sampling import Outcome, Sampler, resolve
 from ._spaces import Actions, Observations
 from ._threads import one_thread
 from ._typing import Array
@@ -74,35 +75,61 @@ class _ForeignActor(Actor):
         return act
 
 
-def unwrap(policy: Any, env: Any) -> tuple[Any, list[Task]]:
-    """The estimator inside searches and Pipelines, and the tasks as it sees them."""
+def unwrap(policy: Any, data: Any = None) -> tuple[Any, Any]:
+    """The estimator inside searches and Pipelines, and ``data`` as it sees them."""
     while True:
         if hasattr(policy, "best_estimator_"):
             policy = policy.best_estimator_
         elif isinstance(policy, Pipeline):
-            env, policy = policy[:-1].transform(env) if len(policy) > 1 else env, policy[-1]
+            if data is not None and len(policy) > 1:
+                data = policy[:-1].transform(data)
+            policy = policy[-1]
         else:
-            return policy, resolve(env)
+            return policy, data
 
 
 def actor_for(policy: Any, sampler: Sampler, deterministic: bool) -> Actor:
-    """The actor for an unwrapped policy, once it is known to fit the sampler's spaces."""
+    """The actor that runs ``policy`` on the sampler's own observations."""
+    final, viewed = unwrap(policy, sampler.runners[0].task)
     method = "predict" if deterministic else "sample"
-    if not hasattr(policy, method):
+    if not hasattr(final, method):
         raise TypeError(
             f"The policy needs a {method} method for deterministic={deterministic}, and "
-            f"{type(policy).__name__} has none."
+            f"{type(final).__name__} has none."
         )
-    if not hasattr(policy, "_fitted_policy"):
+    if not hasattr(final, "_fitted_policy"):
         return _ForeignActor(policy, deterministic, sampler.observations, sampler.actions)
-    own = policy._fitted_policy()
-    for old, new in (own.observations, sampler.observations), (own.actions, sampler.actions):
-        if not old.is_like(new):
-            raise ValueError(
-                f"The policy was fitted for the space {old.space}, but this environment has "
-                f"{new.space}."
-            )
-    return own.actor(noisy=not deterministic)
+    own, views = final._fitted_policy(), viewed.views[len(sampler.runners[0].task.views) :]
+    actor = own.actor(noisy=not deterministic)
+    if not views:
+        own.check_fits(sampler.observations, sampler.actions)
+        return actor
+    views[0].check_fits(sampler.observations)
+    own.check_fits(views[-1].output, sampler.actions)
+    steps = [view.transform for view in views] + ([actor.features] if actor.features else [])
+    return replace(actor, features=chain(steps))
+
+
+def run(
+    policy: Any,
+    env: Any,
+    n_episodes: int,
+    deterministic: bool,
+    random_state: Any,
+    max_episode_steps: int | None,
+    record: bool = False,
+) -> tuple[list[Outcome], Sampler]:
+    """Whole episodes on each environment itself, and the last sampler, which knows the spaces."""
+    COUNT.check("n_episodes", n_episodes)
+    COUNT.or_none().check("max_episode_steps", max_episode_steps)
+    limit = max_episode_steps or getattr(unwrap(policy)[0], "max_episode_steps", None)
+    outcomes = []
+    for task in resolve(env):
+        rng = make_rng(random_state, *([] if task.seed is None else [task.seed]))
+        with Sampler([task], use_simulator=False, max_episode_steps=limit) as sampler, one_thread():
+            actor = actor_for(policy, sampler, deterministic)
+            outcomes.append(sampler.episodes(actor, draw_seeds(rng, n_episodes), record=record))
+    return outcomes, sampler
 
 
 def evaluate(
@@ -146,16 +173,7 @@ def evaluate(
     >>> evaluate(Lean(), "CartPole-v1", n_episodes=5).returns.shape
     (5,)
     """
-    COUNT.check("n_episodes", n_episodes)
-    COUNT.or_none().check("max_episode_steps", max_episode_steps)
-    policy, tasks = unwrap(policy, env)
-    limit = max_episode_steps or getattr(policy, "max_episode_steps", None)
-    outcomes = []
-    for task in tasks:
-        rng = make_rng(random_state, *([] if task.seed is None else [task.seed]))
-        with Sampler([task], use_simulator=False, max_episode_steps=limit) as sampler, one_thread():
-            actor = actor_for(policy, sampler, deterministic)
-            outcomes.append(sampler.episodes(actor, draw_seeds(rng, n_episodes)))
+    outcomes, _ = run(policy, env, n_episodes, deterministic, random_state, max_episode_steps)
     return Evaluation(
         np.concatenate([outcome.returns for outcome in outcomes]),
         np.concatenate([outcome.lengths for outcome in outcomes]),

@@ -1,5 +1,6 @@
 """Cross-validation over environments."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from sklearn import model_selection
@@ -83,7 +84,7 @@ class GridSearchCV(model_selection.GridSearchCV):
         given = self.cv
         if isinstance(X, list | tuple) and len(X) == 1:
             X = X[0]
-        if not isinstance(X, list | tuple):
+        if not isinstance(X, Sequence) or isinstance(X, str):
             X = make_envs(X, model_selection.check_cv(given).get_n_splits())
         try:
             self.cv = min(5, len(X)) if given is None else given

@@ -2,12 +2,18 @@
 
 from typing import Any
 
-from .._base.publishing import publish
+from .._publishing import publish
+from .actor_critic import ActorCritic
 from .ars import ARS
+from .dpg import DPG
 from .enac import ENAC
 from .finite_differences import FiniteDifferences
+from .guided_policy_search import GuidedPolicySearch
+from .importance_sampled_pg import ImportanceSampledPG
 from .kiefer_wolfowitz import KieferWolfowitz
+from .nac import NAC
 from .npg import NPG
+from .off_pac import OffPAC
 from .pegasus import PEGASUS
 from .pgpe import PGPE
 from .power import PoWER
@@ -15,12 +21,15 @@ from .ppo import PPO
 from .reinforce import REINFORCE
 from .reps import REPS
 from .rwr import RWR
+from .sarsa import SARSA
 from .spsa import SPSA
 from .trpo import TRPO
 
 __all__ = [
     "ARS",
+    "DPG",
     "ENAC",
+    "NAC",
     "NPG",
     "PEGASUS",
     "PGPE",
@@ -28,10 +37,15 @@ __all__ = [
     "REINFORCE",
     "REPS",
     "RWR",
+    "SARSA",
     "SPSA",
     "TRPO",
+    "ActorCritic",
     "FiniteDifferences",
+    "GuidedPolicySearch",
+    "ImportanceSampledPG",
     "KieferWolfowitz",
+    "OffPAC",
     "PoWER",
 ]
 

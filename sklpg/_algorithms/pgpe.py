@@ -39,7 +39,7 @@ class PGPE(ParameterSpaceSearch):
     def _update(self, policy: Policy, f: Objective) -> None:
         z, std = self._normal(self.n_directions, policy), self._radius
         plus, minus = f.mirrored(policy.theta, std * z)
-        baseline, spread = np.mean([plus, minus]), np.std([plus, minus])
+        baseline, spread = float(np.mean([plus, minus])), np.std([plus, minus])
         if np.ptp([plus, minus]):
             by_mean, by_log_std = pgpe_gradients(z, std, plus, minus, baseline)
             policy.theta += self._decayed(self.step_size) * std**2 * by_mean.mean(axis=0) / spread

@@ -72,11 +72,9 @@ class REINFORCE(ActionSpaceSearch):
                 return _with_optimal_baseline(scores, to_go[batch.starts, None])
             scores = pi.scores(batch.actions)
             if self.form == "reward_to_go":
-                return _with_optimal_baseline(
-                    _padded(scores, batch), _padded(to_go[:, None], batch)
-                )
-            scores_so_far = _padded(scores, batch).cumsum(axis=1)
-            return _with_optimal_baseline(scores_so_far, _padded(rewards[:, None], batch))
+                return _with_optimal_baseline(batch.padded(scores), batch.padded(to_go[:, None]))
+            scores_so_far = batch.padded(scores).cumsum(axis=1)
+            return _with_optimal_baseline(scores_so_far, batch.padded(rewards[:, None]))
         if self.baseline == "value":
             returns = sum_ahead(batch.rewards, self.gamma, batch.ends)
             inputs = np.column_stack([batch.obs, batch.t])  # the time left matters to a return
@@ -85,13 +83,6 @@ class REINFORCE(ActionSpaceSearch):
         if self.form == "episodic":
             to_go = np.repeat(to_go[batch.starts], batch.lengths)
         return pi.gradient(batch.actions, to_go / n_episodes)
-
-
-def _padded(x: Array, batch: Batch) -> Array:
-    """From a row per step to (episodes, time, columns), with zeros after an episode's end."""
-    padded = np.zeros((len(batch.starts), batch.lengths.max(), x.shape[1]))
-    padded[np.repeat(np.arange(len(padded)), batch.lengths), batch.t] = x
-    return padded
 
 
 def _with_optimal_baseline(scores: Array, payoffs: Array) -> Array:

@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
+from sklearn.base import BaseEstimator, is_regressor
 
 from .._maths.returns import standardize
 from .._maths.steps import backtrack, kl_step
-from .._parameters import Count, Fraction, Positive, Rule, draw_seeds, seeded_clone
+from .._parameters import Count, Fraction, Positive, Rule, draw_seeds, one_of, seeded_clone
 from .._policies import Distribution, Fisher, Policy
 from .._sampling import Batch, Sampler
 from .._typing import Array
-from ..critics import RidgeCritic
+from ..critics import LSTDCritic, RidgeCritic, TDCritic
+from ..critics._base import Critic, RegressorCritic
 from .estimator import Diagnostics, PolicySearch
 
 
@@ -44,6 +46,7 @@ class ActionSpaceSearch(PolicySearch):
 
     def _start(self, policy: Policy, sampler: Sampler) -> None:
         policy.add_noise(self.initial_std)
+        self._has_had_signal = False
 
     def _iterate(self, policy: Policy, sampler: Sampler) -> Diagnostics:
         batch = self._collect(policy, sampler)
@@ -58,6 +61,16 @@ class ActionSpaceSearch(PolicySearch):
     def _update(self, policy: Policy, pi: Distribution, batch: Batch) -> Diagnostics | None:
         """Change ``policy.theta``. ``pi`` is the policy's distribution at ``batch.obs``."""
 
+    def _is_informative(self, batch: Batch) -> bool:
+        """Whether to learn from a batch.
+
+        If all steps pay the same and none terminates, only the critic's errors tell them apart,
+        and the policy would drift. Before the first signal that drift is welcome, as exploration.
+        """
+        signal = bool(np.ptp(batch.rewards) or batch.terminated.any())
+        self._has_had_signal |= signal
+        return signal or not self._has_had_signal
+
     def _natural_step(self, pi: Distribution, fisher: Fisher, direction: Array) -> Array:
         """The step along ``direction`` whose KL divergence is about ``step_size``."""
         kl = self._decayed(self.step_size)
@@ -66,7 +79,15 @@ class ActionSpaceSearch(PolicySearch):
         return backtrack(step, lambda step: pi.kl(pi.at(pi.theta + step)) <= 1.5 * kl, 30)
 
 
-_CRITIC = Rule("'ridge' or a critic", lambda x: x == "ridge" or isinstance(x, RidgeCritic))
+_CRITICS = {"ridge": RidgeCritic, "lstd": LSTDCritic, "td": TDCritic}
+_CRITIC = Rule(
+    f"{one_of(*_CRITICS).text}, a critic from sklpg.critics, or a scikit-learn regressor",
+    lambda x: (
+        one_of(*_CRITICS).accepts(x)
+        or isinstance(x, Critic)
+        or (isinstance(x, BaseEstimator) and is_regressor(x))
+    ),
+)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -79,21 +100,25 @@ class AdvantageSearch(ActionSpaceSearch):
         Environment steps per update. Raise it if learning is erratic.
     gae_lambda : float
         0 leans fully on the critic (more bias), 1 on sampled returns (more variance).
-    critic : "ridge" or critic
-        Estimates the value of states. It is cloned.
+    critic : {"ridge", "lstd", "td"}, critic or regressor
+        Estimates the value of states: one of `sklpg.critics`, or any scikit-learn regressor,
+        which sees whitened observations. It is cloned, and fitted as ``critic_``.
     """
 
     batch_size: Count = 2048
-    gae_lambda: Fraction = 0.95
+    gae_lambda: Fraction = 0.97
     critic: Annotated[Any, _CRITIC] = "ridge"
 
-    _named_parts: ClassVar = {**PolicySearch._named_parts, "critic": {"ridge": RidgeCritic}}
+    _named_parts: ClassVar = {**PolicySearch._named_parts, "critic": _CRITICS}
 
     def _start(self, policy: Policy, sampler: Sampler) -> None:
         super()._start(policy, sampler)
         critic = seeded_clone(self._part("critic", self.critic), self._rng)
-        critic._start(policy.observations)
-        self.critic_, self._has_had_signal = critic, False
+        if isinstance(critic, Critic):
+            critic._start(policy.observations)
+        else:
+            critic = RegressorCritic(critic, policy.observations)
+        self.critic_ = critic
 
     def _collect(self, policy: Policy, sampler: Sampler) -> Batch:
         sampler.check_memory(self.batch_size, len(policy.mean))
@@ -102,10 +127,4 @@ class AdvantageSearch(ActionSpaceSearch):
     def _advantages(self, batch: Batch) -> Array:
         """Update the critic, and estimate standardised advantages."""
         advantages = self.critic_._learn(batch, self.gamma, self.gae_lambda)
-        if np.ptp(batch.rewards) or batch.terminated.any():
-            self._has_had_signal = True
-        elif self._has_had_signal:
-            # Nothing tells these steps apart but the critic's errors, which standardising would
-            # magnify. Before the first signal they are welcome: they drive exploration.
-            return np.zeros(len(batch))
-        return standardize(advantages)
+        return standardize(advantages) if self._is_informative(batch) else np.zeros(len(batch))

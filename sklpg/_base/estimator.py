@@ -10,7 +10,9 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from .._evaluation import evaluate
-from .._maths.moments import mean_and_std
+from .._logs.episodes import as_episodes
+from .._logs.off_policy import evaluate_off_policy
+from .._logs.replay import Replay
 from .._parameters import (
     Flag,
     Jobs,
@@ -27,15 +29,13 @@ from .._parameters import (
     one_of,
 )
 from .._policies import Policy
-from .._policies.transforms import as_function
-from .._sampling import OutOfBudget, Sampler, resolve
-from .._sampling.survey import measure_actions, sample_observations
+from .._sampling import Sampler, resolve
 from .._spaces.leaves import same_space
 from .._storage import Stored
 from .._threads import one_thread
 from ..features import FourierFeatures, RBFFeatures
-from ..features._step import N_SAMPLES, fit_on_arrays
 from .checkpoints import Checkpoints
+from .first_policy import first_policy, from_logs
 from .fitting import Callback, Fit
 from .parts import NamedParts
 from .predicting import Predictor
@@ -50,6 +50,14 @@ _FEATURES = Rule(
         or (hasattr(x, "fit") and hasattr(x, "transform") and not isinstance(x, type))
     ),
 )
+_INITIAL = Rule(
+    "Episodes, a matrix of weights, or a (coef, intercept) pair",
+    lambda x: np.iterable(x) and not isinstance(x, str | dict),
+).or_none()
+
+
+class UnsupportedTask(ValueError):
+    """The method cannot serve this task. The message names one that can."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -62,6 +70,10 @@ class PolicySearch(Stored, Predictor, NamedParts, ABC):
         What the policy is linear in. A transformer is cloned, and fitted on sampled observations.
         ``"rbf"`` and ``"fourier"`` stand for `~sklpg.features.RBFFeatures` and
         `~sklpg.features.FourierFeatures`; ``features__n_components`` works on them too.
+    initial_policy : Episodes, array-like, (coef, intercept) or None
+        Where to start: a clone of the behaviour in logs, or a linear controller in the form of
+        ``coef_`` and ``intercept_``. It is validated like any checkpoint, so a fit keeps it unless
+        it finds better.
     total_steps : int
         The budget of environment steps, validation and feature fitting included.
     target_return : float or None
@@ -110,6 +122,7 @@ class PolicySearch(Stored, Predictor, NamedParts, ABC):
 
     step_size: Positive = 0.01
     features: Annotated[Any, _FEATURES] = "linear"
+    initial_policy: Annotated[Any, _INITIAL] = None
     total_steps: Steps = 300_000
     target_return: OptionalReal = None
     max_time: OptionalPositive = None
@@ -122,6 +135,7 @@ class PolicySearch(Stored, Predictor, NamedParts, ABC):
     verbose: Verbosity = 0
 
     _named_parts: ClassVar = {"features": {"rbf": RBFFeatures, "fourier": FourierFeatures}}
+    _learns_from_logs: ClassVar = False
     _survey_steps: ClassVar = 0  # to whiten linear features before the first update
 
     def fit(self: _Self, env: Any, y: None = None, *, callback: Callback | None = None) -> _Self:
@@ -131,7 +145,8 @@ class PolicySearch(Stored, Predictor, NamedParts, ABC):
         ----------
         env : str, EnvSpec, callable, Env, VectorEnv, Simulator, or a list of these
             The task. Instances are stepped as they are and left open. From an id or a function
-            we make copies, which is faster. A list gives one policy for all its items.
+            we make copies, which is faster. A list gives one policy for all its items. The
+            off-policy estimators also take `Episodes`.
         y : None
             Ignored.
         callback : callable, default=None
@@ -146,20 +161,12 @@ class PolicySearch(Stored, Predictor, NamedParts, ABC):
         began = perf_counter()
         check_parameters(self)
         Rule("a function", callable).or_none().check("callback", callback)
-        tasks = resolve(env)
-        sampler = Sampler(
-            tasks,
-            n_envs=self.n_envs,
-            n_jobs=self.n_jobs,
-            use_simulator=self.use_simulator,
-            max_episode_steps=self.max_episode_steps,
-        )
+        sampler, seeds = self._open(env)
         with sampler, one_thread():
             self._check_task(sampler)
             if self.warm_start and self.__sklearn_is_fitted__():
                 self._check_unchanged(sampler)
             else:
-                seeds = [task.seed for task in tasks if task.seed is not None]
                 self._begin(sampler, make_rng(self.random_state, *seeds))
             fit = Fit(self, sampler, began)
             fit.run(callback)
@@ -174,8 +181,8 @@ class PolicySearch(Stored, Predictor, NamedParts, ABC):
 
         Parameters
         ----------
-        env : environment
-            As for `fit`.
+        env : environment or Episodes
+            As for `fit`. For logs, the score is the estimate of `evaluate_off_policy`.
         y : None
             Ignored.
 
@@ -184,31 +191,34 @@ class PolicySearch(Stored, Predictor, NamedParts, ABC):
         mean_return : float
             Higher is better.
         """
-        return evaluate(self, env).mean
+        logs = as_episodes(env)
+        return (evaluate(self, env) if logs is None else evaluate_off_policy(self, logs)).mean
 
-    def _begin(self, sampler: Sampler, rng: np.random.Generator) -> None:
-        total = int(self.total_steps)
-        sampler.budget.limit = total
-        actions = measure_actions(sampler, total / 10, rng)
+    def _open(self, env: Any) -> tuple[Any, list[int]]:
+        """What to sample from, and the seeds that come with it."""
+        logs = as_episodes(env)
+        if logs is not None and self._learns_from_logs:
+            if self.target_return is not None:
+                raise ValueError("target_return needs an environment to validate on, and not logs.")
+            return Replay(logs), []
+        tasks = resolve(env)
+        sampler = Sampler(
+            tasks,
+            n_envs=self.n_envs,
+            n_jobs=self.n_jobs,
+            use_simulator=self.use_simulator,
+            max_episode_steps=self.max_episode_steps,
+        )
+        return sampler, [task.seed for task in tasks if task.seed is not None]
+
+    def _begin(self, sampler: Any, rng: np.random.Generator) -> None:
+        sampler.budget.limit = int(self.total_steps)
         features = self._part("features", self.features)
-        linear = isinstance(features, str)
-        n_steps = min(self._survey_steps if linear else N_SAMPLES, max(1, total // 5))
-        try:
-            obs = sample_observations(sampler, actions, n_steps, rng) if n_steps else None
-        except OutOfBudget:
-            least = sum(runner.lanes.width or 1 for runner in sampler.runners)
-            raise ValueError(
-                f"total_steps={total} is too small to sample observations: the minimum here is "
-                f"{least}."
-            ) from None
-        if obs is None:
-            policy = Policy.blank(sampler.observations, actions, None, sampler.observations.size)
+        features = None if isinstance(features, str) else features
+        if isinstance(sampler, Replay):
+            policy = from_logs(sampler, features, self.initial_policy, rng)
         else:
-            features = None if linear else fit_on_arrays(features, obs, rng)
-            size = obs.shape[1] if linear else as_function(features)(obs[:1]).shape[1]
-            policy = Policy.blank(sampler.observations, actions, features, size)
-            if policy.adapts:
-                policy.set_whitening(*mean_and_std(policy.raw_features(obs)))
+            policy = first_policy(sampler, features, self.initial_policy, self._survey_steps, rng)
         self._rng = rng
         self._start(policy, sampler)
         self._policy, self._upstream = policy, sampler.fingerprints
@@ -239,7 +249,7 @@ class PolicySearch(Stored, Predictor, NamedParts, ABC):
 
     def _warn(self, fit: Fit) -> None:
         name = type(self).__name__
-        if not self.n_iter_:
+        if not self.n_iter_ and fit.stopped_by != "target_return":
             message = f"{name} ran out of {fit.stopped_by} before its first update. Raise it."
         elif self.target_return is not None and fit.stopped_by in ("total_steps", "max_time"):
             message = (

@@ -24,22 +24,31 @@ class Fit:
         self.total_steps = int(estimator.total_steps)
         self.steps_before = estimator.n_steps_
         self.seconds_before = (estimator._history.get("seconds") or [0.0])[-1]
-        self.stopped_by = "total_steps"
+        self.stopped_by, self.validates = "total_steps", isinstance(sampler, Sampler)
 
     def run(self, callback: Callback | None) -> None:
         estimator, budget = self.estimator, self.sampler.budget
         checkpoints, seconds = estimator._checkpoints, estimator.max_time or math.inf
-        budget.limit = self.total_steps - checkpoints.reserve(self.sampler, self.total_steps)
+        reserve = checkpoints.reserve(self.sampler, self.total_steps) if self.validates else 0
+        budget.limit = self.total_steps - reserve
+        if not self.validates:  # a checkpoint from an environment cannot be compared on logs
+            checkpoints.best, checkpoints.best_return = None, -math.inf
         budget.deadline = self.began + 0.9 * seconds
         estimator._active = estimator._policy
         try:
             with self._progress_bar() as bar, contextlib.suppress(OutOfBudget):
+                if (
+                    self.validates
+                    and not estimator.n_iter_
+                    and estimator.initial_policy is not None
+                ):
+                    self._validate()
                 while self.stopped_by == "total_steps":
                     self._iterate(callback, bar)
             if perf_counter() > budget.deadline and self.stopped_by == "total_steps":
                 self.stopped_by = "max_time"
             budget.limit, budget.deadline = self.total_steps, self.began + seconds
-            if checkpoints.last_iteration < estimator.n_iter_:
+            if self.validates and checkpoints.last_iteration < estimator.n_iter_:
                 with contextlib.suppress(OutOfBudget):
                     self._validate()
         finally:
@@ -70,7 +79,7 @@ class Fit:
             bar.update(self.sampler.budget.spent - bar.n)
         if callback is not None and callback(estimator):
             self.stopped_by = "callback"
-        elif self._validation_is_due(mean_return):
+        elif self.validates and self._validation_is_due(mean_return):
             self._validate()
 
     def _validation_is_due(self, mean_return: float) -> bool:
@@ -85,7 +94,8 @@ class Fit:
         mean = checkpoints.validate(estimator._policy, self.sampler, self.total_steps)
         self._count_steps()
         checkpoints.last_step, checkpoints.last_iteration = estimator.n_steps_, estimator.n_iter_
-        estimator._history["validation_return"][-1] = mean
+        if estimator.n_iter_:
+            estimator._history["validation_return"][-1] = mean
         if estimator.target_return is not None and mean >= estimator.target_return:
             self.stopped_by = "target_return"
 

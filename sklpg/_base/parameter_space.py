@@ -50,7 +50,7 @@ class Objective:
         outcome = self._sampler.episodes(
             actor, np.tile(self._seeds, len(thetas)), gamma=self._gamma
         )
-        self._sums, self._count = sum(outcome.notes), outcome.lengths.sum()
+        self._sums, self._count = np.sum(outcome.notes, axis=0), outcome.lengths.sum()
         return outcome.discounted.reshape(-1, n_seeds).mean(axis=1)
 
     def repeats(self, thetas: Array) -> bool:

@@ -57,6 +57,13 @@ class Policy:
         policy.set_whitening(zeros, zeros)
         return policy
 
+    def check_fits(self, observations: Observations, actions: Actions) -> None:
+        for own, other in (self.observations, observations), (self.actions, actions):
+            if not own.is_like(other):
+                raise ValueError(
+                    f"The policy was fitted for the space {own.space}, and not {other.space}."
+                )
+
     def copy(self) -> "Policy":
         return replace(self)
 

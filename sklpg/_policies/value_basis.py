@@ -67,24 +67,51 @@ class ValueBasis:
         return chi.T
 
 
+@stored("value_function")
+@dataclass(eq=False)
+class ValueFunction:
+    """Weights on a `ValueBasis`."""
+
+    basis: ValueBasis
+    weights: Any = None
+
+    def __post_init__(self) -> None:
+        if self.weights is None:
+            self.weights = np.zeros(self.basis.size)
+
+    def __call__(self, obs: Array) -> Array:
+        return single_precision_dot(self.basis(obs), self.weights)
+
+    def follow(self, obs: Array) -> Array:
+        """The features of ``obs``. If they need new whitening, the values are carried over."""
+        moved = self.basis.moved_to(obs)
+        chi = moved(obs)
+        if moved is not self.basis:
+            self.basis, self.weights = moved, _regress(chi, self(obs))
+        return chi
+
+
+def _regress(chi: Array, y: Array) -> Array:
+    solve = damped_solver(chi.T @ chi / len(y), 1e-3)
+    weights = solve(single_precision_dot(chi.T, y - y.mean()) / len(y))
+    weights[0] += y.mean()
+    return weights
+
+
 @stored("baseline")
 @dataclass(eq=False)
 class Baseline:
     """A ridge regression on a `ValueBasis`. It predicts 0 until it is fitted."""
 
-    basis: Any = None
-    weights: Any = None
+    function: Any = None
     limits: Any = None  # quadratic terms extrapolate badly
 
     def fit(self, x: Array, y: Array, rng: np.random.Generator) -> None:
-        self.basis = ValueBasis.around(x, np.zeros(x.shape[1], bool), 32, rng)
-        chi = self.basis(x)
-        solve = damped_solver(chi.T @ chi / len(x), 1e-3)
-        self.weights = solve(single_precision_dot(chi.T, y - y.mean()) / len(x))
-        self.weights[0] += y.mean()
+        basis = ValueBasis.around(x, np.zeros(x.shape[1], bool), 32, rng)
+        self.function = ValueFunction(basis, _regress(basis(x), y))
         self.limits = [float(y.min()), float(y.max())]
 
     def predict(self, x: Array) -> Array:
-        if self.basis is None:
-            return np.zeros(len(x))
-        return np.clip(single_precision_dot(self.basis(x), self.weights), *self.limits)
+        return (
+            np.zeros(len(x)) if self.function is None else np.clip(self.function(x), *self.limits)
+        )

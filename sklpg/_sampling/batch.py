@@ -50,7 +50,7 @@ class Batch:
         """The first row of each segment."""
         return np.append(0, np.flatnonzero(self.ends)[:-1] + 1)
 
-    @property
+    @cached_property
     def lengths(self) -> Array:
         """The number of steps in each segment."""
         return np.diff(self.starts, append=len(self))
@@ -68,6 +68,24 @@ class Batch:
     def totals(self, x: Array) -> Array:
         """Sum a quantity per step over each segment."""
         return np.add.reduceat(x, self.starts)
+
+    def padded(self, x: Array) -> Array:
+        """From a row per step to a row per segment and a column per step, padded with zeros."""
+        padded = np.zeros((len(self.starts), self.lengths.max(), *x.shape[1:]))
+        padded[np.arange(padded.shape[1]) < self.lengths[:, None]] = x
+        return padded
+
+    def rows_of(self, segments: Array) -> Array:
+        """The rows of some segments, in the order given."""
+        lengths = self.lengths[segments]
+        return np.repeat(self.starts[segments] - np.cumsum(lengths) + lengths, lengths) + np.arange(
+            lengths.sum()
+        )
+
+    def take(self, rows: Array, final_obs: Array) -> "Batch":
+        """A batch of some rows, whose segments end on ``final_obs``."""
+        columns = self.obs, self.actions, self.rewards, self.t, self.terminated, self.ends
+        return Batch(*(column[rows] for column in columns), final_obs)  # type: ignore[call-arg]
 
 
 def join(batches: Sequence[Batch]) -> Batch:

@@ -8,7 +8,6 @@ import numpy as np
 
 from .._policies.transforms import chain
 from .._spaces import Actions, Observations
-from .._spaces.leaves import same_space
 from .._typing import Array
 from .budget import Budget
 from .tasks import View
@@ -33,15 +32,10 @@ class Lanes(ABC):
         self.own_limit = own_limit
 
     def configure(self, views: tuple[View, ...], max_episode_steps: int | None) -> None:
-        if views and not same_space(views[0].observations.space, self.native.space):
-            raise ValueError(
-                f"The pipeline step was fitted on observations from {views[0].observations.space}"
-                f", but this environment gives {self.native.space}."
-            )
+        if views:
+            views[0].check_fits(self.native)
         self.view = chain([view.transform for view in views]) if views else None
-        self.observations = (
-            Observations(views[-1].space, unit=views[-1].unit) if views else self.native
-        )
+        self.observations = views[-1].output if views else self.native
         limits = [int(limit) for limit in (self.own_limit, max_episode_steps) if limit]
         self.horizon = min(limits, default=DEFAULT_EPISODE_STEPS)
         self._has_limit, self.hit_default_limit = bool(limits), False

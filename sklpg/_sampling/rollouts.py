@@ -1,5 +1,7 @@
 """The two ways to run lanes: whole episodes, and an endless stream."""
 
+from typing import Any
+
 import numpy as np
 
 from .._policies import Actor
@@ -57,6 +59,7 @@ class Stream:
         n = len(seeds)
         self.lanes, self.obs = lanes, lanes.reset(seeds)
         self._totals, self._whole = np.zeros(n), np.ones(n, bool)
+        self.notes: dict[str, Any] = {}  # what a learner keeps for as long as these episodes last
         self._returns: list[float] = []
         self._lengths: list[int] = []
         if stagger and lanes.independent and n > 1:

@@ -29,6 +29,12 @@ _SIMULATOR_LANES, _ENV_LANES = 64, 16
 _SHORTEST_SEGMENT = 16
 
 
+def check_batch(n_steps: int, n_features: int) -> None:
+    check_matrix(
+        "a batch's features", n_steps, n_features, "Use fewer features, or a smaller batch."
+    )
+
+
 class Sampler:
     """Runs actors on a list of tasks, within a budget. Use it as a context manager."""
 
@@ -189,7 +195,7 @@ class Sampler:
         """Take about ``n_steps`` from fresh starts, deep into episodes, as a look around."""
         share, parts = max(1, n_steps // len(self.runners)), []
         for runner in self.runners:
-            n_lanes = self._n_lanes(runner, share, _SIMULATOR_LANES, min(self.horizon, 64))
+            n_lanes = self._n_lanes(runner, share, _SIMULATOR_LANES, min(self.horizon, 256))
             seeds = draw_seeds(rng, n_lanes)
             parts.append(runner.burst(self.budget, actor, seeds, max(1, share // n_lanes)))
         return self._merge(parts, training=False).batch
@@ -209,11 +215,7 @@ class Sampler:
         return -(-n_starts // width) * width * n_steps
 
     def check_memory(self, n_steps: int, n_features: int) -> None:
-        advice, n_steps = (
-            "Use fewer features, or a smaller batch.",
-            int(min(n_steps, self.budget.left)),
-        )
-        check_matrix("a batch's features", n_steps, max(n_features, self.observations.size), advice)
+        check_batch(int(min(n_steps, self.budget.limit)), max(n_features, self.observations.size))
 
     def _merge(self, parts: list[Outcome], training: bool) -> Outcome:
         merged = Outcome(

@@ -22,13 +22,13 @@ class SimulatorLanes(Lanes):
         unique, self._stream = np.unique(seeds, return_inverse=True)
         self._rngs = [np.random.default_rng(seed) for seed in unique.tolist()]
         self._noise = np.empty((_BLOCK, len(unique), 0))
-        self.states = self._initial(self._draw(self.model.n_initial_noise)[self._stream])
-        return self._observe(self.states)
+        self.states = self.initial(self._draw(self.model.n_initial_noise)[self._stream])
+        return self.observe(self.states)
 
     def _draw(self, *shape: int) -> Array:
         return np.stack([rng.standard_normal(shape) for rng in self._rngs], axis=-2)
 
-    def _initial(self, noise: Array) -> Array:
+    def initial(self, noise: Array) -> Array:
         states = np.array(self.model.initial(noise))
         if states.shape[:1] != (len(noise),):
             raise ValueError(
@@ -37,7 +37,7 @@ class SimulatorLanes(Lanes):
             )
         return states
 
-    def _observe(self, states: Array) -> Array:
+    def observe(self, states: Array) -> Array:
         obs: Any = self.model.observe(states)
         try:
             if self.native.is_box:
@@ -50,25 +50,32 @@ class SimulatorLanes(Lanes):
             ) from error
 
     def _step(self, outputs: Array) -> Step:
-        n, model = len(outputs), self.model
+        model = self.model
         if not model.n_step_noise:
             noise = outputs[:, :0]
         else:
             if self.clock % _BLOCK == 0:
                 self._noise = self._draw(_BLOCK, model.n_step_noise)
             noise = self._noise[self.clock % _BLOCK, self._stream]
-        states, rewards, terminated = model.step(self.states, self.actions.decode(outputs), noise)
-        self.states = np.asarray(states)
-        rewards = _per_lane(rewards, float, n, "rewards")
-        terminated = _per_lane(terminated, bool, n, "terminated")
-        return self._observe(self.states), rewards, terminated, terminated
+        actions = self.actions.decode(outputs)
+        self.states, rewards, terminated = self.transition(self.states, actions, noise)
+        return self.observe(self.states), rewards, terminated, terminated
+
+    def transition(self, states: Array, actions: Any, noise: Array) -> tuple[Array, Array, Array]:
+        following, rewards, terminated = self.model.step(states, actions, noise)
+        rewards = _per_lane(rewards, float, len(states), "rewards")
+        return (
+            np.asarray(following),
+            rewards,
+            _per_lane(terminated, bool, len(states), "terminated"),
+        )
 
     def _restart(self, done: Array) -> Array:
         shape = np.count_nonzero(done), self.model.n_initial_noise
-        first = self._initial(self._rngs[0].standard_normal(shape))
+        first = self.initial(self._rngs[0].standard_normal(shape))
         self.states = self.states.copy("K")
         self.states[done] = first
-        return self._observe(first)
+        return self.observe(first)
 
     def _keep(self, running: Array) -> None:
         self.states, self._stream = self.states[running], self._stream[running]

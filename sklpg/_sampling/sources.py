@@ -135,6 +135,12 @@ def as_source(env: Any, **make_kwargs: Any) -> Source:
 
 
 def not_an_env(thing: Any) -> TypeError:
+    if hasattr(thing, "from_dataframe"):
+        return TypeError(
+            "This needs an environment, and got Episodes. DPG, OffPAC and ImportanceSampledPG fit "
+            "on logs, any estimator starts from them with initial_policy=, and "
+            "evaluate_off_policy judges a policy by them."
+        )
     if hasattr(thing, "step") and hasattr(thing, "reset"):
         return TypeError(f"{type(thing).__name__} is not a gymnasium.Env. {OLD_API}")
     return TypeError(

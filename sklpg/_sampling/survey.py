@@ -1,20 +1,13 @@
-"""A first look at an environment: how large its actions are, and where they lead."""
+"""Units for actions that have no bounds."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from .._policies import LinearActor, RandomActor
+from .._policies import LinearActor
 from .._spaces import Actions
 from .._typing import Array
 from .sampler import Sampler
-
-
-def sample_observations(
-    sampler: Sampler, actions: Actions, n_steps: int, rng: np.random.Generator
-) -> Array:
-    """Observations under random actions."""
-    return sampler.survey(RandomActor(actions), n_steps, rng).all_obs
 
 
 def measure_actions(sampler: Sampler, max_steps: float, rng: np.random.Generator) -> Actions:

@@ -25,8 +25,16 @@ class View:
     unit: float
 
     @property
-    def space(self) -> gym.spaces.Box:
-        return gym.spaces.Box(-np.inf, np.inf, self.fingerprint.shape[1:], np.float64)
+    def output(self) -> Observations:
+        space = gym.spaces.Box(-np.inf, np.inf, self.fingerprint.shape[1:], np.float64)
+        return Observations(space, unit=self.unit)
+
+    def check_fits(self, observations: Observations) -> None:
+        if not self.observations.is_like(observations):
+            raise ValueError(
+                f"The pipeline step was fitted on observations from {self.observations.space}, and "
+                f"not {observations.space}."
+            )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,7 +63,7 @@ class ViewedEnv(gym.ObservationWrapper[Any, Any, Any]):
 
     def __init__(self, env: gym.Env[Any, Any], view: View) -> None:
         super().__init__(env)
-        self.view, self.observation_space = view, view.space
+        self.view, self.observation_space = view, view.output.space
 
     def observation(self, observation: Any) -> Array:
         return self.view.transform(self.view.observations.flatten_list([observation]))[0]

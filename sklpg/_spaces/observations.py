@@ -29,6 +29,7 @@ class Observations(Layout):
     def __post_init__(self) -> None:
         super().__init__(self.space, "observation", one_hot_bits=False)
         self.is_box = isinstance(self.space, spaces.Box)
+        self.is_one_hot = isinstance(self.space, spaces.Discrete)
         self.fixed_std = np.full(self.size, self.unit)  # above 0 where no whitening is needed
         for leaf in self.leaves:
             if not isinstance(leaf.space, spaces.Box):

@@ -1,8 +1,9 @@
-"""State-value critics, for ``critic=``."""
+"""State-value critics. Each evaluates a policy by itself, and can be an estimator's ``critic``."""
 
-from ._linear import RidgeCritic
+from .._publishing import publish
+from ._critics import LSTDCritic, RidgeCritic, TDCritic
 
-__all__ = ["RidgeCritic"]
+__all__ = ["LSTDCritic", "RidgeCritic", "TDCritic"]
 
-for _cls in (RidgeCritic,):
-    _cls.__module__ = __name__  # the path that pickles record
+for _cls in LSTDCritic, RidgeCritic, TDCritic:
+    publish(_cls, __name__)

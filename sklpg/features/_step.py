@@ -9,10 +9,12 @@ from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from .._logs.episodes import as_episodes
 from .._parameters import COUNT, make_rng, seeded_clone
+from .._policies import RandomActor
 from .._policies.transforms import Transform, as_function
 from .._sampling import Sampler, is_env, resolve
-from .._sampling.survey import measure_actions, sample_observations
+from .._sampling.survey import measure_actions
 from .._sampling.tasks import View, ViewedEnv
 from .._spaces import Observations
 from .._storage import Stored
@@ -60,6 +62,16 @@ class _OnEnvironments:
         """
         check_is_fitted(self)
         observations = self._observations
+        logs = as_episodes(X)
+        if logs is not None:
+            view = View(
+                observations or logs._observations,
+                self._as_function(),
+                self._fingerprint,
+                self._unit,
+            )
+            view.check_fits(logs._observations)
+            return logs._through(view.transform, view.output)
         if not is_env(X):
             if observations is not None:
                 flat, single = observations.parse(X)
@@ -104,7 +116,7 @@ class ObservationTransformer(Stored, _OnEnvironments, _OnArrays):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features), or environment
+        X : array-like of shape (n_samples, n_features), environment or Episodes
             An environment is sampled with random actions, outside any estimator's budget.
         y : None
             Ignored.
@@ -117,11 +129,13 @@ class ObservationTransformer(Stored, _OnEnvironments, _OnArrays):
         n_samples = self._check_parameters()
         rng, observations = make_rng(self.random_state), None
         with one_thread():
-            if is_env(X):
+            if (logs := as_episodes(X)) is not None:
+                observations, X = logs._observations, rng.permutation(logs._batch.obs)[:n_samples]
+            elif is_env(X):
                 with Sampler(resolve(X)) as sampler:
                     actions = measure_actions(sampler, n_samples, rng)
                     observations = sampler.observations
-                    X = sample_observations(sampler, actions, n_samples, rng)
+                    X = sampler.survey(RandomActor(actions), n_samples, rng).all_obs
             X = validate_data(self, X, dtype=float)
             self._fit(X, rng)
         self._observations = observations

@@ -2,14 +2,34 @@
 
 import pytest
 from problems import Regulator
+from sklearn.tree import DecisionTreeRegressor
 
 import sklpg
-from sklpg import NPG, PPO, REINFORCE, TRPO
+from sklpg import (
+    ARS,
+    DPG,
+    NAC,
+    NPG,
+    PGPE,
+    PPO,
+    REINFORCE,
+    REPS,
+    RWR,
+    SARSA,
+    TRPO,
+    ActorCritic,
+    GuidedPolicySearch,
+    ImportanceSampledPG,
+    OffPAC,
+    PoWER,
+)
 
-ALL = [cls for _, cls in sklpg.all_estimators()]
+
+def estimators(*without):
+    return [cls for name, cls in sklpg.all_estimators() if name not in without]
 
 
-@pytest.mark.parametrize("cls", ALL)
+@pytest.mark.parametrize("cls", estimators("DPG", "GuidedPolicySearch", "OffPAC", "SARSA"))
 def test_cartpole(cls):
     assert cls(random_state=0).fit("CartPole-v1").score("CartPole-v1") >= 475
 
@@ -20,6 +40,16 @@ def test_cartpole(cls):
         REINFORCE(form="gpomdp", baseline="optimal"),
         REINFORCE(form="episodic", baseline="optimal"),
         PPO(objective="penalty"),
+        REPS(form="step"),
+        RWR(form="step"),
+        RWR(form="variational"),
+        ActorCritic(form="compatible"),
+        ActorCritic(form="online"),
+        NAC(form="incremental"),
+        ImportanceSampledPG(optimizer="lbfgs"),
+        NPG(critic="lstd"),
+        NPG(critic="td"),
+        NPG(critic=DecisionTreeRegressor(min_samples_leaf=50)),
     ],
     ids=repr,
 )
@@ -43,3 +73,55 @@ def test_pendulum(cls):
 def test_regulator(cls, units):
     regulator = Regulator(*units)
     assert regulator.cost_ratio(cls(random_state=0).fit(regulator.simulator)) <= 1.05
+
+
+@pytest.mark.parametrize(
+    "cls", estimators("NPG", "TRPO", "PPO", "REINFORCE", "ENAC", "OffPAC", "SARSA")
+)
+def test_the_others_come_near_the_regulators_optimum(cls):
+    regulator = Regulator(1000, 1000)
+    assert regulator.cost_ratio(cls(random_state=0).fit(regulator.simulator)) <= 1.1
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        PoWER(form="step"),
+        ActorCritic(form="average_reward"),
+        DPG(solver="td"),
+        DPG(solver="td", natural=False),
+        DPG(natural=False),
+        GuidedPolicySearch(form="importance"),
+        OffPAC(),
+    ],
+    ids=repr,
+)
+def test_variants_learn_a_regulator(estimator):
+    # Doing nothing costs three times the optimum here, and the right gain is -0.54.
+    plant = sklpg.simulators.LQR([[0.9]], [[1]], noise_std=0.3, max_action=2, max_episode_steps=30)
+    estimator.set_params(total_steps=200_000, random_state=0).fit(plant)
+    optimum = plant.expected_return(plant.optimal_gain())
+    assert plant.expected_return(estimator.coef_, estimator.intercept_) / optimum < 1.3
+
+
+@pytest.mark.parametrize("cls", [ARS, PGPE])
+@pytest.mark.parametrize(
+    "name, features, threshold",
+    [("MountainCarContinuous-v0", "linear", 90), ("MountainCar-v0", "rbf", -110)],
+)
+def test_sparse_rewards(cls, name, features, threshold):
+    assert cls(features=features, random_state=0).fit(name).score(name) >= threshold
+
+
+@pytest.mark.parametrize("cls", [SARSA, OffPAC])
+def test_frozen_lake(cls):
+    fitted = cls(random_state=0).fit("FrozenLake-v1")
+    assert sklpg.evaluate(fitted, "FrozenLake-v1", n_episodes=500).mean >= 0.6
+
+
+@pytest.mark.parametrize(
+    "cls, name, threshold",
+    [(SARSA, "MountainCar-v0", -120), (GuidedPolicySearch, "Pendulum-v1", -250)],
+)
+def test_with_rbf_features(cls, name, threshold):
+    assert cls(features="rbf", random_state=0).fit(name).score(name) >= threshold

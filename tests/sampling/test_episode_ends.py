@@ -36,7 +36,7 @@ class Idle:
 def test_a_time_limit_is_not_a_terminal_state(terminates):
     env = Toy(Discrete(1), Discrete(2), lambda obs, action: 1, length=10, terminates=terminates)
     npg = NPG(gamma=0.9, total_steps=6000, batch_size=200, random_state=0).fit(env)
-    value = npg.critic_._values(np.ones((1, 1)))[0]
+    value = npg.critic_.predict(0)
     assert value < 6 if terminates else value == pytest.approx(10, abs=0.01)
 
 

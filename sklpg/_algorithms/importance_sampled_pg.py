@@ -1,0 +1,195 @@
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from scipy.optimize import minimize
+
+from .._base.action_space import collect_episodes
+from .._base.estimator import Diagnostics, PolicySearch
+from .._logs.off_policy import log_probabilities
+from .._logs.replay import Replay
+from .._maths.importance import mixture, normalized
+from .._maths.linalg import ridge
+from .._maths.moments import mean_and_std, whiten
+from .._maths.steps import kl_step
+from .._parameters import Count, Fraction, Positive, Steps
+from .._policies import Distribution, Fisher, Policy
+from .._sampling import Batch
+from .._sampling.batch import join
+from .._typing import Array
+
+
+@dataclass
+class Estimate:
+    """The weighted importance-sampled return on a fixed pool, and its derivatives."""
+
+    pi: Distribution
+    batch: Batch
+    returns: Array
+    log_behaviour: Array
+
+    def __post_init__(self) -> None:
+        log_probs = self.batch.totals(self.pi.log_prob(self.batch.actions))
+        self.weights = normalized(log_probs - self.log_behaviour)
+        self.value = float(self.weights @ self.returns)
+        self.sample_size = float(1 / (self.weights @ self.weights))
+
+    def at(self, theta: Array) -> "Estimate":
+        return Estimate(self.pi.at(theta), self.batch, self.returns, self.log_behaviour)
+
+    def gradient(self) -> Array:
+        return self._sum_of_scores(self.weights * (self.returns - self.value))
+
+    def sample_size_gradient(self) -> Array:
+        u, size = self.weights, self.sample_size
+        return self._sum_of_scores(-2 * size**2 * u * (u - 1 / size))
+
+    def _sum_of_scores(self, weights: Array) -> Array:
+        return self.pi.gradient(self.batch.actions, np.repeat(weights, self.batch.lengths))
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ImportanceSampledPG(PolicySearch):
+    """Policy search on a pool of past episodes (Peshkin and Shelton, 2002; Tang and Abbeel, 2010).
+
+    Weights every pooled episode by its probability under the policy over that under the mixture
+    that filled the pool, and climbs the weighted return. A floor on the effective sample size
+    keeps it from betting on the luckiest episode. It also fits on `Episodes`.
+
+    Parameters
+    ----------
+    step_size : float
+        The KL divergence of the first trial of each step. It falls to a tenth over the budget.
+    n_episodes : int
+        New episodes per round.
+    n_rounds : int
+        Rounds that the pool keeps.
+    max_climbs : int
+        The most steps on the pool per round.
+    min_sample_share : float
+        The floor on the effective sample size, as a share of that at the start of the round; on
+        logs, of the number of episodes.
+    optimizer : {"line_search", "lbfgs"}
+        Natural-gradient steps that halve until they gain and respect the floor, or L-BFGS with
+        the floor as a penalty.
+    gamma : float
+        The discount in the returns.
+
+    Examples
+    --------
+    >>> from sklpg import ImportanceSampledPG
+    >>> pg = ImportanceSampledPG(target_return=500, random_state=0).fit("CartPole-v1")
+    >>> pg.score("CartPole-v1") > 400
+    True
+    """
+
+    step_size: Positive = 0.02
+    total_steps: Steps = 500_000
+    n_episodes: Count = 16
+    n_rounds: Count = 8
+    max_climbs: Count = 4
+    min_sample_share: Fraction = 0.5
+    optimizer: Literal["line_search", "lbfgs"] = "line_search"
+    gamma: Fraction = 1.0
+
+    _stochastic: ClassVar = True
+    _learns_from_logs: ClassVar = True
+
+    def _check_task(self, sampler: Any) -> None:
+        if isinstance(sampler, Replay):
+            sampler.logs._behaviour("ImportanceSampledPG")
+
+    def _start(self, policy: Policy, sampler: Any) -> None:
+        if policy.log_std is None:
+            policy.add_noise()
+        # Each round's policy, its episodes, and their log-probabilities under every pooled policy.
+        self._pool: list[tuple[Policy, Batch, Array]] = []
+
+    def _iterate(self, policy: Policy, sampler: Any) -> Diagnostics:
+        if offline := isinstance(sampler, Replay):
+            batch = sampler.logs._batch
+            log_behaviour = batch.totals(sampler.logs._behaviour("ImportanceSampledPG"))
+            sampler.budget.spend(int(min(len(batch), max(sampler.budget.left, 1))))
+        else:
+            batch, log_behaviour = self._refill(policy, sampler)
+        sampler.check_memory(len(batch), len(policy.mean))
+        pi = policy.distribution(batch.obs, adapt=True)
+        estimate = Estimate(
+            pi, batch, batch.totals(self.gamma**batch.t * batch.rewards), log_behaviour
+        )
+        estimate = _without_the_luck_of_the_start(estimate)
+        size = max(len(log_behaviour) * offline, estimate.sample_size)
+        floor = min(self.min_sample_share * size, estimate.sample_size)
+        if np.ptp(estimate.returns):
+            climb = self._line_search if self.optimizer == "line_search" else self._lbfgs
+            estimate = climb(policy, estimate, floor)
+            policy.theta = estimate.pi.theta
+        return {"effective_sample_size": estimate.sample_size, "entropy": pi.entropy()}
+
+    def _refill(self, policy: Policy, sampler: Any) -> tuple[Batch, Array]:
+        def log_prob(policy: Policy, batch: Batch) -> Array:
+            return batch.totals(log_probabilities(policy, batch, deterministic=False))
+
+        new = collect_episodes(policy, sampler, self.n_episodes, self._rng)
+        pool = [(p, b, np.vstack([rows, log_prob(policy, b)])) for p, b, rows in self._pool]
+        policies = [p for p, _, _ in pool] + [policy.copy()]
+        pool.append((policies[-1], new, np.array([log_prob(p, new) for p in policies])))
+        self._pool = [(p, b, rows[-self.n_rounds :]) for p, b, rows in pool[-self.n_rounds :]]
+        _, batches, log_probs = zip(*self._pool)
+        counts = np.array([len(batch.starts) for batch in batches])
+        return join(batches), mixture(np.hstack(log_probs), counts)
+
+    def _line_search(self, policy: Policy, estimate: Estimate, floor: float) -> Estimate:
+        fisher = Fisher(estimate.pi, 0.01)
+        for _ in range(self.max_climbs):
+            step = kl_step(
+                fisher.solve(estimate.gradient()), fisher.dot, self._decayed(self.step_size)
+            )
+            for halvings in range(4):
+                trial = estimate.at(policy.within_bounds(estimate.pi.theta + step / 2**halvings))
+                if trial.value > estimate.value and trial.sample_size >= floor:
+                    estimate = trial
+                    break
+            else:
+                break
+        return estimate
+
+    def _lbfgs(self, policy: Policy, estimate: Estimate, floor: float) -> Estimate:
+        spread, best = estimate.returns.std(), estimate
+        unit = np.sqrt(2 * self._decayed(self.step_size)) * policy.step_scale()
+
+        def loss(x: Array) -> tuple[float, Array]:
+            nonlocal best
+            trial = estimate.at(policy.within_bounds(estimate.pi.theta + unit * x))
+            if trial.value > best.value and trial.sample_size >= floor:
+                best = trial
+            shortfall = max(0.0, 1.1 - trial.sample_size / max(floor, 1))
+            gradient = (
+                trial.gradient() / spread
+                + 20 * shortfall * trial.sample_size_gradient() / max(floor, 1)
+            )
+            return 10 * shortfall**2 - (trial.value - estimate.value) / spread, -unit * gradient
+
+        minimize(
+            loss,
+            np.zeros_like(unit),
+            jac=True,
+            method="L-BFGS-B",
+            options={"maxiter": self.max_climbs},
+        )
+        return best
+
+
+def _without_the_luck_of_the_start(estimate: Estimate) -> Estimate:
+    """Subtract what the first observation predicts of the return, which no policy can change."""
+    first = estimate.batch.obs[estimate.batch.starts]
+    x = whiten(first, *mean_and_std(first))
+    if x.shape[1] <= 4:
+        i, j = np.triu_indices(x.shape[1])
+        x = np.hstack([x, x[:, i] * x[:, j]])
+    u = estimate.weights
+    if estimate.sample_size > 2 * x.shape[1]:
+        x, root = x - u @ x, np.sqrt(len(u) * u)
+        slopes = ridge(root[:, None] * x, root * (estimate.returns - estimate.value), 1e-2)
+        estimate.returns = estimate.returns - x @ slopes
+    return estimate

@@ -1,0 +1,364 @@
+"""Logged experience as a sequence of episodes."""
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from .._policies.transforms import Transform
+from .._sampling import Batch
+from .._sampling.batch import join
+from .._spaces import Actions, Observations
+from .._spaces.leaves import same_space
+from .._storage import Stored
+from .._typing import Array
+from . import columns
+
+_OPTIONAL = "episode", "step", "terminated", "truncated", "probability", "log_probability"
+
+
+class Episodes(Stored, Sequence["Episodes"]):
+    """Logged experience: a sequence of episodes, which scikit-learn's splitters can split.
+
+    Each argument has a row per step. Rows may be in any order if ``episode`` and ``step`` are
+    given. An episode whose log stops early is left out, with a warning. See also
+    `from_dataframe`, `from_minari` and `sklpg.rollout`.
+
+    Parameters
+    ----------
+    observation : array-like
+        What the controller saw. For a nested space, a list or Gymnasium's batched form.
+    action : array-like
+        What it did, before any clipping if that is known.
+    reward : array-like
+        The reward that followed.
+    episode : array-like, default=None
+        Episode labels. By default, an episode ends at each terminated or truncated row.
+    step : array-like, default=None
+        Step numbers or time stamps. By default, the order of the rows.
+    terminated, truncated : array-like of bool or of 0 and 1, default=None
+        Whether the step reached a terminal state, or a time limit.
+    next_observation : array-like, default=None
+        Only an episode's last is read. Without it, a truncated episode's last step counts in
+        returns but not in value updates.
+    probability, log_probability : array-like, default=None
+        The chance of the action under the logging controller; for ``Box`` actions its density, in
+        their own units. Importance sampling needs one of the two.
+    observation_space, action_space : gymnasium.Space, default=None
+        By default an unbounded ``Box``, or ``Discrete`` for actions that are a few whole numbers.
+
+    Attributes
+    ----------
+    returns, lengths : ndarray of shape (n_episodes,)
+        The undiscounted return and the number of steps of each episode.
+    observation_space, action_space : gymnasium.Space
+        As given or guessed.
+
+    Examples
+    --------
+    >>> from sklpg import Episodes
+    >>> logs = Episodes([[0.0], [0.5], [0.1]], [1, 0, 1], [1.0, 2.0, 5.0], terminated=[0, 1, 1])
+    >>> logs.returns
+    array([3., 5.])
+    """
+
+    def __init__(
+        self,
+        observation: Any,
+        action: Any,
+        reward: Any,
+        *,
+        episode: Any = None,
+        step: Any = None,
+        terminated: Any = None,
+        truncated: Any = None,
+        next_observation: Any = None,
+        probability: Any = None,
+        log_probability: Any = None,
+        observation_space: Any = None,
+        action_space: Any = None,
+    ) -> None:
+        given = {name: value for name, value in locals().items() if name != "self"}
+        self._read(given, {name: name for name in given}, range(len(reward)))
+
+    def _read(self, given: Mapping[str, Any], names: Mapping[str, str], labels: Any) -> None:
+        """``names`` and ``labels`` are what errors call the columns and the rows."""
+        if not len(labels):
+            raise ValueError("The log has no rows.")
+
+        def read(reader: Any, name: str, **kwargs: Any) -> Any:
+            return reader(given.get(name), column=names.get(name, name), labels=labels, **kwargs)
+
+        def space(name: str) -> Any:
+            if given[name + "_space"] is not None:
+                return given[name + "_space"]
+            return columns.guess_space(read(columns.numbers, name), categories=name == "action")
+
+        terminated, truncated = read(columns.flags, "terminated"), read(columns.flags, "truncated")
+        done, n = terminated | truncated, len(labels)
+        step = np.arange(n) if given.get("step") is None else read(columns.ranks, "step")
+        if given.get("episode") is None:
+            order = np.argsort(step, kind="stable") if len(set(step)) == n else np.arange(n)
+            episode = np.empty(n, int)
+            episode[order] = np.cumsum(done[order]) - done[order]
+        else:
+            episode = read(columns.ranks, "episode")
+        order = np.lexsort((step, episode))
+        ends, last, repeated = (
+            np.append(np.diff(episode[order]) != 0, True),
+            *np.zeros((2, n), bool),
+        )
+        last[order], repeated[order[1:]] = ends, (np.diff(step[order]) == 0) & ~ends[:-1]
+        columns.refuse(repeated, names.get("step", ""), labels, "the episode has this step twice.")
+        for name, flag in ("terminated", terminated), ("truncated", truncated):
+            problem = (
+                "the episode ends here, but has later rows. Check the episode and step columns."
+            )
+            columns.refuse(flag & ~last, names.get(name, name), labels, problem)
+
+        self._observations, self._actions = (
+            Observations(space("observation")),
+            Actions(space("action")),
+        )
+        obs = following = read(columns.flatten, "observation", layout=self._observations)
+        self._has_final_obs = given.get("next_observation") is not None
+        if self._has_final_obs:
+            unused = ~last | terminated
+            following = read(
+                columns.flatten, "next_observation", layout=self._observations, optional=unused
+            )
+        actions = read(columns.flatten, "action", layout=self._actions)
+        rewards = read(columns.numbers, "reward").reshape(n)
+        log_prob = None
+        if given.get("log_probability") is not None:
+            log_prob = read(columns.numbers, "log_probability").reshape(n)
+        elif given.get("probability") is not None:
+            p = read(columns.numbers, "probability").reshape(n)
+            impossible = (p <= 0) | ((p > 1 + 1e-6) & (not self._actions.n_numeric))
+            problem = (
+                "an action that was taken needs a probability above 0, and at most 1 if discrete."
+            )
+            columns.refuse(impossible, names["probability"], labels, problem)
+            log_prob = np.log(p)
+
+        whole = columns.whole_episodes(ends, terminated[order], truncated[order])
+        order, ends = order[whole], ends[whole]
+        lengths = np.diff(np.flatnonzero(ends), prepend=-1)
+        t = np.arange(len(order)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+        self._batch = Batch(
+            obs[order],
+            actions[order],
+            rewards[order],
+            t,
+            terminated[order],
+            ends,
+            following[order[ends]],
+        )
+        self._log_prob = None if log_prob is None else log_prob[order]
+
+    @classmethod
+    def from_dataframe(
+        cls,
+        frame: Any,
+        *,
+        observation: str | Sequence[str],
+        action: str | Sequence[str] = "action",
+        reward: str = "reward",
+        observation_space: Any = None,
+        action_space: Any = None,
+        **names: Any,
+    ) -> "Episodes":
+        """Read a pandas DataFrame with a row per step.
+
+        Parameters
+        ----------
+        frame : DataFrame
+            The log. Errors name rows by its index.
+        observation, action : str or list of str
+            The columns of their components. ``predict`` then finds them by name in a DataFrame.
+        reward : str, default="reward"
+            The column of rewards.
+        observation_space, action_space : gymnasium.Space, default=None
+            As for `Episodes`.
+        **names : str or None
+            The columns for ``episode``, ``step``, ``terminated``, ``truncated``, ``probability``,
+            ``log_probability`` and ``next_observation``. A column with one of the first six names
+            is used unless you give another, or None.
+
+        Returns
+        -------
+        episodes : Episodes
+            In the order of their labels.
+        """
+        unknown = set(names) - {*_OPTIONAL, "next_observation"}
+        if unknown:
+            raise TypeError(f"Unknown keywords {sorted(unknown)}; expected some of {_OPTIONAL}.")
+        names = {name: name for name in _OPTIONAL if name in frame.columns} | names
+        names |= {"observation": observation, "action": action, "reward": reward}
+        wanted = {k: np.ravel(v).tolist() for k, v in names.items() if v is not None}
+        given: dict[str, Any] = {
+            "observation_space": observation_space,
+            "action_space": action_space,
+        }
+        for role, parts in wanted.items():
+            missing = [part for part in parts if part not in frame.columns]
+            if missing:
+                raise ValueError(
+                    f"The {role} column {missing[0]!r} is not among {list(frame.columns)}."
+                )
+            given[role] = frame[parts].to_numpy()
+            if role in (
+                "observation",
+                "action",
+            ):  # one at a time, so that an error names the column
+                cells = [columns.numbers(frame[x].tolist(), x, frame.index) for x in parts]
+                given[role] = np.column_stack(cells)
+        episodes = cls.__new__(cls)
+        episodes._read(given, {k: ", ".join(map(str, v)) for k, v in wanted.items()}, frame.index)
+        episodes._observations = replace(episodes._observations, names=wanted["observation"])
+        return episodes
+
+    @classmethod
+    def from_minari(cls, dataset: Any, *, log_probability: Any = None) -> "Episodes":
+        """Read a Minari dataset.
+
+        Parameters
+        ----------
+        dataset : minari.MinariDataset
+            From ``minari.load_dataset``.
+        log_probability : float or callable, default=None
+            Minari records none. Give a constant for a uniform controller, or a function from an
+            episode's data to a value for each of its steps.
+
+        Returns
+        -------
+        episodes : Episodes
+            With the dataset's spaces.
+        """
+        layout, parts = Observations(dataset.observation_space), []
+        for data in dataset.iterate_episodes():
+            n, seen = len(data.rewards), [leaf.pick(data.observations) for leaf in layout.leaves]
+            log_prob = log_probability(data) if callable(log_probability) else log_probability
+            parts.append(
+                cls(
+                    layout.nest([x[:-1] for x in seen]),
+                    data.actions,
+                    data.rewards,
+                    terminated=data.terminations,
+                    truncated=data.truncations,
+                    next_observation=layout.nest([x[1:] for x in seen]),
+                    log_probability=None if log_prob is None else np.broadcast_to(log_prob, n),
+                    observation_space=dataset.observation_space,
+                    action_space=dataset.action_space,
+                )
+            )
+        return concatenate(parts)
+
+    @classmethod
+    def _of(
+        cls, batch: Batch, log_prob: Any, observations: Observations, actions: Actions
+    ) -> "Episodes":
+        self = cls.__new__(cls)
+        self._batch, self._log_prob, self._has_final_obs = batch, log_prob, True
+        self._observations, self._actions = observations, actions
+        return self
+
+    @property
+    def returns(self) -> Array:
+        return self._batch.totals(self._batch.rewards)
+
+    @property
+    def lengths(self) -> Array:
+        return self._batch.lengths.copy()
+
+    @property
+    def observation_space(self) -> Any:
+        return self._observations.space
+
+    @property
+    def action_space(self) -> Any:
+        return self._actions.space
+
+    def __len__(self) -> int:
+        return len(self._batch.starts)
+
+    def __getitem__(self, index: Any) -> Any:
+        """Some of the episodes, by a number, a slice, or an array of numbers or of booleans."""
+        scalar = isinstance(index, int | np.integer)
+        chosen = np.array([range(len(self))[index]]) if scalar else np.arange(len(self))[index]
+        if not len(chosen):
+            raise IndexError("That selects no episode.")
+        rows, part = self._batch.rows_of(chosen), copy(self)
+        part._batch = self._batch.take(rows, self._batch.final_obs[chosen])
+        part._log_prob = None if self._log_prob is None else self._log_prob[rows]
+        return part
+
+    def __add__(self, other: "Episodes") -> "Episodes":
+        return concatenate([self, other])
+
+    def __copy__(self) -> "Episodes":
+        twin = type(self).__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __repr__(self) -> str:
+        return f"<Episodes: {len(self)} episodes, {len(self._batch)} steps>"
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError(
+            "Episodes is not an array. Wrap a transformer in sklpg.features.OnObservations."
+        )
+
+    def _behaviour(self, user: str) -> Array:
+        """The log-probabilities, for a ``user`` that cannot do without them."""
+        if self._log_prob is None:
+            raise ValueError(
+                f"{user} needs the logging controller's probability of each action, but the column "
+                "'probability' (or 'log_probability') is missing, from row 0 on. DPG, and cloning "
+                "with initial_policy=, need none."
+            )
+        return self._log_prob
+
+    def _transitions(self) -> tuple[Batch, Array]:
+        """The steps whose next observation is known or does not matter, and their rows."""
+        batch = self._batch
+        unknown = batch.ends & ~batch.terminated & (not self._has_final_obs)
+        rows = np.flatnonzero(~unknown)
+        if not len(rows):
+            raise ValueError("No step has a next observation. Give next_observation or terminated.")
+        ends = (batch.ends | np.append(unknown[1:], False))[rows]
+        known = batch.take(rows, batch.final_obs[~unknown[batch.starts]])
+        return replace(known, ends=ends), rows
+
+    def _through(self, transform: Transform, observations: Observations) -> "Episodes":
+        seen, batch = copy(self), self._batch
+        seen._batch = replace(batch, obs=transform(batch.obs), final_obs=transform(batch.final_obs))
+        seen._observations = observations
+        return seen
+
+
+Episodes.__module__ = "sklpg"  # the path that pickles record
+
+
+def concatenate(parts: Sequence[Episodes]) -> Episodes:
+    whole = copy(parts[0])
+    for part in parts:
+        for a, b in (whole._observations, part._observations), (whole._actions, part._actions):
+            if a is not b and not same_space(a.space, b.space):
+                raise ValueError(
+                    f"Episodes must have the same spaces; got {a.space} and {b.space}."
+                )
+    whole._batch = join([part._batch for part in parts])
+    whole._has_final_obs = all(part._has_final_obs for part in parts)
+    log_probs = [part._log_prob for part in parts if part._log_prob is not None]
+    whole._log_prob = np.concatenate(log_probs) if len(log_probs) == len(parts) else None
+    return whole
+
+
+def as_episodes(thing: Any) -> Episodes | None:
+    """Recognise episodes, also as the plain list that a splitter makes of them."""
+    if isinstance(thing, list | tuple) and thing and all(isinstance(x, Episodes) for x in thing):
+        return concatenate(thing)
+    return thing if isinstance(thing, Episodes) else None

@@ -1,0 +1,166 @@
+"""What the critics share."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from .._evaluation import actor_for
+from .._logs.episodes import as_episodes
+from .._logs.replay import Replay
+from .._maths.moments import mean_and_std, whiten
+from .._maths.returns import generalized_advantages
+from .._parameters import Fraction, Seed, Size, Steps, check_parameters, make_rng
+from .._policies.value_basis import ValueBasis, ValueFunction
+from .._sampling import Batch, OutOfBudget, Sampler, resolve
+from .._spaces import Observations
+from .._storage import Stored, stored
+from .._threads import one_thread
+from .._typing import Array
+
+
+def advantages(batch: Batch, values: Array, gamma: float, gae_lambda: float) -> Array:
+    return generalized_advantages(
+        batch.rewards, values, batch.terminated, batch.ends, gamma, gae_lambda
+    )
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Critic(Stored, BaseEstimator, ABC):
+    """Base of the critics that are linear in features of their own.
+
+    Parameters
+    ----------
+    gamma : float
+        The discount in ``fit``. As an estimator's critic, it uses the estimator's.
+    trace_decay : float
+        Lambda: 0 bootstraps after one step, 1 uses whole returns.
+    n_components : int
+        The number of random cosines among the features. The others are a constant, the whitened
+        observation and its quadratic terms.
+    total_steps : int
+        The steps that ``fit`` samples, or reads from logs.
+    random_state : int, RandomState, Generator or None
+        Seeds the cosines and the sampling.
+
+    Attributes
+    ----------
+    n_features_in_ : int
+        The size of a flattened observation.
+    """
+
+    gamma: Fraction = 0.99
+    trace_decay: Fraction = 0.8
+    n_components: Size = 64
+    total_steps: Steps = 200_000
+    random_state: Seed = None
+
+    def fit(self, env: Any, policy: Any = None, *, deterministic: bool = True) -> Any:
+        """Learn the value of each state under a policy.
+
+        Parameters
+        ----------
+        env : environment or Episodes
+            Anything that an estimator's ``fit`` takes. Logs give the logging controller's values.
+        policy : object with ``predict``, default=None
+            As for `sklpg.evaluate`. None for logs.
+        deterministic : bool, default=True
+            Follow ``predict``; otherwise ``sample``.
+
+        Returns
+        -------
+        self : object
+            The fitted critic.
+        """
+        check_parameters(self)
+        logs, rng = as_episodes(env), make_rng(self.random_state)
+        if (logs is None) == (policy is None):
+            raise ValueError("A critic fits on an environment and a policy, or on Episodes alone.")
+        source: Any = Replay(logs) if logs else Sampler(resolve(env))
+        with source, one_thread(), contextlib.suppress(OutOfBudget):
+            actor = None if logs else actor_for(policy, source, deterministic)
+            source.budget.limit = self.total_steps
+            self._start(source.observations)
+            while True:
+                size = self._batch_size()
+                batch = source.transitions(actor, size, rng) if actor else source.draw(size, rng)[0]
+                self._progress = source.budget.spent / self.total_steps
+                self._learn(batch, self.gamma, self.trace_decay)
+        return self
+
+    def predict(self, obs: Any) -> Any:
+        """Estimate the discounted return from a state.
+
+        Parameters
+        ----------
+        obs : observation or batch of observations
+            As for an estimator's ``predict``.
+
+        Returns
+        -------
+        value : float or ndarray of shape (n_observations,)
+            A number for one observation.
+        """
+        check_is_fitted(self)
+        flat, single = self._observations.parse(obs)
+        values = np.zeros(len(flat)) if self._function is None else self._function(flat)
+        return float(values[0]) if single else values
+
+    def _batch_size(self) -> int:
+        return int(min(4096, self.total_steps // 20 + 1))
+
+    def _start(self, observations: Observations) -> None:
+        check_parameters(self)
+        self._observations, self.n_features_in_ = observations, observations.size
+        self._function: Any = None
+        self._progress = 0.0  # through `fit`, which averages out the noise of single batches
+
+    def _features(self, batch: Batch) -> Array:
+        """The features of ``batch.all_obs``."""
+        if self._function is None:
+            indicators, rng = self._observations.fixed_std > 0, make_rng(self.random_state)
+            self._function = ValueFunction(
+                ValueBasis.around(batch.all_obs, indicators, self.n_components, rng)
+            )
+        return self._function.follow(batch.all_obs)
+
+    def _move_towards(self, weights: Array) -> None:
+        rate = 1.0 if self._progress < 0.5 else 0.1
+        self._function.weights = self._function.weights + rate * (weights - self._function.weights)
+
+    @abstractmethod
+    def _learn(self, batch: Batch, gamma: float, gae_lambda: float) -> Array:
+        """Learn from a batch, and estimate its advantages."""
+
+
+@stored("regressor_critic")
+@dataclass(eq=False)
+class RegressorCritic:
+    """A scikit-learn regressor as a critic. It sees whitened observations."""
+
+    regressor: Any
+    observations: Observations
+    mean: Any = None
+    std: Any = None
+
+    def predict(self, obs: Any) -> Any:
+        flat, single = self.observations.parse(obs)
+        return float(self._values(flat)[0]) if single else self._values(flat)
+
+    def _values(self, obs: Array) -> Array:
+        if self.mean is None:
+            return np.zeros(len(obs))
+        return np.ravel(self.regressor.predict(whiten(obs, self.mean, self.std)))
+
+    def _learn(self, batch: Batch, gamma: float, gae_lambda: float) -> Array:
+        # From the values before the fit: a flexible regressor would fit the advantages away.
+        values = self._values(batch.all_obs)
+        estimates = advantages(batch, values, gamma, gae_lambda)
+        mean, std = mean_and_std(batch.obs)
+        self.regressor.fit(whiten(batch.obs, mean, std), values[: len(batch)] + estimates)
+        self.mean, self.std = mean, std
+        return estimates

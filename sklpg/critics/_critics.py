@@ -1,0 +1,137 @@
+"""Three ways to fit a linear value function."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._maths.linalg import damped_solver, single_precision_dot
+from .._maths.returns import successors
+from .._maths.temporal import Trace, lockstep, lstd, step_size_for
+from .._parameters import Count, NonNegative, Positive
+from .._sampling import Batch
+from .._spaces import Observations
+from .._typing import Array
+from ._base import Critic, advantages
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class RidgeCritic(Critic):
+    """Ridge regression on lambda-returns, refitted a few times on one factorisation.
+
+    It is the default critic: the fastest, and the only one that copes with an unstable plant. In
+    an estimator, its lambda is the estimator's ``gae_lambda``.
+
+    Parameters
+    ----------
+    alpha : float
+        The penalty on each change of the weights. It smooths the values over batches, and does
+        not bias where they settle.
+    n_refits : int
+        Regressions per batch. Each carries rewards further back.
+
+    Examples
+    --------
+    >>> from sklpg import NPG
+    >>> from sklpg.critics import RidgeCritic
+    >>> policy = NPG(random_state=0).fit("CartPole-v1")
+    >>> round(RidgeCritic(gamma=0.9, random_state=0).fit("CartPole-v1", policy).predict([0] * 4))
+    10
+    """
+
+    alpha: NonNegative = 0.03
+    n_refits: Count = 2
+
+    def _start(self, observations: Observations) -> None:
+        super()._start(observations)
+        self._reward_range = 0.0, 0.0
+
+    def _learn(self, batch: Batch, gamma: float, gae_lambda: float) -> Array:
+        return self._regress(batch, gamma, gae_lambda, np.empty((len(batch), 0)))[0]
+
+    def _regress(
+        self, batch: Batch, gamma: float, gae_lambda: float, extra: Array
+    ) -> tuple[Array, Array]:
+        """The targets minus their fit, and the weights of ``extra`` features of the actions."""
+        chi, n = self._features(batch), len(batch)
+        x = np.hstack([chi[:n], extra], dtype=np.float32) if extra.size else chi[:n]
+        solve = damped_solver(x.T @ x / n, self.alpha)
+        weights = np.append(self._function.weights, np.zeros(extra.shape[1]))
+        values = single_precision_dot(chi, self._function.weights)
+        fitted = values[:n]
+
+        # An unstable plant has no finite value, and bootstrapping would chase it. So values stay
+        # within what the rewards allow, and within the range of their own targets.
+        low, high = self._reward_range
+        self._reward_range = (
+            min(low, float(batch.rewards.min())),
+            max(high, float(batch.rewards.max())),
+        )
+        low, high = np.array(self._reward_range) / max(1 - gamma, 1e-9)
+        for _ in range(self.n_refits):
+            values = np.minimum(np.maximum(values, low), high)
+            targets = values[:n] + advantages(batch, values, gamma, gae_lambda)
+            weights = weights + solve(single_precision_dot(x.T, targets - fitted) / n)
+            values = single_precision_dot(chi, weights[: chi.shape[1]])
+            fitted = values[:n] + extra @ weights[chi.shape[1] :]
+            values = np.minimum(np.maximum(values, targets.min()), targets.max())
+        self._move_towards(weights[: chi.shape[1]])
+        return targets - fitted, weights[chi.shape[1] :]
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class LSTDCritic(Critic):
+    """Least-squares temporal differences, LSTD(lambda) (Bradtke and Barto, 1996; Boyan, 1999).
+
+    Solves for the fixed point of TD(lambda) on each batch. It needs no step size.
+
+    Parameters
+    ----------
+    alpha : float
+        Added to the matrix's diagonal, as a pull towards the previous weights.
+    """
+
+    alpha: NonNegative = 0.01
+
+    def _learn(self, batch: Batch, gamma: float, gae_lambda: float) -> Array:
+        chi, old = self._features(batch).astype(float), self._function.weights
+        following = successors(chi, batch.terminated, batch.ends)
+        errors = advantages(batch, chi @ old, gamma, 0.0)
+        change = lstd(
+            chi[: len(batch)], following, errors, batch.ends, gamma, self.trace_decay, self.alpha
+        )
+        self._move_towards(old + change)
+        return advantages(batch, chi @ self._function.weights, gamma, gae_lambda)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TDCritic(Critic):
+    """Temporal differences with eligibility traces, TD(lambda) (Sutton, 1988).
+
+    Moves the weights a little after every step, with the episodes of a batch in lockstep.
+
+    Parameters
+    ----------
+    step_size : float
+        The learning rate, over the mean squared length of the features.
+    """
+
+    step_size: Positive = 0.1
+
+    def _learn(self, batch: Batch, gamma: float, gae_lambda: float) -> Array:
+        chi = self._features(batch).astype(float)
+        v = td_lambda(chi, batch, self._function.weights, gamma, self.trace_decay, self.step_size)
+        self._move_towards(v)
+        return advantages(batch, chi @ self._function.weights, gamma, gae_lambda)
+
+
+def td_lambda(
+    chi: Array, batch: Batch, v: Array, gamma: float, decay: float, step_size: float
+) -> Array:
+    following, trace = successors(chi, batch.terminated, batch.ends), Trace()
+    mean_square = float(np.vdot(chi, chi)) / len(chi)
+    for rows, place in lockstep(batch.starts, len(batch)):
+        x = chi[rows]
+        errors = batch.rewards[rows] + (gamma * following[rows] - x) @ v
+        z = trace.add(x, gamma * decay, place)
+        v = v + step_size_for(x, step_size, mean_square) * (errors @ z)
+    return v
