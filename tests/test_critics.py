@@ -28,7 +28,7 @@ LINE = np.array([[1.0, 0], [1, 1], [1, 2]])
 def test_td_on_one_episode():
     chi, last = np.array([[1.0, 0], [0, 1], [1, 0]]), np.array([False, True])
     batch = Batch(chi[:2], None, np.array([1.0, 2]), np.arange(2), last, last, chi[2:])
-    assert_allclose(td_lambda(chi, batch, np.zeros(2), 0.9, 0.8, 0.5), [1.22, 1])
+    assert_allclose([*td_lambda(chi, batch, np.zeros(2), 0.9, 0.8, 0.5)][-1], [1.22, 1])
 
 
 @pytest.mark.parametrize("decay, expected", FIXED_POINTS)
@@ -37,12 +37,8 @@ def test_lstd_and_td_share_a_fixed_point(decay, expected, mdp_batch):
     following = successors(chi, b.terminated, b.ends)
     solution = lstd(chi[: len(b)], following, b.rewards, b.ends, 0.9, decay, 0)
     assert_allclose(solution, expected, atol=0.08)
-    v, iterates = np.zeros(2), []
-    for segments in np.array_split(np.arange(len(b.starts)), 50):
-        part = b.take(b.rows_of(segments), b.final_obs[segments])
-        v = td_lambda(part.all_obs @ LINE, part, v, 0.9, decay, 0.02)
-        iterates.append(v)
-    assert_allclose(np.mean(iterates[5:], axis=0), expected, atol=0.08)
+    iterates = list(td_lambda(chi, b, np.zeros(2), 0.9, decay, 0.005))
+    assert_allclose(np.mean(iterates[len(iterates) // 10 :], axis=0), expected, atol=0.08)
 
 
 @pytest.mark.parametrize("cls", CRITICS)

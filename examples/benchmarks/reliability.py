@@ -16,12 +16,22 @@ REGULATORS = {
     "regulator": Regulator(),
     "regulator, 1000 x + 1000": Regulator(1000, 1000),
 }
+BLACK_BOX = "PGPE SPSA KieferWolfowitz FiniteDifferences PEGASUS ARS REPS RWR PoWER"
+RBF = {"features": "rbf"}
 # Estimators, task, threshold (for a regulator, on the cost over Riccati's), settings.
 CASES = [
-    ("REINFORCE ENAC NPG TRPO PPO", "CartPole-v1", None, {}),
-    ("NPG TRPO PPO", "Acrobot-v1", None, {}),
-    ("NPG TRPO PPO", "Pendulum-v1", None, {"features": "rbf"}),
+    (f"REINFORCE ENAC NPG TRPO PPO {BLACK_BOX}", "CartPole-v1", None, {}),
+    ("ActorCritic NAC ImportanceSampledPG", "CartPole-v1", None, {}),
+    ("NPG TRPO PPO PGPE ARS", "Acrobot-v1", None, {}),
+    ("NPG TRPO PPO", "Pendulum-v1", None, RBF),
+    ("GuidedPolicySearch", "Pendulum-v1", -250, RBF),
+    ("PGPE ARS", "MountainCarContinuous-v0", None, {}),
+    ("PGPE ARS", "MountainCar-v0", None, RBF),
+    ("SARSA", "MountainCar-v0", -120, RBF),
+    ("SARSA OffPAC", "FrozenLake-v1", 0.6, {}),
     *[("NPG TRPO PPO", task, 1.05, {}) for task in REGULATORS],
+    *[(BLACK_BOX, task, 1.1, {}) for task in REGULATORS],
+    ("ActorCritic NAC DPG ImportanceSampledPG GuidedPolicySearch", "regulator", 1.1, {}),
 ]
 
 
@@ -29,6 +39,8 @@ def result(name, task, settings, seed):
     estimator = getattr(sklpg, name)(random_state=seed, **settings)
     if task in REGULATORS:
         return REGULATORS[task].cost_ratio(estimator.fit(REGULATORS[task].simulator))
+    if task == "FrozenLake-v1":  # 20 episodes that pay 0 or 1 would measure mostly luck
+        return sklpg.evaluate(estimator.fit(task), task, n_episodes=500).mean
     return estimator.fit(task).score(task)
 
 

@@ -43,7 +43,7 @@ class ActorCritic(OnlineRule, AdvantageSearch):
     True
     """
 
-    step_size: Positive = 0.2
+    step_size: Positive = 0.1
     total_steps: Steps = 1_000_000
     batch_size: Count = 4096
     form: Literal["batch", "compatible", "online", "average_reward"] = "batch"

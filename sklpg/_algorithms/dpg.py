@@ -120,7 +120,7 @@ class DPG(OnlineRule, PolicySearch):
         slopes = step.phi @ U.reshape(policy.weights.shape).T
         direction = len(errors) * U if self.natural else (slopes.T @ step.phi).ravel()
         increment = np.append(direction, np.zeros(policy.actions.size)) / policy.step_scale()
-        self._move(policy, step.phi, increment, errors, self.step_size / 30)
+        self._move(policy, step.phi, increment, errors, self.step_size / 300)
         rate = step_size_for(products, self.critic_step_size / 3, self._memory["phi_square"])
         self._memory["U"] = U + rate * errors @ products
         self._value.weights = (

@@ -108,5 +108,5 @@ class NAC(OnlineRule, ActionSpaceSearch):
         self._memory["w"] = w = w + rate * ((errors - psi @ w) * (step.t >= 0)) @ psi
         # w is natural already, so it must not shrink with the noise as a plain gradient does.
         self._move(
-            policy, step.phi, len(psi) * w / policy.step_scale() ** 2, errors, self.step_size / 10
+            policy, step.phi, len(psi) * w / policy.step_scale() ** 2, errors, self.step_size / 30
         )

@@ -6,6 +6,7 @@ import numpy as np
 from .._base.estimator import Diagnostics, PolicySearch
 from .._base.online import OnlineRule, Traces, Transition
 from .._logs.replay import Replay
+from .._maths.importance import effective_sample_size
 from .._parameters import Count, Fraction, Positive, Steps
 from .._policies import Policy
 from .._sampling import Batch
@@ -20,7 +21,8 @@ class OffPAC(OnlineRule, PolicySearch):
 
     Learns from the steps of another policy, weighted by importance ratios, with a GTD(lambda)
     critic that stays stable off-policy. On an environment that other policy is uniform over
-    categories, and twice as noisy in ``Box`` actions. It also fits on `Episodes`.
+    categories, and twice as noisy in ``Box`` actions. It also fits on `Episodes`, where it
+    keeps near enough to the logged actions for their ratios to mean something.
 
     Parameters
     ----------
@@ -65,10 +67,20 @@ class OffPAC(OnlineRule, PolicySearch):
     def _iterate(self, policy: Policy, sampler: Any) -> Diagnostics:
         sampler.check_memory(self.batch_size, len(policy.mean))
         batch, self._log_behaviour = self._collect(policy, sampler)
+        before, offline = policy.copy(), isinstance(sampler, Replay)
         for step, traces in self._replay(policy, batch):
             self._learn(policy, step, traces)
+            if offline:  # a narrower policy would find no actions like its own
+                policy.log_std = before.log_std
+        if offline and self._support(policy, batch) < min(0.3, self._support(before, batch)):
+            policy.restore(before)
         del self._log_behaviour
         return {"entropy": policy.distribution(batch.obs).entropy()}
+
+    def _support(self, policy: Policy, batch: Batch) -> float:
+        """The share of the logged steps that count. Far from the logs the gradient is noise."""
+        log_ratios = policy.distribution(batch.obs).log_prob(batch.actions) - self._log_behaviour
+        return effective_sample_size(log_ratios) / len(batch)
 
     def _collect(self, policy: Policy, sampler: Any) -> tuple[Batch, Array]:
         if isinstance(sampler, Replay):

@@ -58,6 +58,7 @@ class PPO(AdvantageSearch):
         advantages, old_log_prob = self._advantages(batch), pi.log_prob(batch.actions)
         theta, n_minibatches = pi.theta, -(-len(batch) // self.minibatch_size)
         rates = self._decayed(self.step_size) * policy.step_scale()
+        rates[policy.weights.size :] /= 2  # or the noise fades before the mean has arrived
         for _ in range(self.n_epochs):
             for rows in np.array_split(self._rng.permutation(len(batch)), n_minibatches):
                 new, actions = pi.at(theta, rows), batch.actions[rows]

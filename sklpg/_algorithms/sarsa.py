@@ -44,7 +44,7 @@ class SARSA(OnlineRule, PolicySearch):
     step_size: Positive = 0.15
     total_steps: Steps = 500_000
     epsilon: Fraction = 0.2
-    trace_decay: Fraction = 0.8
+    trace_decay: Fraction = 0.9
     gamma: Fraction = 0.99
     batch_size: Count = 2048
 

@@ -67,6 +67,9 @@ class Policy:
     def copy(self) -> "Policy":
         return replace(self)
 
+    def restore(self, copy: "Policy") -> None:
+        vars(self).update(vars(copy))
+
     @property
     def theta(self) -> Array:
         """All parameters: the weights row by row, then the log deviations if there is noise."""

@@ -1,5 +1,6 @@
 """Three ways to fit a linear value function."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -119,14 +120,17 @@ class TDCritic(Critic):
 
     def _learn(self, batch: Batch, gamma: float, gae_lambda: float) -> Array:
         chi = self._features(batch).astype(float)
-        v = td_lambda(chi, batch, self._function.weights, gamma, self.trace_decay, self.step_size)
-        self._move_towards(v)
+        start = self._function.weights
+        iterates = list(td_lambda(chi, batch, start, gamma, self.trace_decay, self.step_size))
+        # The last iterate alone would lean towards the ends of episodes, where all lanes stop.
+        self._move_towards(np.mean(iterates[len(iterates) // 4 :], axis=0))
         return advantages(batch, chi @ self._function.weights, gamma, gae_lambda)
 
 
 def td_lambda(
     chi: Array, batch: Batch, v: Array, gamma: float, decay: float, step_size: float
-) -> Array:
+) -> Iterator[Array]:
+    """The weights after each step."""
     following, trace = successors(chi, batch.terminated, batch.ends), Trace()
     mean_square = float(np.vdot(chi, chi)) / len(chi)
     for rows, place in lockstep(batch.starts, len(batch)):
@@ -134,4 +138,4 @@ def td_lambda(
         errors = batch.rewards[rows] + (gamma * following[rows] - x) @ v
         z = trace.add(x, gamma * decay, place)
         v = v + step_size_for(x, step_size, mean_square) * (errors @ z)
-    return v
+        yield v

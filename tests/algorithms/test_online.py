@@ -103,7 +103,9 @@ def test_online_increments_add_up_to_gae(mdp_batch):
 
 def test_the_online_critic_learns_the_values():
     policy = THREE_STATES.policy()
-    online = frozen(ActorCritic(form="online", gamma=0.9, critic_step_size=0.01), policy)
+    online = frozen(
+        ActorCritic(form="online", gamma=0.9, gae_lambda=0.8, critic_step_size=0.025), policy
+    )
     values, increment = second_half(
         online, policy, THREE_STATES.simulator(), lambda: online._value(np.eye(3))
     )
@@ -137,7 +139,7 @@ def test_a_compatible_critic_keeps_the_gradient_exact(features):
 def test_the_average_reward_form():
     policy = THREE_STATES.policy()
     online = frozen(
-        ActorCritic(form="average_reward", gae_lambda=0.9, critic_step_size=0.005), policy
+        ActorCritic(form="average_reward", gae_lambda=0.9, critic_step_size=0.025), policy
     )
     reward, increment = second_half(
         online, policy, THREE_STATES.simulator(), lambda: online._memory["mean_reward"]
