@@ -1,6 +1,6 @@
 """Policy search for Gymnasium environments, as scikit-learn estimators."""
 
-from . import critics, features, model_selection, simulators
+from . import base, critics, features, model_selection, simulators
 from ._algorithms import (
     ARS,
     DPG,
@@ -60,6 +60,7 @@ __all__ = [
     "PoWER",
     "Simulator",
     "all_estimators",
+    "base",
     "critics",
     "evaluate",
     "evaluate_off_policy",

@@ -1,6 +1,7 @@
 """Measuring a policy on an environment."""
 
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -70,7 +71,13 @@ class _ForeignActor(Actor):
         def act(flat: Array, episodes: Array) -> Array:
             batch = self.observations.unflatten(flat)
             chosen = [choose(self.observations.member(batch, row)) for row in range(len(flat))]
-            return self.actions.flatten_list(chosen)
+            try:
+                return self.actions.flatten_list(chosen)
+            except (TypeError, ValueError, LookupError) as error:
+                raise ValueError(
+                    f"The policy gave actions that do not fit {self.actions.space}: {chosen[:3]}. "
+                    f"{error}"
+                ) from error
 
         return act
 
@@ -92,6 +99,10 @@ def actor_for(policy: Any, sampler: Sampler, deterministic: bool) -> Actor:
     """The actor that runs ``policy`` on the sampler's own observations."""
     final, viewed = unwrap(policy, sampler.runners[0].task)
     method = "predict" if deterministic else "sample"
+    if isinstance(final, type):
+        raise TypeError(f"The policy must be an instance, such as {final.__name__}().")
+    if callable(final) and deterministic and not hasattr(final, method):
+        policy = final = SimpleNamespace(predict=final)
     if not hasattr(final, method):
         raise TypeError(
             f"The policy needs a {method} method for deterministic={deterministic}, and "
@@ -145,9 +156,9 @@ def evaluate(
 
     Parameters
     ----------
-    policy : object with ``predict``
+    policy : object with ``predict``, or callable
         A fitted estimator, Pipeline or search, or a controller of your own that maps one
-        observation to one action. Actions are clipped to the space.
+        observation to one action. ``Box`` actions are clipped to the space.
     env : environment
         Anything that ``fit`` takes.
     n_episodes : int, default=20
@@ -162,7 +173,8 @@ def evaluate(
     Returns
     -------
     evaluation : Evaluation
-        With ``returns``, ``lengths``, ``mean`` and ``confidence_interval``.
+        With ``returns``, ``lengths``, ``mean`` and ``confidence_interval``. Policies meet
+        the same episodes, so subtract their ``returns`` to compare them.
 
     Examples
     --------

@@ -2,6 +2,7 @@
 
 MAX_FEATURES = 20_000
 MAX_PARAMETERS = 1_000_000
+MAX_UNKNOWNS = 4096  # of LSTD, whose matrix has no structure to exploit
 MAX_MATRIX = 250_000_000  # numbers in one array: 2 GB
 
 

@@ -36,4 +36,5 @@ def publish(cls: Any, module: str) -> None:
         f"{name}\n{'-' * len(name)}\n{sections[name]}" for name in _ORDER if sections.get(name)
     ]
     cls.__doc__ = "\n\n".join([sections[""], *parts]) + "\n"
+    cls.__init__.__annotations__ = {}  # with their rules, they would swamp help()
     cls.__module__ = module  # the path that pickles record

@@ -76,3 +76,11 @@ def test_cross_validation_over_variants():
     envs = make_envs("Pendulum-v1", 1, g=0.0) + make_envs("Pendulum-v1", 1, g=20.0)
     weightless, heavy = stock.cross_validate(quick(), envs, cv=2, n_jobs=2)["test_score"]
     assert weightless == quick().fit(envs[1]).score(envs[0]) != heavy
+
+
+def test_evaluate_takes_a_function_and_names_its_mistakes():
+    assert evaluate(lambda obs: int(obs[2] + obs[3] > 0), "CartPole-v1").mean > 400
+    with pytest.raises(ValueError, match=r"policy gave actions that do not fit Discrete\(2\)"):
+        evaluate(lambda obs: 7, "CartPole-v1")
+    with pytest.raises(TypeError, match=r"an instance, such as NPG\(\)"):
+        evaluate(NPG, "CartPole-v1")

@@ -64,6 +64,9 @@ def test_observations_as_people_write_them():
     assert_array_equal(npg.predict(table), clean)
     assert_array_equal(npg.predict({"speed": [[0.1], [0.7]], "gear": [2, 0]}), clean)
     assert_array_equal(npg.predict(table.iloc[0]), clean[0])
+    assert_array_equal(npg.predict({"speed": 0.1, "gear": 2}), clean[0])
+    assert_array_equal(npg.predict(table.to_dict("records")), clean)
+    assert sorted(npg.feature_names_in_) == ["gear=0", "gear=1", "gear=2", "speed"]
     with pytest.raises(ValueError, match=r"lacks the observation columns \['gear'\]"):
         npg.predict(table[["speed"]])
 
@@ -83,7 +86,9 @@ def test_observations_as_people_write_them():
         (Box(-1, 1, (2,)), [0, np.nan], "component 1 of observation 0 is nan"),
         (Discrete(3), 3, "3 is not in the space"),
         (Discrete(3), 0.5, "0.5 is not in the space"),
-        (Dict(a=Discrete(3)), {"b": 1}, "another structure"),
+        (Dict(a=Discrete(3)), {"b": 1}, r"nothing at \['a'\]"),
+        (Dict(a=Discrete(3)), {"a": "Mon"}, r"other than an array of numbers at \['a'\]"),
+        (Dict(a=Box(0, 1, (2,))), {"a": 1}, r"shape \(\) at \['a'\], where"),
     ],
 )
 def test_bad_observations(space, obs, message):

@@ -6,7 +6,7 @@ import numpy as np
 from .._base.action_space import ActionSpaceSearch
 from .._base.estimator import Diagnostics
 from .._base.online import OnlineRule, Traces, Transition
-from .._limits import check_size
+from .._limits import MAX_UNKNOWNS, check_size
 from .._maths.returns import successors
 from .._maths.temporal import lstd, step_size_for
 from .._parameters import Count, Fraction, NonNegative, Positive
@@ -63,9 +63,8 @@ class NAC(OnlineRule, ActionSpaceSearch):
             self._run_online(policy, sampler, self.batch_size)
             return {}
         size = len(policy.theta) + 2 * policy.observations.size
-        check_size(
-            "The number of unknowns in LSTD-Q", size, 4096, "Use NPG, which needs no such matrix."
-        )
+        advice = "Use NPG, which needs no such matrix."
+        check_size("The number of unknowns in LSTD-Q", size, MAX_UNKNOWNS, advice)
         sampler.check_memory(self.batch_size, size)
         return super()._iterate(policy, sampler)
 

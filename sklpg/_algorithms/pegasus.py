@@ -1,5 +1,4 @@
 import contextlib
-import warnings
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -12,6 +11,7 @@ from .._policies import Policy
 from .._sampling import OutOfBudget, Sampler
 from .._sampling.sources import PASS_A_FUNCTION
 from .._typing import Array
+from .._warnings import warn
 
 _METHODS = ["nelder-mead", "powell", "cobyla", "cobyqa", "cg", "bfgs", "l-bfgs-b", "tnc", "slsqp"]
 _OPTIMIZER = Rule(
@@ -74,16 +74,15 @@ class PEGASUS(ParameterSpaceSearch):
         self._seed = int(self._rng.integers(2**30))
 
     def _scenarios(self, sampler: Sampler) -> Array:
-        return self._seed + np.arange(self.n_episodes * len(sampler.runners))
+        return self._seed + np.arange(self._episodes_each() * len(sampler.runners))
 
     def _update(self, policy: Policy, f: Objective) -> dict[str, float]:
         theta, n = policy.theta, min(policy.weights.size, _MOST_DIMENSIONS)
         if not self.n_iter_ and not f.repeats(theta + self._radius * self._normal(1, policy)):
-            warnings.warn(
+            warn(
                 "PEGASUS needs scenarios that repeat, but the same seeds and actions gave other "
                 "episodes. Make reset(seed=...) seed all randomness and clear all state, or use "
-                "ARS, which does not need this.",
-                stacklevel=2,
+                "ARS, which does not need this."
             )
         axes = self.step_size * self._radius * np.linalg.qr(self._normal(n, policy).T)[0]
         axes *= np.sqrt(len(theta))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._policies import Policy
+from .._policies.actors import WatchedActor
 from .._sampling import Sampler
 from .._storage import stored
 
@@ -28,6 +29,7 @@ class Checkpoints:
     cost: float = 0.0  # steps that the last validation took
     last_step: int = 0  # when it ended
     last_iteration: int = 0
+    saturation: float = 0.0  # the share of its numbers that were clipped to a bound
 
     def reserve(self, sampler: Sampler, total_steps: int) -> int:
         """Steps to hold back for the last validation."""
@@ -41,7 +43,8 @@ class Checkpoints:
         n_tasks = len(sampler.runners)
         n = min(_fewest_episodes(sampler), max(1, total_steps // 10 // sampler.horizon))
         n = -(-n // n_tasks) * n_tasks
-        returns = sampler.episodes(actor, self.seed + np.arange(n), training=False).returns
+        outcome = sampler.episodes(WatchedActor(actor), self.seed + np.arange(n), training=False)
+        returns, self.saturation = outcome.returns, float(np.mean(outcome.notes))
         # Short episodes are cheap and often noisy, so we take more of them.
         used = sampler.budget.spent - spent
         affordable = min(total_steps / 100, 5000, sampler.budget.left / 2)

@@ -1,6 +1,5 @@
 """The base of every estimator."""
 
-import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from time import perf_counter
@@ -8,6 +7,7 @@ from typing import Annotated, Any, ClassVar, TypeVar
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.metadata_routing import UNUSED
 
 from .._evaluation import evaluate
 from .._logs.episodes import as_episodes
@@ -33,8 +33,10 @@ from .._sampling import Sampler, resolve
 from .._spaces.leaves import same_space
 from .._storage import Stored
 from .._threads import one_thread
+from .._warnings import warn
 from ..features import FourierFeatures, RBFFeatures
 from .checkpoints import Checkpoints
+from .diagnosis import complaint
 from .first_policy import first_policy, from_logs
 from .fitting import Callback, Fit
 from .parts import NamedParts
@@ -116,6 +118,8 @@ class PolicySearch(Stored, Predictor, NamedParts, ABC):
         Updates made.
     n_features_in_ : int
         The size of a flattened observation.
+    feature_names_in_ : ndarray of str
+        The names of its components, for a ``Dict`` space or logs from a DataFrame.
     observation_space_, action_space_ : gymnasium.Space
         The spaces seen in ``fit``.
     """
@@ -137,6 +141,17 @@ class PolicySearch(Stored, Predictor, NamedParts, ABC):
     _named_parts: ClassVar = {"features": {"rbf": RBFFeatures, "fourier": FourierFeatures}}
     _learns_from_logs: ClassVar = False
     _survey_steps: ClassVar = 0  # to whiten linear features before the first update
+
+    # scikit-learn takes any argument that is not named X or y for metadata.
+    __metadata_request__fit: ClassVar = {"env": UNUSED}
+    __metadata_request__score: ClassVar = {"env": UNUSED, "sample_weight": None}  # Pipeline's
+    __metadata_request__predict: ClassVar = {"obs": UNUSED}
+    __metadata_request__predict_proba: ClassVar = {"obs": UNUSED}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = False
+        return tags
 
     def fit(self: _Self, env: Any, y: None = None, *, callback: Callback | None = None) -> _Self:
         """Learn a policy, and leave the best validated one in place.
@@ -170,7 +185,8 @@ class PolicySearch(Stored, Predictor, NamedParts, ABC):
                 self._begin(sampler, make_rng(self.random_state, *seeds))
             fit = Fit(self, sampler, began)
             fit.run(callback)
-        self._warn(fit)
+        if message := complaint(fit):
+            warn(message, ConvergenceWarning)
         return self
 
     def score(self, env: Any, y: None = None) -> float:
@@ -246,20 +262,6 @@ class PolicySearch(Stored, Predictor, NamedParts, ABC):
                 "A warm start needs the same features, but a pipeline step before the estimator "
                 f"has changed. Give each step an integer random_state. {advice}"
             )
-
-    def _warn(self, fit: Fit) -> None:
-        name = type(self).__name__
-        if not self.n_iter_ and fit.stopped_by != "target_return":
-            message = f"{name} ran out of {fit.stopped_by} before its first update. Raise it."
-        elif self.target_return is not None and fit.stopped_by in ("total_steps", "max_time"):
-            message = (
-                f"{name} did not reach target_return={self.target_return}: its best validation "
-                f"was {self._checkpoints.best_return:.4g}. Try raising {fit.stopped_by}, another "
-                "step_size, or features='rbf'."
-            )
-        else:
-            return
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
     def _decayed(self, step_size: float) -> float:
         """Shrink a step size to a tenth over the budget, so that the policy settles."""

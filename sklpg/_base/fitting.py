@@ -22,7 +22,8 @@ class Fit:
     def __init__(self, estimator: "PolicySearch", sampler: Sampler, began: float) -> None:
         self.estimator, self.sampler, self.began = estimator, sampler, began
         self.total_steps = int(estimator.total_steps)
-        self.steps_before = estimator.n_steps_
+        self.steps_before, self.updates_before = estimator.n_steps_, estimator.n_iter_
+        self.had_a_head_start = bool(self.updates_before) or estimator.initial_policy is not None
         self.seconds_before = (estimator._history.get("seconds") or [0.0])[-1]
         self.stopped_by, self.validates = "total_steps", isinstance(sampler, Sampler)
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from .._limits import check_matrix
-from .._parameters import Count, Flag, Fraction, Positive, Steps, draw_seeds
+from .._parameters import Flag, Fraction, OptionalCount, Positive, Steps, draw_seeds
 from .._policies import Policy
 from .._policies.population import PopulationActor
 from .._sampling import Sampler
@@ -30,7 +30,7 @@ class Objective:
     ) -> None:
         self._policy, self._sampler, self._seeds, self._gamma = policy, sampler, seeds, gamma
         self._sums, self._count = np.zeros((2, len(policy.mean))), 0
-        self._ranked, self.success_rate = ranked, np.nan
+        self._ranked, self.success_rate, self.longest = ranked, np.nan, 0
 
     def __call__(self, thetas: Array) -> Array:
         """Compute the mean return for each row of ``thetas``, or its rank with ``use_ranks``."""
@@ -51,6 +51,7 @@ class Objective:
             actor, np.tile(self._seeds, len(thetas)), gamma=self._gamma
         )
         self._sums, self._count = np.sum(outcome.notes, axis=0), outcome.lengths.sum()
+        self.longest = int(outcome.lengths.max())
         return outcome.discounted.reshape(-1, n_seeds).mean(axis=1)
 
     def repeats(self, thetas: Array) -> bool:
@@ -80,8 +81,9 @@ class ParameterSpaceSearch(PolicySearch):
     use_ranks : bool
         Replace a population's returns by their ranks, so that one unstable policy cannot decide
         the step.
-    n_episodes : int
-        Episodes per policy and environment. Raise it if the environment is very noisy.
+    n_episodes : int or None
+        Episodes per policy and environment. By default one, or enough for 32 steps if all are
+        shorter. Raise it if the environment is very noisy.
     gamma : float
         The discount in the returns that are compared.
     """
@@ -90,17 +92,19 @@ class ParameterSpaceSearch(PolicySearch):
     radius: Positive = 0.5
     adapt_radius: Flag = True
     use_ranks: Flag = True
-    n_episodes: Count = 1
+    n_episodes: OptionalCount = None
     gamma: Fraction = 1.0
 
     _survey_steps: ClassVar = 1024
 
     def _start(self, policy: Policy, sampler: Sampler) -> None:
         self._radius: Any = self.radius
+        self._longest = 0  # of the episodes so far
 
     def _iterate(self, policy: Policy, sampler: Sampler) -> Diagnostics:
         f = Objective(policy, sampler, self._scenarios(sampler), self.gamma, self.use_ranks)
         diagnostics = self._update(policy, f) or {}
+        self._longest = max(self._longest, f.longest)
         if self.adapt_radius:
             self._radius = np.clip(self._radius * self._widening(f), 1e-6, max(2.0, self.radius))
         if policy.adapts and f._count:
@@ -112,7 +116,11 @@ class ParameterSpaceSearch(PolicySearch):
         """Change ``policy.theta``, from the returns that ``f`` gives."""
 
     def _scenarios(self, sampler: Sampler) -> Array:
-        return draw_seeds(self._rng, self.n_episodes * len(sampler.runners))
+        return draw_seeds(self._rng, self._episodes_each() * len(sampler.runners))
+
+    def _episodes_each(self) -> int:
+        # Judged on a few states, a wild policy often wins, and the search would widen for ever.
+        return self.n_episodes or -(-32 // (self._longest or 32))
 
     def _widening(self, f: Objective) -> float:
         """The factor for the radius: a success rule, as in evolution strategies."""
@@ -126,7 +134,8 @@ class ParameterSpaceSearch(PolicySearch):
 
     def _check_population(self, n_rows: int, policy: Policy) -> None:
         advice = "Use fewer features, or a method with a smaller population, such as ARS."
-        check_matrix("the population", 2 * n_rows * self.n_episodes, policy.weights.size, advice)
+        n_lanes = 2 * n_rows * self._episodes_each()
+        check_matrix("the population", n_lanes, policy.weights.size, advice)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 import numpy as np
+from gymnasium.spaces import Dict
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
@@ -141,3 +142,11 @@ class Predictor:
     def n_features_in_(self) -> int:
         """The size of a flattened observation."""
         return self._fitted_policy().observations.size
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """Names for the columns of ``coef_``, if the observations have keys or column names."""
+        observations = self._fitted_policy().observations
+        if observations.names is None and not isinstance(observations.space, Dict):
+            raise AttributeError("feature_names_in_ needs a Dict space, or logs from a DataFrame.")
+        return np.array(observations.column_names(), object)

@@ -1,6 +1,5 @@
 """From columns as people log them to whole episodes in order."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ from gymnasium import spaces
 
 from .._spaces.leaves import Layout
 from .._typing import Array
+from .._warnings import warn
 
 _TRUTH = {"true": 1.0, "false": 0.0}
 
@@ -107,9 +107,8 @@ def whole_episodes(ends: Array, terminated: Array, truncated: Array) -> Array:
         whole = np.ones(len(lengths), bool)
         whole[-1] = len(lengths) < 3 or np.ptp(lengths[:-1]) > 0 or lengths[-1] >= lengths[0]
     if not whole.all():
-        warnings.warn(
+        warn(
             f"Left out {np.sum(~whole)} episode(s) whose log stops early, since their returns are "
-            "unknown. To keep one, mark its last row as truncated.",
-            stacklevel=4,
+            "unknown. To keep one, mark its last row as truncated."
         )
     return np.repeat(whole, lengths)

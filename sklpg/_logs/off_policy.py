@@ -1,6 +1,5 @@
 """Recording episodes, and judging a policy by episodes that another one recorded."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +13,7 @@ from .._policies import Policy
 from .._sampling import Batch
 from .._sampling.batch import join
 from .._typing import Array
+from .._warnings import warn
 from .episodes import Episodes, as_episodes
 
 _FEWEST_SAMPLES = 30
@@ -200,8 +200,7 @@ def _warn_if_unsupported(effective_size: float, n: int, ratios: Array) -> None:
         cause = f"their {n} episodes have an effective sample size of {effective_size:.1f}"
     else:
         return
-    warnings.warn(
+    warn(
         f"The logs cannot support an estimate for this policy: {cause}. Do not trust the result. "
-        "Log more episodes, or with a controller closer to the policy.",
-        stacklevel=3,
+        "Log more episodes, or with a controller closer to the policy."
     )

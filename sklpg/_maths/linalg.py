@@ -25,12 +25,22 @@ def single_precision_dot(matrix: Array, vector: Array) -> Array:
     return (matrix @ (vector / size).astype(np.float32)).astype(float) * size
 
 
-def ridge(x: Array, y: Array, alpha: float) -> Array:
-    """Minimise ``mean((x @ w - y)**2) + alpha * w @ w``, by the smaller normal equations."""
+def ridge_solver(x: Array, alpha: float) -> Callable[[Array], Array]:
+    """From ``y`` to the ``w`` that minimises ``mean((x @ w - y)**2) + alpha * w @ w``.
+
+    It factorises the smaller normal equations, so its cost is linear in the longer side of ``x``.
+    """
     n, d = x.shape
+    dot = single_precision_dot if x.dtype == np.float32 else np.dot
     if d <= n:
-        return damped_solver(x.T @ x / n, alpha)(x.T @ y / n)
-    return x.T @ damped_solver(x @ x.T / n, alpha)(y / n)
+        solve = damped_solver(x.T @ x / n, alpha)
+        return lambda y: solve(dot(x.T, y) / n)
+    solve = damped_solver(x @ x.T / n, alpha)
+    return lambda y: dot(x.T, solve(y / n))
+
+
+def ridge(x: Array, y: Array, alpha: float) -> Array:
+    return ridge_solver(x, alpha)(y)
 
 
 def conjugate_gradients(product: Callable[[Array], Array], b: Array, n_iter: int) -> Array:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg import lstsq
 
+from .._limits import MAX_UNKNOWNS, check_size
 from .._typing import Array
 from .returns import sum_behind
 
@@ -13,6 +14,8 @@ def lstd(
     x: Array, next_x: Array, rewards: Array, ends: Array, gamma: float, decay: float, alpha: float
 ) -> Array:
     """The fixed point of TD(``decay``) (Boyan, 1999). ``next_x`` is 0 after termination."""
+    advice = "Use NPG with its default critic, which needs no such matrix."
+    check_size("The number of unknowns in LSTD", x.shape[1], MAX_UNKNOWNS, advice)
     traces = sum_behind(x, gamma * decay, ends)
     matrix = traces.T @ (x - gamma * next_x) / len(x) + alpha * np.eye(x.shape[1])
     # The matrix is not symmetric, and may be singular.

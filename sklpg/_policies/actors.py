@@ -67,6 +67,32 @@ class LinearActor(Actor):
 
 
 @dataclass
+class WatchedActor(Actor):
+    """A deterministic actor that notes the share of its numbers that are out of bounds."""
+
+    actor: LinearActor
+
+    def start(self, n_lanes: int, rng: np.random.Generator) -> Act:
+        return _Watch(self.actor)
+
+
+class _Watch:
+    def __init__(self, actor: LinearActor) -> None:
+        self.actor, self.clock, self.clipped, self.seen = actor, 0, 0, 0
+
+    def __call__(self, obs: Array, episodes: Array) -> Array:
+        outputs, actions = self.actor.outputs(obs), self.actor.actions
+        if self.clock % 13 == 0 and actions.n_numeric:  # a sample of the steps is enough
+            self.clipped += int(np.sum((outputs <= actions.low) | (outputs >= actions.high)))
+            self.seen += len(outputs) * actions.n_numeric
+        self.clock += 1
+        return outputs
+
+    def note(self) -> float:
+        return self.clipped / max(self.seen, 1)
+
+
+@dataclass
 class RandomActor(Actor):
     """Random actions, each held for a random time, which reach further than white noise."""
 

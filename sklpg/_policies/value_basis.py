@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._maths.linalg import damped_solver, single_precision_dot
+from .._maths.linalg import ridge, single_precision_dot
 from .._maths.moments import mean_and_std, reciprocal
 from .._storage import stored
 from .._typing import Array
@@ -92,8 +92,7 @@ class ValueFunction:
 
 
 def _regress(chi: Array, y: Array) -> Array:
-    solve = damped_solver(chi.T @ chi / len(y), 1e-3)
-    weights = solve(single_precision_dot(chi.T, y - y.mean()) / len(y))
+    weights = ridge(chi, y - y.mean(), 1e-3)
     weights[0] += y.mean()
     return weights
 

@@ -1,7 +1,6 @@
 """The one interface between estimators and environments."""
 
 import math
-import warnings
 from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -17,6 +16,7 @@ from .._parameters import draw_seeds
 from .._policies import Actor
 from .._spaces.leaves import same_space
 from .._typing import Array
+from .._warnings import warn
 from .batch import Batch, Outcome, join
 from .budget import Budget, OutOfBudget
 from .lanes import DEFAULT_EPISODE_STEPS
@@ -51,6 +51,7 @@ class Sampler:
         self.n_jobs = effective_n_jobs(n_jobs)
         self.recent: deque[float] = deque(maxlen=20)  # the latest training returns
         self._new_returns: list[Array] = []
+        self.return_range = math.inf, -math.inf  # of all training episodes
         self._reward_rate, self._warned = math.nan, False
         self.runners: list[Runner] = []
         with ExitStack() as self._stack:
@@ -235,10 +236,10 @@ class Sampler:
         """Take note of finished episodes, and of the latest rewards."""
         if outcome.hit_default_limit and not self._warned:
             self._warned = True
-            warnings.warn(
-                f"The environment states no time limit, so episodes are cut after "
-                f"{DEFAULT_EPISODE_STEPS} steps. Set max_episode_steps to choose the length.",
-                stacklevel=2,
+            warn(
+                f"An episode was still running after {DEFAULT_EPISODE_STEPS} steps, and no "
+                "TimeLimit wrapper says how long it may last, so it was cut. Set max_episode_steps "
+                "to choose the length."
             )
         if training:
             self._new_returns.append(outcome.returns)
@@ -252,6 +253,8 @@ class Sampler:
         Until an episode has ended, it is the mean reward times the time limit.
         """
         new, self._new_returns = np.concatenate([[], *self._new_returns]), []
+        low, high = self.return_range
+        self.return_range = float(new.min(initial=low)), float(new.max(initial=high))
         if not self.recent:
             return self._reward_rate * self.horizon
         return float(np.mean(new if len(new) >= 10 else self.recent))

@@ -122,9 +122,6 @@ class Layout:
 
         return outline(self) == outline(other)
 
-    def is_one(self, value: Any) -> bool:
-        return self.shapes(value) == [leaf.shape for leaf in self.leaves]
-
 
 def _walk(space: Any, path: tuple[Any, ...], role: str) -> Iterator[tuple[tuple[Any, ...], Any]]:
     if isinstance(space, spaces.Tuple | spaces.Dict):

@@ -90,13 +90,42 @@ class Observations(Layout):
             f"{self.describe(obs)}."
         )
 
+    def is_one(self, obs: Any) -> bool:
+        """Whether it is one observation. People write ``{"speed": 3}`` for the shape (1,)."""
+        shapes = self.shapes(obs)
+        return shapes is not None and all(
+            shape == leaf.shape or (self.nested and (shape, leaf.shape) == ((), (1,)))
+            for shape, leaf in zip(shapes, self.leaves)
+        )
+
     def describe(self, obs: Any) -> str:
         """Say how ``obs`` is built, for an error message."""
-        shapes = self.shapes(obs)
-        if shapes is None:
-            return f"a {type(obs).__name__} of another structure"
-        expected = ", ".join(str(leaf.shape) for leaf in self.leaves)
-        return f"shape {', '.join(map(str, shapes))}, where one observation has shape {expected}"
+        for leaf in self.leaves:
+            where = " at " + "".join(f"[{key!r}]" for key in leaf.path) if leaf.path else ""
+            try:
+                shape = np.asarray(leaf.pick(obs), float).shape
+            except LookupError:
+                return f"nothing{where}"
+            except (TypeError, ValueError):
+                return f"something other than an array of numbers{where}"
+            if shape != leaf.shape:
+                return f"shape {shape}{where}, where one observation has shape {leaf.shape}"
+        return f"a {type(obs).__name__} of another structure"
+
+    def column_names(self) -> list[str]:
+        """A name for each flattened column, from the table's columns or the space's keys."""
+        given, names = iter(self.names or ()), []
+        has_names = len(self.names or ()) == sum(leaf.size for leaf in self.leaves)
+        for leaf in self.leaves:
+            keys = [f"x{key}" if isinstance(key, int) else str(key) for key in leaf.path]
+            for i in range(leaf.size):
+                name = ".".join(keys) + (f"[{i}]" if leaf.size > 1 else "") if keys else f"x{i}"
+                name = str(next(given)) if has_names else name
+                if leaf.choices is None:
+                    names.append(name)
+                else:
+                    names += [f"{name}={leaf.start[i] + k}" for k in range(leaf.choices[i])]
+        return names
 
     def _parse_table(self, table: Any) -> Array:
         names = self.names

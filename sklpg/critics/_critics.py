@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._maths.linalg import damped_solver, single_precision_dot
+from .._maths.linalg import ridge_solver, single_precision_dot
 from .._maths.returns import successors
 from .._maths.temporal import Trace, lockstep, lstd, step_size_for
 from .._parameters import Count, NonNegative, Positive
@@ -55,7 +55,7 @@ class RidgeCritic(Critic):
         """The targets minus their fit, and the weights of ``extra`` features of the actions."""
         chi, n = self._features(batch), len(batch)
         x = np.hstack([chi[:n], extra], dtype=np.float32) if extra.size else chi[:n]
-        solve = damped_solver(x.T @ x / n, self.alpha)
+        solve = ridge_solver(x, self.alpha)
         weights = np.append(self._function.weights, np.zeros(extra.shape[1]))
         values = single_precision_dot(chi, self._function.weights)
         fitted = values[:n]
@@ -71,7 +71,7 @@ class RidgeCritic(Critic):
         for _ in range(self.n_refits):
             values = np.minimum(np.maximum(values, low), high)
             targets = values[:n] + advantages(batch, values, gamma, gae_lambda)
-            weights = weights + solve(single_precision_dot(x.T, targets - fitted) / n)
+            weights = weights + solve(targets - fitted)
             values = single_precision_dot(chi, weights[: chi.shape[1]])
             fitted = values[:n] + extra @ weights[chi.shape[1] :]
             values = np.minimum(np.maximum(values, targets.min()), targets.max())

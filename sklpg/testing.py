@@ -1,19 +1,21 @@
-"""The checks that every estimator must pass."""
+"""The checks that every estimator must pass, yours included."""
 
 import io
 import pickle
 import re
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.utils import estimator_checks
+from sklearn.utils import estimator_checks as stock
 
 from ._algorithms import all_estimators
 from ._base.estimator import UnsupportedTask
@@ -22,12 +24,76 @@ from ._sampling import resolve
 from .features import RBFFeatures
 from .model_selection import make_envs
 
-CHECKS: list[Callable[[Any, str], None]] = []
+__all__ = ["check_estimator", "estimator_checks"]
+
+_Check = Callable[[Any, str], None]
+_CHECKS: list[_Check] = []
+_TASKS = "CartPole-v1", "Pendulum-v1"  # discrete and continuous actions
 _STEPS, _LENGTH = 4000, 6
 
 
-def _check(function: Callable[[Any, str], None]) -> Callable[[Any, str], None]:
-    CHECKS.append(function)
+def check_estimator(estimator: Any) -> None:
+    """Check that an estimator keeps the contract of sklpg's own, in a few seconds.
+
+    The checks cover parameters, seeding, budgets, callbacks, pickling, warm starts, Pipelines,
+    searches and every form of environment. They do not check that it learns. Later versions may
+    add checks.
+
+    Parameters
+    ----------
+    estimator : estimator
+        An instance of a subclass of one of `sklpg.base`. It is cloned, and given short budgets.
+
+    Raises
+    ------
+    AssertionError
+        From the first check that fails, with its name and what it expects.
+
+    Examples
+    --------
+    >>> from sklpg import SPSA
+    >>> from sklpg.testing import check_estimator
+    >>> check_estimator(SPSA())
+    """
+    for _, check in estimator_checks(estimator):
+        check()
+
+
+def estimator_checks(estimator: Any) -> Iterator[tuple[str, Callable[[], None]]]:
+    """Generate the checks of `check_estimator` one by one, for a test runner.
+
+    Parameters
+    ----------
+    estimator : estimator
+        As for `check_estimator`.
+
+    Yields
+    ------
+    name : str
+        The estimator, the check and its task.
+    check : callable
+        Takes no arguments, and raises AssertionError if it fails.
+    """
+    if isinstance(estimator, type):
+        raise TypeError(f"Pass an instance, such as {estimator.__name__}(), and not the class.")
+    for env_id in _TASKS:
+        for check in _CHECKS:
+            name = f"{type(estimator).__name__}-{check.__name__.lstrip('_')}-{env_id}"
+            yield name, partial(_run, name, check, estimator, env_id)
+
+
+def _run(name: str, check: _Check, estimator: Any, env_id: str) -> None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # the budgets are far too short
+        try:
+            if _serves(estimator, env_id):
+                check(estimator, env_id)
+        except Exception as error:
+            raise AssertionError(f"{name} failed. Expected: {check.__doc__} {error!r}") from error
+
+
+def _check(function: _Check) -> _Check:
+    _CHECKS.append(function)
     return function
 
 
@@ -53,14 +119,14 @@ def _error(kind: type[Exception], function: Callable[..., Any], *args: Any) -> s
     raise AssertionError(f"{function.__name__} did not raise {kind.__name__}")
 
 
-def serves(estimator: Any, env: Any) -> bool:
+def _serves(estimator: Any, env: Any) -> bool:
     """Whether the estimator takes this task. A refusal must name an estimator that does."""
     try:
         _quick(estimator, total_steps=100).fit(env)
     except UnsupportedTask as error:
         words = re.findall(r"\w+", str(error))
         others = [cls for name, cls in all_estimators() if name in words[1:]]
-        assert any(serves(cls(), env) for cls in others), f"no way out in: {error}"
+        assert any(_serves(cls(), env) for cls in others), f"no way out in: {error}"
         return False
     return True
 
@@ -74,13 +140,13 @@ class _Counter(gym.Wrapper[Any, Any, Any, Any]):
 
 
 @_check
-def check_parameters(estimator: Any, env_id: str) -> None:
+def _check_parameters(estimator: Any, env_id: str) -> None:
     """The stock checks that need no data pass, and fitting leaves the parameters alone."""
     name = type(estimator).__name__
-    estimator_checks.check_no_attributes_set_in_init(name, estimator)
-    estimator_checks.check_parameters_default_constructible(name, estimator)
-    estimator_checks.check_get_params_invariance(name, estimator)
-    estimator_checks.check_set_params(name, estimator)
+    stock.check_no_attributes_set_in_init(name, estimator)
+    stock.check_parameters_default_constructible(name, estimator)
+    stock.check_get_params_invariance(name, estimator)
+    stock.check_set_params(name, estimator)
     estimator = _quick(estimator)
     before = estimator.get_params(deep=False)
     assert estimator.fit(env_id) is estimator, "fit must return self"
@@ -89,14 +155,14 @@ def check_parameters(estimator: Any, env_id: str) -> None:
 
 
 @_check
-def check_bad_parameters(estimator: Any, env_id: str) -> None:
+def _check_bad_parameters(estimator: Any, env_id: str) -> None:
     """A bad parameter is named, at fit."""
     for name, value in ("step_size", -1.0), ("step_size", np.nan), ("features", "nope"):
         assert name in _error(ValueError, _quick(estimator, **{name: value}).fit, env_id)
 
 
 @_check
-def check_unfitted(estimator: Any, env_id: str) -> None:
+def _check_unfitted(estimator: Any, env_id: str) -> None:
     """Methods refuse to work before fit."""
     estimator = clone(estimator)
     _error(NotFittedError, estimator.predict, _observations(env_id))
@@ -105,7 +171,7 @@ def check_unfitted(estimator: Any, env_id: str) -> None:
 
 
 @_check
-def check_predictions(estimator: Any, env_id: str) -> None:
+def _check_predictions(estimator: Any, env_id: str) -> None:
     """Actions lie in their space, and a batch predicts as its rows do, with every feature map."""
     obs = _observations(env_id)
     for features in "linear", "rbf", "fourier":
@@ -119,7 +185,7 @@ def check_predictions(estimator: Any, env_id: str) -> None:
 
 
 @_check
-def check_seeding(estimator: Any, env_id: str) -> None:
+def _check_seeding(estimator: Any, env_id: str) -> None:
     """The seed decides the fit, a refit starts afresh, and global state is left alone."""
     state = pickle.dumps(np.random.get_state())  # noqa: NPY002
     first = _quick(estimator).fit(env_id)
@@ -130,9 +196,9 @@ def check_seeding(estimator: Any, env_id: str) -> None:
 
 
 @_check
-def check_budget(estimator: Any, env_id: str) -> None:
+def _check_budget(estimator: Any, env_id: str) -> None:
     """Every step is counted, and even a tiny budget is kept."""
-    takes_instances = serves(estimator, gym.make(env_id))
+    takes_instances = _serves(estimator, gym.make(env_id))
     for total_steps in 1, 5, 70, 1234:
         fitted = _quick(estimator, total_steps=total_steps).fit(env_id)
         assert fitted.n_steps_ <= total_steps
@@ -143,7 +209,7 @@ def check_budget(estimator: Any, env_id: str) -> None:
 
 
 @_check
-def check_callback(estimator: Any, env_id: str) -> None:
+def _check_callback(estimator: Any, env_id: str) -> None:
     """The callback runs after each update, may predict, and can stop the fit."""
     obs, seen = _observations(env_id), []
 
@@ -164,7 +230,7 @@ class _PublicNamesOnly(pickle.Unpickler):
 
 
 @_check
-def check_pickle_and_warm_start(estimator: Any, env_id: str) -> None:
+def _check_pickle_and_warm_start(estimator: Any, env_id: str) -> None:
     """A pickle holds all that it takes to predict and to go on, under public names."""
     obs = _observations(env_id)
     fitted = _quick(estimator, features="rbf", features__n_components=4).fit(env_id)
@@ -180,7 +246,7 @@ def check_pickle_and_warm_start(estimator: Any, env_id: str) -> None:
 
 
 @_check
-def check_initial_policy(estimator: Any, env_id: str) -> None:
+def _check_initial_policy(estimator: Any, env_id: str) -> None:
     """It starts from given weights, or from a clone of logs, and keeps them if it cannot learn."""
     teacher, obs = _quick(estimator).fit(env_id), _observations(env_id)
     weights = teacher.coef_ + 1, teacher.intercept_
@@ -195,7 +261,7 @@ def check_initial_policy(estimator: Any, env_id: str) -> None:
 
 
 @_check
-def check_pipeline(estimator: Any, env_id: str) -> None:
+def _check_pipeline(estimator: Any, env_id: str) -> None:
     """It is the last step of a stock Pipeline."""
     pipe = make_pipeline(RBFFeatures(4, random_state=0), _quick(estimator)).fit(env_id)
     assert pipe[-1].action_space_.contains(pipe.predict(_observations(env_id)[0]))
@@ -203,7 +269,7 @@ def check_pipeline(estimator: Any, env_id: str) -> None:
 
 
 @_check
-def check_grid_search(estimator: Any, env_id: str) -> None:
+def _check_grid_search(estimator: Any, env_id: str) -> None:
     """It is tuned by the stock GridSearchCV."""
     grid = {"step_size": [estimator.step_size, estimator.step_size / 2]}
     search = GridSearchCV(_quick(estimator), grid, cv=2, error_score="raise")
@@ -211,7 +277,7 @@ def check_grid_search(estimator: Any, env_id: str) -> None:
 
 
 @_check
-def check_forms_of_env(estimator: Any, env_id: str) -> None:
+def _check_forms_of_env(estimator: Any, env_id: str) -> None:
     """It fits on every form of environment, and scores the same on those that are the same."""
     same = [env_id, gym.spec(env_id), lambda: gym.make(env_id), gym.make(env_id), [env_id] * 2]
     same += [
@@ -219,7 +285,7 @@ def check_forms_of_env(estimator: Any, env_id: str) -> None:
         for mode in gym.vector.AutoresetMode
     ]
     for env in *same, resolve(env_id)[0].source.simulator, make_envs(env_id, 2):
-        if serves(estimator, env):
+        if _serves(estimator, env):
             fitted = _quick(estimator, total_steps=2000).fit(env)
             assert fitted.n_iter_ > 0 and fitted.n_steps_ <= 2000
     assert_allclose([fitted.score(env) for env in same], fitted.score(env_id), rtol=1e-6)

@@ -1,0 +1,208 @@
+"""Base classes for your own algorithm. You write one update, on plain arrays.
+
+A subclass gets all that the built-in estimators have: every form of environment and space,
+features, budgets, validation, parallel sampling, warm starts and pickling. To add parameters,
+decorate it with ``@dataclass(kw_only=True, eq=False, repr=False)``. Check it with
+`sklpg.testing.check_estimator`.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ._base.action_space import AdvantageSearch
+from ._base.parameter_space import Objective, ParameterSpaceSearch
+from ._parameters import Positive
+from ._policies import Distribution, Fisher, Policy
+from ._publishing import publish
+from ._sampling import Batch, Sampler
+from ._typing import Array
+
+__all__ = ["BaseActionSearch", "BaseParameterSearch", "Sample"]
+
+
+class _Custom:
+    def start(self, theta: Array) -> None:
+        """Set up state of your own, as attributes. A warm start skips this.
+
+        Parameters
+        ----------
+        theta : ndarray of shape (n_parameters,)
+            The first parameters.
+        """
+
+    def _start(self, policy: Policy, sampler: Sampler) -> None:
+        super()._start(policy, sampler)  # type: ignore[misc]
+        self.start(policy.theta)
+
+    def _assign(self, policy: Policy, theta: Any) -> None:
+        if np.shape(theta) != policy.theta.shape:
+            raise ValueError(
+                f"{type(self).__name__}.update must return the new theta, of shape "
+                f"{policy.theta.shape}; got {'None' if theta is None else np.shape(theta)}."
+            )
+        policy.theta = theta
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class BaseParameterSearch(_Custom, ParameterSpaceSearch):
+    """Base for a method that sees only the returns of deterministic policies. Write `update`.
+
+    Parameters
+    ----------
+    step_size : float
+        Your method's one knob for the size of an update.
+    """
+
+    step_size: Positive = 1.0
+
+    @abstractmethod
+    def update(
+        self,
+        theta: Array,
+        objective: Callable[[Array], Array],
+        radius: float,
+        rng: np.random.Generator,
+    ) -> Array:
+        """Compute the next parameters.
+
+        Parameters
+        ----------
+        theta : ndarray of shape (n_parameters,)
+            The weights on whitened features. They shift a little between calls, as the whitening
+            follows the observations.
+        objective : callable
+            From a row of parameters per policy to their mean returns, or their ranks with
+            ``use_ranks``. All rows meet the same episodes, in lockstep, so pass many at once.
+        radius : float
+            A sensible size for noise in ``theta``; see ``adapt_radius``.
+        rng : Generator
+            The only source of randomness that you should use.
+
+        Returns
+        -------
+        theta : ndarray of shape (n_parameters,)
+            The new weights.
+        """
+
+    def _update(self, policy: Policy, f: Objective) -> None:
+        self._assign(policy, self.update(policy.theta, f, float(self._radius), self._rng))
+
+
+class Sample:
+    """A batch of steps, as `BaseActionSearch.update` gets it. You never make one yourself.
+
+    Attributes
+    ----------
+    advantages : ndarray of shape (n_steps,)
+        From GAE, with zero mean and unit variance.
+    """
+
+    def __init__(self, pi: Distribution, actions: Array, advantages: Array) -> None:
+        self._pi, self._actions, self.advantages = pi, actions, advantages
+
+    def log_prob(self, theta: Array) -> Array:
+        """Compute the log-probability of each step's action.
+
+        Parameters
+        ----------
+        theta : ndarray of shape (n_parameters,)
+            The policy.
+
+        Returns
+        -------
+        log_prob : ndarray of shape (n_steps,)
+            For ``Box`` actions, a log-density.
+        """
+        return self._pi.at(theta).log_prob(self._actions)
+
+    def gradient(self, theta: Array, weights: Array) -> Array:
+        """Compute the gradient of ``mean(weights * log_prob(theta))``.
+
+        Parameters
+        ----------
+        theta : ndarray of shape (n_parameters,)
+            The policy.
+        weights : ndarray of shape (n_steps,)
+            The advantages give the policy gradient.
+
+        Returns
+        -------
+        gradient : ndarray of shape (n_parameters,)
+            The direction of ascent.
+        """
+        return self._pi.at(theta).gradient(self._actions, weights / len(self._pi))
+
+    def natural(self, gradient: Array, damping: float = 0.03) -> Array:
+        """Solve ``(F + damping * I) x = gradient`` with the sampling policy's Fisher matrix.
+
+        Parameters
+        ----------
+        gradient : ndarray of shape (n_parameters,)
+            A plain gradient.
+        damping : float, default=0.03
+            Added to the diagonal.
+
+        Returns
+        -------
+        x : ndarray of shape (n_parameters,)
+            The natural gradient.
+        """
+        return Fisher(self._pi, damping).solve(gradient)
+
+    def kl(self, theta: Array) -> float:
+        """Compute the mean KL divergence from the sampling policy to another.
+
+        Parameters
+        ----------
+        theta : ndarray of shape (n_parameters,)
+            The other policy.
+
+        Returns
+        -------
+        kl : float
+            Averaged over the batch's states.
+        """
+        return self._pi.kl(self._pi.at(theta))
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class BaseActionSearch(_Custom, AdvantageSearch):
+    """Base for a method that learns from noisy actions and their advantages. Write `update`.
+
+    Parameters
+    ----------
+    step_size : float
+        Your method's one knob for the size of an update.
+    """
+
+    @abstractmethod
+    def update(self, theta: Array, sample: Sample, rng: np.random.Generator) -> Array:
+        """Compute the next parameters.
+
+        Parameters
+        ----------
+        theta : ndarray of shape (n_parameters,)
+            The policy that drew the sample: its weights on whitened features, then the log
+            deviations of any ``Box`` actions.
+        sample : Sample
+            The latest batch.
+        rng : Generator
+            The only source of randomness that you should use.
+
+        Returns
+        -------
+        theta : ndarray of shape (n_parameters,)
+            The new parameters.
+        """
+
+    def _update(self, policy: Policy, pi: Distribution, batch: Batch) -> None:
+        sample = Sample(pi, batch.actions, self._advantages(batch))
+        self._assign(policy, self.update(policy.theta, sample, self._rng))
+
+
+for _cls in BaseActionSearch, BaseParameterSearch:
+    publish(_cls, __name__)

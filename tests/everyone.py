@@ -1,0 +1,54 @@
+"""What the tests that run on every estimator share."""
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+from numpy.testing import assert_array_equal
+from problems import Toy
+from scipy.special import ndtr
+
+from sklpg import DPG, SARSA, GuidedPolicySearch, Simulator, all_estimators
+
+ALL = [cls for _, cls in all_estimators()]
+ON_ENVIRONMENTS = [cls for cls in ALL if cls is not GuidedPolicySearch]
+ON_NUMBERS = [cls for cls in ALL if cls is not SARSA]
+ON_CATEGORIES = [cls for cls in ON_ENVIRONMENTS if cls is not DPG]
+
+
+def quick(cls, **params):
+    """An estimator that makes a few updates in few steps."""
+    small = {"total_steps": 2500, "batch_size": 200, "random_state": 0}
+    known = {key: value for key, value in small.items() if key in cls().get_params()}
+    return cls(**known).set_params(**params)
+
+
+def task_for(cls):
+    """Three steps that pay whole numbers, with actions that ``cls`` serves."""
+    space = Discrete(3) if cls is SARSA else Box(-1, 1, (1,))
+    return Toy(None, space, lambda obs, action: float(int(9 * obs[0] * np.sum(action))), length=3)
+
+
+def guessing(action_space, reward, observe=None, observation_space=None, length=2):
+    """A simulator whose state is new uniform noise at each step, and pays ``reward(x, a)``."""
+    return Simulator(
+        observation_space or Box(-1, 1, (2,), np.float64),
+        action_space,
+        initial=lambda noise: 2 * ndtr(noise) - 1,
+        step=lambda x, a, noise: (2 * ndtr(noise) - 1, reward(x, a), False),
+        observe=observe,
+        n_initial_noise=2,
+        n_step_noise=2,
+        max_episode_steps=length,
+    )
+
+
+def guessing_for(cls, scale=1.0, **kwargs):
+    """The best action is half of the state's first component, or its sign for SARSA."""
+    if cls is SARSA:
+        return guessing(Discrete(2), lambda x, a: -scale * (a - 0.5 - x[:, 0]) ** 2, **kwargs)
+    space = Box(-1, 1, (1,), np.float64)
+    return guessing(space, lambda x, a: -scale * (a[:, 0] - x[:, 0] / 2) ** 2, **kwargs)
+
+
+def assert_same(a, b):
+    assert a.n_iter_ == b.n_iter_ > 0 and a.n_steps_ == b.n_steps_
+    assert_array_equal(a._policy.theta, b._policy.theta)

@@ -1,0 +1,75 @@
+"""Pickles, checkpoints and seeds."""
+
+import pickle
+import subprocess
+import sys
+
+import joblib
+import numpy as np
+import pytest
+from everyone import ALL, assert_same, guessing_for, quick
+from numpy.testing import assert_array_equal
+
+from sklpg import NPG, SARSA, _storage
+
+OBS = np.random.default_rng(0).uniform(-1, 1, (20, 2))
+GO_ON = """
+import pickle, sys
+saved = pickle.load(sys.stdin.buffer)
+predictions = [estimator.predict(obs) for estimator, _, obs in saved]
+assert not {"problems", "everyone"} & set(sys.modules)
+assert not any("classic_control" in name for name in sys.modules)
+fits = [estimator.set_params(warm_start=True).fit(env) for estimator, env, _ in saved]
+pickle.dump((predictions, fits), sys.stdout.buffer)
+"""
+
+
+def test_a_checkpoint_from_a_callback_goes_on_in_a_new_process():
+    saved, expected = [], []
+    for cls in ALL:
+        env, obs = ("MountainCar-v0", OBS) if cls is SARSA else ("MountainCarContinuous-v0", OBS)
+
+        def save(fitting, env=env, obs=obs):
+            if fitting.n_iter_ == 2:
+                saved.append((pickle.loads(pickle.dumps(fitting)), env, obs))
+                expected.append(fitting.predict(obs))
+
+        fitted = quick(cls, max_episode_steps=4, total_steps=6000)
+        fitted.fit(env, callback=lambda fitting: save(fitting))
+        assert saved[-1][0].n_iter_ == 2 < fitted.n_iter_
+    run = subprocess.run(
+        [sys.executable, "-c", GO_ON], input=pickle.dumps(saved), stdout=subprocess.PIPE, check=True
+    )
+    for (here, env, _), actions, predicted, there in zip(
+        saved, expected, *pickle.loads(run.stdout)
+    ):
+        assert_array_equal(predicted, actions)
+        assert_same(here.set_params(warm_start=True).fit(env), there)
+
+
+@pytest.mark.parametrize("cls", ALL)
+def test_predict_score_and_saving_change_nothing(cls, tmp_path):
+    model = guessing_for(cls)
+    used, idle = (quick(cls, warm_start=True).fit(lambda: model) for _ in range(2))
+    before = pickle.dumps(used)
+    used.predict(OBS), used.score(model), getattr(used, "sample", len)(OBS)
+    assert pickle.dumps(used) == before
+    joblib.dump(used, tmp_path / "policy")
+    loaded = joblib.load(tmp_path / "policy")
+    idle.fit(model)
+    assert_same(used.fit(model), idle)
+    assert_same(loaded.fit(model), idle)
+
+
+def test_a_newer_format_is_refused(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(_storage, "FORMAT", _storage.FORMAT + 1)
+        future = pickle.dumps(NPG())
+    with pytest.raises(ValueError, match=f"format {_storage.FORMAT + 1}.*Upgrade sklpg"):
+        pickle.loads(future)
+
+
+@pytest.mark.parametrize("cls", ALL)
+def test_a_step_size_that_is_text(cls):
+    with pytest.raises(ValueError, match=f"'step_size' parameter of {cls.__name__} must be a num"):
+        cls(step_size="0.1").fit("CartPole-v1")

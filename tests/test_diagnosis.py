@@ -1,0 +1,60 @@
+"""A fit that went nowhere says why, once. One that went well says nothing."""
+
+import warnings
+
+import numpy as np
+import pytest
+from everyone import ALL, guessing, guessing_for, quick
+from gymnasium.spaces import Box, Discrete
+from sklearn.exceptions import ConvergenceWarning
+
+from sklpg import ARS, NPG, PPO, REINFORCE, TRPO, ActorCritic
+
+
+def complaints(estimator, env):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        estimator.fit(env)
+    assert all(w.category is ConvergenceWarning and w.filename == __file__ for w in caught)
+    return [str(w.message) for w in caught]
+
+
+@pytest.mark.parametrize("cls", ALL)
+def test_every_return_was_equal(cls):
+    model = guessing(guessing_for(cls).action_space, lambda x, a: -1)
+    (message,) = complaints(quick(cls), model)
+    assert "Every return was equal (-2)" in message and "Try" in message
+
+
+def test_the_policy_turned_deterministic_early():
+    model = guessing(Discrete(2), lambda x, a: x[:, 1] + 0.01 * a * x[:, 0] ** 3)
+    estimator = ActorCritic(step_size=100, batch_size=100, total_steps=5000, random_state=0)
+    (message,) = complaints(estimator, model)
+    assert "deterministic early" in message and "Lower step_size" in message
+
+
+def test_the_actions_sat_on_their_bounds():
+    model = guessing(Box(-1, 1, (1,)), lambda x, a: -np.abs(a[:, 0] - 5))
+    (message,) = complaints(quick(NPG, total_steps=20_000, target_return=-1), model)
+    assert "target_return=-1" in message and "bounds in 100%" in message
+
+
+@pytest.mark.parametrize("cls, step_size", [(NPG, 0.0005), (REINFORCE, 0.01)])
+def test_the_return_was_still_rising(cls, step_size):
+    model = guessing(Box(-1, 1, (1,)), lambda x, a: a[:, 0], length=20)
+    estimator = cls(step_size=step_size, total_steps=40_000, random_state=0)
+    (message,) = complaints(estimator, model)
+    assert "still rising" in message and "warm_start=True" in message
+
+
+def test_a_linear_policy_that_cannot_learn():
+    model = guessing(Discrete(2), lambda x, a: (2 * a - 1) * np.cos(2 * np.pi * x[:, 0]))
+    (message,) = complaints(NPG(total_steps=50_000, step_size=1e-4, random_state=0), model)
+    assert "not improving" in message and "features='rbf'" in message
+
+
+@pytest.mark.parametrize("cls", [NPG, TRPO, PPO, ARS])
+def test_a_good_fit_says_nothing(cls):
+    estimator = cls(random_state=0, warm_start=True)
+    assert not complaints(estimator, "CartPole-v1")
+    assert not complaints(estimator.set_params(total_steps=50_000), "CartPole-v1")
