@@ -17,7 +17,11 @@ THRESHOLDS = {
     "Pendulum-v1": -200,
     "MountainCarContinuous-v0": 90,
     "MountainCar-v0": -110,
+    "LunarLander-v3": 200,
+    "Swimmer-v5": 300,
+    "Hopper-v5": 2000,
 }
+CLASSIC = list(THRESHOLDS)[:5]
 RESULTS = Path(__file__).parents[2] / "doc" / "results"
 
 

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, is_regressor
 
 from .._maths.returns import standardize
 from .._maths.steps import backtrack, kl_step
-from .._parameters import Count, Fraction, Positive, Rule, draw_seeds, one_of, seeded_clone
+from .._parameters import Fraction, OptionalCount, Positive, Rule, draw_seeds, one_of, seeded_clone
 from .._policies import Distribution, Fisher, Policy
 from .._sampling import Batch, Sampler
 from .._typing import Array
@@ -96,8 +96,9 @@ class AdvantageSearch(ActionSpaceSearch):
 
     Parameters
     ----------
-    batch_size : int
-        Environment steps per update. Raise it if learning is erratic.
+    batch_size : int or None
+        Environment steps per update. By default it grows from 2048 to 8192 as the fit goes on:
+        early gradients are plain to see, and late ones are mostly noise.
     gae_lambda : float
         0 leans fully on the critic (more bias), 1 on sampled returns (more variance).
     critic : {"ridge", "lstd", "td"}, critic or regressor
@@ -105,7 +106,7 @@ class AdvantageSearch(ActionSpaceSearch):
         which sees whitened observations. It is cloned, and fitted as ``critic_``.
     """
 
-    batch_size: Count = 2048
+    batch_size: OptionalCount = None
     gae_lambda: Fraction = 0.97
     critic: Annotated[Any, _CRITIC] = "ridge"
 
@@ -121,8 +122,12 @@ class AdvantageSearch(ActionSpaceSearch):
         self.critic_ = critic
 
     def _collect(self, policy: Policy, sampler: Sampler) -> Batch:
-        sampler.check_memory(self.batch_size, len(policy.mean))
-        return sampler.transitions(policy.actor(noisy=True), self.batch_size, self._rng)
+        size = self._batch_size()
+        sampler.check_memory(size, len(policy.mean))
+        return sampler.transitions(policy.actor(noisy=True), size, self._rng)
+
+    def _batch_size(self) -> int:
+        return self.batch_size or min(max(self.n_steps_ // 48, 2048), 8192)
 
     def _advantages(self, batch: Batch) -> Array:
         """Update the critic, and estimate standardised advantages."""

@@ -26,17 +26,27 @@ class Objective:
     """
 
     def __init__(
-        self, policy: Policy, sampler: Sampler, seeds: Array, gamma: float, ranked: bool = False
+        self,
+        policy: Policy,
+        sampler: Sampler,
+        seeds: Array,
+        gamma: float,
+        ranked: bool = False,
+        compared: bool = True,
     ) -> None:
         self._policy, self._sampler, self._seeds, self._gamma = policy, sampler, seeds, gamma
+        self._compared = compared  # with the current policy, which costs its run
         self._sums, self._count = np.zeros((2, len(policy.mean))), 0
         self._ranked, self.success_rate, self.longest = ranked, np.nan, 0
 
     def __call__(self, thetas: Array) -> Array:
         """Compute the mean return for each row of ``thetas``, or its rank with ``use_ranks``."""
-        returns = self.returns(np.vstack([self._policy.weights.ravel(), thetas]))
-        self.success_rate = float(np.mean(returns[1:] >= returns[0]))
-        return rankdata(returns[1:]) if self._ranked else returns[1:]
+        if self._compared:
+            own, returns = np.split(self.returns(np.vstack([self._policy.theta, thetas])), [1])
+            self.success_rate = float(np.mean(returns >= own))
+        else:
+            returns = self.returns(thetas)
+        return rankdata(returns) if self._ranked else returns
 
     def mirrored(self, theta: Array, offsets: Array) -> tuple[Array, Array]:
         """Compute the returns at ``theta + offsets`` and at ``theta - offsets``."""
@@ -102,7 +112,8 @@ class ParameterSpaceSearch(PolicySearch):
         self._longest = 0  # of the episodes so far
 
     def _iterate(self, policy: Policy, sampler: Sampler) -> Diagnostics:
-        f = Objective(policy, sampler, self._scenarios(sampler), self.gamma, self.use_ranks)
+        seeds = self._scenarios(sampler)
+        f = Objective(policy, sampler, seeds, self.gamma, self.use_ranks, self.adapt_radius)
         diagnostics = self._update(policy, f) or {}
         self._longest = max(self._longest, f.longest)
         if self.adapt_radius:

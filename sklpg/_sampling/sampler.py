@@ -26,7 +26,7 @@ from .tasks import Task
 from .workers import Job, Workers, is_nested
 
 _SIMULATOR_LANES, _ENV_LANES = 64, 16
-_SHORTEST_SEGMENT = 16
+_SHORTEST_SEGMENT = 32
 
 
 def check_batch(n_steps: int, n_features: int) -> None:

@@ -114,6 +114,14 @@ class Layout:
             pass
         return None
 
+    def is_one(self, obs: Any) -> bool:
+        """Whether it is one member. People write ``{"speed": 3}`` for the shape (1,)."""
+        shapes = self.shapes(obs)
+        return shapes is not None and all(
+            shape == leaf.shape or (self.nested and (shape, leaf.shape) == ((), (1,)))
+            for shape, leaf in zip(shapes, self.leaves)
+        )
+
     def is_like(self, other: "Layout") -> bool:
         """Whether the columns mean the same in both. Bounds and precision may differ."""
 

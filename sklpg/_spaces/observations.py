@@ -90,14 +90,6 @@ class Observations(Layout):
             f"{self.describe(obs)}."
         )
 
-    def is_one(self, obs: Any) -> bool:
-        """Whether it is one observation. People write ``{"speed": 3}`` for the shape (1,)."""
-        shapes = self.shapes(obs)
-        return shapes is not None and all(
-            shape == leaf.shape or (self.nested and (shape, leaf.shape) == ((), (1,)))
-            for shape, leaf in zip(shapes, self.leaves)
-        )
-
     def describe(self, obs: Any) -> str:
         """Say how ``obs`` is built, for an error message."""
         for leaf in self.leaves:

@@ -40,7 +40,7 @@ class RidgeCritic(Critic):
     """
 
     alpha: NonNegative = 0.03
-    n_refits: Count = 2
+    n_refits: Count = 4
 
     def _start(self, observations: Observations) -> None:
         super()._start(observations)

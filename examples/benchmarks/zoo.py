@@ -1,0 +1,74 @@
+"""Stable-Baselines3's side of the race, built by the RL Zoo with its own tuned settings."""
+
+import contextlib
+import io
+import tempfile
+import warnings
+from argparse import Namespace
+from importlib.resources import files
+from pathlib import Path
+
+import torch
+import yaml
+from race import Race
+from rl_zoo3.exp_manager import ExperimentManager
+from stable_baselines3.common.callbacks import BaseCallback
+
+torch.set_num_threads(1)
+
+
+def build(algorithm, task, seed, folder):
+    """The Zoo's model, and its budget. Its settings for MuJoCo's v4 serve for v5."""
+    tuned = yaml.safe_load((files("rl_zoo3") / "hyperparams" / f"{algorithm}.yml").read_text())
+    config = Path(folder) / "settings.yml"
+    config.write_text(yaml.safe_dump({task: tuned.get(task) or tuned[task.replace("-v5", "-v4")]}))
+    manager = ExperimentManager(
+        Namespace(),
+        algorithm,
+        task,
+        folder,
+        eval_freq=-1,
+        seed=seed,
+        verbose=0,
+        device="cpu",
+        config=str(config),
+    )
+    with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return manager.setup_experiment()[0], manager.n_timesteps
+
+
+class Judge(BaseCallback):
+    """Looks at the policy after each update, which is when a new rollout starts."""
+
+    def __init__(self, race):
+        super().__init__()
+        self.race = race
+
+    def predict(self, obs):
+        normalizer = self.model.get_vec_normalize_env()
+        obs = normalizer.normalize_obs(obs) if normalizer else obs
+        return self.model.predict(obs, deterministic=True)[0]
+
+    def _on_rollout_start(self):
+        if hasattr(self.model, "weights"):  # ARS leaves its last candidate in the policy
+            self.model.policy.load_from_vector(self.model.weights.cpu().numpy())
+        if self.model.num_timesteps and self.race.is_over(self.predict, self.model.num_timesteps):
+            raise StopIteration  # ARS ignores a callback's request to stop
+
+    def _on_step(self):
+        return True
+
+
+def race_peer(algorithm, task, seed, cap, first_look=0.0):
+    """Building the model is off the clock, which favours the peer."""
+    with tempfile.TemporaryDirectory() as folder:
+        model, budget = build(algorithm, task, seed, folder)
+        race = Race(task, cap, first_look)
+        judge = Judge(race)
+        with contextlib.suppress(StopIteration):
+            model.learn(budget, callback=judge, log_interval=10**9)
+            race.next_look = 0.0
+            judge._on_rollout_start()  # the last policy gets a look as well
+        model.env.close()
+        return race.finish(model.num_timesteps)
