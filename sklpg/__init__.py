@@ -1,6 +1,6 @@
 """Policy search for Gymnasium environments, as scikit-learn estimators."""
 
-from . import base, critics, features, model_selection, simulators
+from . import base, critics, export, features, model_selection, plotting, simulators
 from ._algorithms import (
     ARS,
     DPG,
@@ -27,9 +27,12 @@ from ._algorithms import (
 )
 from ._evaluation import Evaluation, evaluate
 from ._logs.episodes import Episodes
-from ._logs.off_policy import OffPolicyEvaluation, evaluate_off_policy, rollout
+from ._logs.off_policy import OffPolicyEvaluation, evaluate_off_policy
+from ._logs.recording import rollout
 from .model_selection import make_envs
 from .simulators import Simulator
+
+Evaluation.__module__ = OffPolicyEvaluation.__module__ = __name__  # the path that pickles record
 
 __version__ = "0.1.0"
 
@@ -64,9 +67,11 @@ __all__ = [
     "critics",
     "evaluate",
     "evaluate_off_policy",
+    "export",
     "features",
     "make_envs",
     "model_selection",
+    "plotting",
     "rollout",
     "simulators",
 ]

@@ -1,20 +1,12 @@
 """Measuring a policy on an environment."""
 
-from dataclasses import dataclass, replace
-from types import SimpleNamespace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
-from sklearn.pipeline import Pipeline
 
-from ._parameters import COUNT, draw_seeds, make_rng
-from ._policies import Actor
-from ._policies.actors import Act
-from ._policies.transforms import chain
-from ._sampling import Outcome, Sampler, resolve
-from ._spaces import Actions, Observations
-from ._threads import one_thread
+from ._maths.moments import confidence_radius
+from ._running import run
 from ._typing import Array
 
 
@@ -41,8 +33,7 @@ class Evaluation:
     @property
     def confidence_interval(self) -> tuple[float, float]:
         """Student's 95% interval for the mean return. It is infinite for one episode."""
-        n = len(self.returns)
-        half = stdtrit(n - 1, 0.975) * self.returns.std(ddof=1) / n**0.5 if n > 1 else np.inf
+        half = confidence_radius(self.returns) if len(self.returns) > 1 else np.inf
         return self.mean - float(half), self.mean + float(half)
 
     def __repr__(self) -> str:
@@ -51,96 +42,6 @@ class Evaluation:
             f"Evaluation(mean={self.mean:.5g}, confidence_interval=({low:.5g}, {high:.5g}), "
             f"n_episodes={len(self.returns)})"
         )
-
-
-@dataclass
-class _ForeignActor(Actor):
-    """Asks any object for one action at a time."""
-
-    policy: Any
-    deterministic: bool
-    observations: Observations
-    actions: Actions
-
-    def start(self, n_lanes: int, rng: np.random.Generator) -> Act:
-        def choose(obs: Any) -> Any:
-            if self.deterministic:
-                return self.policy.predict(obs)
-            return self.policy.sample(obs, random_state=rng)
-
-        def act(flat: Array, episodes: Array) -> Array:
-            batch = self.observations.unflatten(flat)
-            chosen = [choose(self.observations.member(batch, row)) for row in range(len(flat))]
-            try:
-                return self.actions.flatten_list(chosen)
-            except (TypeError, ValueError, LookupError) as error:
-                raise ValueError(
-                    f"The policy gave actions that do not fit {self.actions.space}: {chosen[:3]}. "
-                    f"{error}"
-                ) from error
-
-        return act
-
-
-def unwrap(policy: Any, data: Any = None) -> tuple[Any, Any]:
-    """The estimator inside searches and Pipelines, and ``data`` as it sees them."""
-    while True:
-        if hasattr(policy, "best_estimator_"):
-            policy = policy.best_estimator_
-        elif isinstance(policy, Pipeline):
-            if data is not None and len(policy) > 1:
-                data = policy[:-1].transform(data)
-            policy = policy[-1]
-        else:
-            return policy, data
-
-
-def actor_for(policy: Any, sampler: Sampler, deterministic: bool) -> Actor:
-    """The actor that runs ``policy`` on the sampler's own observations."""
-    final, viewed = unwrap(policy, sampler.runners[0].task)
-    method = "predict" if deterministic else "sample"
-    if isinstance(final, type):
-        raise TypeError(f"The policy must be an instance, such as {final.__name__}().")
-    if callable(final) and deterministic and not hasattr(final, method):
-        policy = final = SimpleNamespace(predict=final)
-    if not hasattr(final, method):
-        raise TypeError(
-            f"The policy needs a {method} method for deterministic={deterministic}, and "
-            f"{type(final).__name__} has none."
-        )
-    if not hasattr(final, "_fitted_policy"):
-        return _ForeignActor(policy, deterministic, sampler.observations, sampler.actions)
-    own, views = final._fitted_policy(), viewed.views[len(sampler.runners[0].task.views) :]
-    actor = own.actor(noisy=not deterministic)
-    if not views:
-        own.check_fits(sampler.observations, sampler.actions)
-        return actor
-    views[0].check_fits(sampler.observations)
-    own.check_fits(views[-1].output, sampler.actions)
-    steps = [view.transform for view in views] + ([actor.features] if actor.features else [])
-    return replace(actor, features=chain(steps))
-
-
-def run(
-    policy: Any,
-    env: Any,
-    n_episodes: int,
-    deterministic: bool,
-    random_state: Any,
-    max_episode_steps: int | None,
-    record: bool = False,
-) -> tuple[list[Outcome], Sampler]:
-    """Whole episodes on each environment itself, and the last sampler, which knows the spaces."""
-    COUNT.check("n_episodes", n_episodes)
-    COUNT.or_none().check("max_episode_steps", max_episode_steps)
-    limit = max_episode_steps or getattr(unwrap(policy)[0], "max_episode_steps", None)
-    outcomes = []
-    for task in resolve(env):
-        rng = make_rng(random_state, *([] if task.seed is None else [task.seed]))
-        with Sampler([task], use_simulator=False, max_episode_steps=limit) as sampler, one_thread():
-            actor = actor_for(policy, sampler, deterministic)
-            outcomes.append(sampler.episodes(actor, draw_seeds(rng, n_episodes), record=record))
-    return outcomes, sampler
 
 
 def evaluate(

@@ -14,3 +14,8 @@ def check_size(what: str, size: int, limit: int, advice: str) -> None:
 def check_matrix(what: str, rows: int, columns: int, advice: str) -> None:
     size = int(rows) * int(columns)
     check_size(f"The size of {what} ({rows:,} x {columns:,})", size, MAX_MATRIX, advice)
+
+
+def check_batch(n_steps: int, n_features: int) -> None:
+    advice = "Use fewer features, or a smaller batch."
+    check_matrix("a batch's features", n_steps, n_features, advice)

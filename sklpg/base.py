@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from ._base.action_space import AdvantageSearch
-from ._base.parameter_space import Objective, ParameterSpaceSearch
+from ._base.objective import Objective
+from ._base.parameter_space import ParameterSpaceSearch
 from ._parameters import Positive
 from ._policies import Distribution, Fisher, Policy
 from ._publishing import publish

@@ -5,9 +5,10 @@ from typing import Any
 
 from sklearn import model_selection
 
-from ._parameters import COUNT, make_rng
+from ._parameters import COUNT
 from ._sampling import Task, resolve
 from ._sampling.sources import as_source
+from ._seeding import make_rng
 
 __all__ = ["GridSearchCV", "make_envs"]
 

@@ -19,7 +19,7 @@ from sklearn.utils import estimator_checks as stock
 
 from ._algorithms import all_estimators
 from ._base.estimator import UnsupportedTask
-from ._logs.off_policy import rollout
+from ._logs.recording import rollout
 from ._sampling import resolve
 from .features import RBFFeatures
 from .model_selection import make_envs

@@ -32,8 +32,8 @@ def test_the_best_checkpoint_outlasts_a_collapse():
 
 
 def test_validation_takes_a_small_share():
-    npg = NPG(random_state=0).fit("CartPole-v1")
-    assert 0.8 * npg.n_steps_ < npg.n_iter_ * 2048
+    npg = NPG(batch_size=2048, random_state=0).fit("CartPole-v1")
+    assert 0.8 * npg.n_steps_ < npg.n_iter_ * npg.batch_size
     history = pd.DataFrame(npg.history_)
     assert len(history) == npg.n_iter_ and history["validation_return"].count() >= 4
     assert history["steps"].is_monotonic_increasing and history["seconds"].is_monotonic_increasing

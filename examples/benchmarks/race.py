@@ -31,7 +31,7 @@ class Result(NamedTuple):
 
 
 class Race:
-    """Times training, and stops its clock to try the policy on episodes that training never sees."""
+    """Times training, and stops its clock to try the policy on unseen episodes."""
 
     def __init__(self, task, cap, first_look=0.0):
         self.task, self.cap, self.next_look = task, cap, first_look

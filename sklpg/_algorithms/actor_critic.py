@@ -75,11 +75,9 @@ class ActorCritic(OnlineRule, AdvantageSearch):
             gradient = Fisher(pi, 0.0).dot(ridge(pi.scores(actions), advantages, 1e-3))
         else:
             gradient = pi.gradient(actions, advantages / len(pi))
-        return (
-            gradient + self.entropy_bonus * pi.entropy_gradient()
-            if self.entropy_bonus
-            else gradient
-        )
+        if self.entropy_bonus:
+            gradient += self.entropy_bonus * pi.entropy_gradient()
+        return gradient
 
     def _continuing(self) -> bool:
         return self.form == "average_reward"
@@ -111,9 +109,8 @@ class ActorCritic(OnlineRule, AdvantageSearch):
         next_psi = self._pi(policy, step.next_phi).scores(step.next_actions)
         x, next_x = np.hstack([psi, step.chi]), np.hstack([next_psi, step.next_chi])
         w = np.append(memory.get("w", np.zeros(psi.shape[1])), self._value.weights)
-        surplus = (
-            step.rewards - memory.setdefault("mean_reward", float(step.rewards.mean()))
-        ) * real
+        mean_reward = memory.setdefault("mean_reward", float(step.rewards.mean()))
+        surplus = (step.rewards - mean_reward) * real
         rate = step_size_for(
             x, self._per_trace(self.critic_step_size), memory["chi_square"] + memory["phi_square"]
         )

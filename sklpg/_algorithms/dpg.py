@@ -7,9 +7,10 @@ from .._base.estimator import Diagnostics, PolicySearch, UnsupportedTask
 from .._base.online import OnlineRule, Traces, Transition
 from .._logs.replay import Replay
 from .._maths.temporal import step_size_for
-from .._parameters import Count, Flag, Fraction, Positive, seeded_clone
+from .._parameters import Count, Flag, Fraction, Positive
 from .._policies import Policy
 from .._sampling import Batch
+from .._seeding import seeded_clone
 from .._typing import Array
 from ..critics import RidgeCritic
 
@@ -97,13 +98,10 @@ class DPG(OnlineRule, PolicySearch):
     def _update(self, policy: Policy, batch: Batch) -> None:
         phi = policy.phi(batch.obs, adapt=True)
         offsets, products = self._offsets(policy, phi, batch.actions)
-        weights = self._critic._regress(batch, self.gamma, 0.0, np.hstack([products, offsets**2]))[
-            1
-        ]
-        U, curvature = (
-            weights[: policy.weights.size].reshape(policy.weights.shape),
-            weights[policy.weights.size :],
-        )
+        extra = np.hstack([products, offsets**2])
+        _, weights = self._critic._regress(batch, self.gamma, 0.0, extra)
+        U, curvature = np.split(weights, [policy.weights.size])
+        U = U.reshape(policy.weights.shape)
         direction = U if self.natural else U @ phi.T @ phi / len(phi)
         change = phi @ direction.T
         squares, slope = (change**2).mean(axis=0), np.vdot(change, phi @ U.T) / len(phi)
@@ -123,6 +121,4 @@ class DPG(OnlineRule, PolicySearch):
         self._move(policy, step.phi, increment, errors, self.step_size / 300)
         rate = step_size_for(products, self.critic_step_size / 3, self._memory["phi_square"])
         self._memory["U"] = U + rate * errors @ products
-        self._value.weights = (
-            v + self._critic_rate(step.chi, self.critic_step_size) * errors @ step.chi
-        )
+        self._move_critic(step, errors, self.critic_step_size)

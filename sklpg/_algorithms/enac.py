@@ -59,6 +59,5 @@ class ENAC(ActionSpaceSearch):
         if len(x) > 1:  # centring fits a constant without a penalty, but would erase a lone episode
             x, returns = x - x.mean(axis=0), returns - mean_and_std(returns[:, None])[0]
         # The scores' covariance is the Fisher matrix times the discounted length of an episode.
-        return ridge(x, returns, self.damping * float(discounts @ discounts) / len(x))[
-            : scores.shape[1]
-        ]
+        alpha = self.damping * float(discounts @ discounts) / len(x)
+        return ridge(x, returns, alpha)[: scores.shape[1]]

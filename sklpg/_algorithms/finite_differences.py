@@ -2,7 +2,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._base.parameter_space import GradientSearch, Objective
+from .._base.objective import Objective
+from .._base.parameter_space import GradientSearch
 from .._parameters import OptionalCount, Positive
 from .._policies import Policy
 from .._typing import Array

@@ -6,7 +6,6 @@ from scipy.optimize import minimize
 
 from .._base.action_space import collect_episodes
 from .._base.estimator import Diagnostics, PolicySearch
-from .._logs.off_policy import log_probabilities
 from .._logs.replay import Replay
 from .._maths.importance import mixture, normalized
 from .._maths.linalg import ridge
@@ -128,7 +127,7 @@ class ImportanceSampledPG(PolicySearch):
 
     def _refill(self, policy: Policy, sampler: Any) -> tuple[Batch, Array]:
         def log_prob(policy: Policy, batch: Batch) -> Array:
-            return batch.totals(log_probabilities(policy, batch, deterministic=False))
+            return batch.totals(policy.log_prob(batch.obs, batch.actions))
 
         new = collect_episodes(policy, sampler, self.n_episodes, self._rng)
         pool = [(p, b, np.vstack([rows, log_prob(policy, b)])) for p, b, rows in self._pool]
@@ -170,13 +169,8 @@ class ImportanceSampledPG(PolicySearch):
             )
             return 10 * shortfall**2 - (trial.value - estimate.value) / spread, -unit * gradient
 
-        minimize(
-            loss,
-            np.zeros_like(unit),
-            jac=True,
-            method="L-BFGS-B",
-            options={"maxiter": self.max_climbs},
-        )
+        options = {"maxiter": self.max_climbs}
+        minimize(loss, np.zeros_like(unit), jac=True, method="L-BFGS-B", options=options)
         return best
 
 

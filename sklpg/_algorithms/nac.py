@@ -100,12 +100,9 @@ class NAC(OnlineRule, ActionSpaceSearch):
         psi, v = self._pi(policy, step.phi).scores(step.actions), self._value.weights
         w = self._memory.get("w", np.zeros(psi.shape[1]))
         errors = step.errors(step.chi @ v, step.next_chi @ v, self.gamma)
-        self._value.weights = (
-            v + self._critic_rate(step.chi, self.critic_step_size) * errors @ step.chi
-        )
+        self._move_critic(step, errors, self.critic_step_size)
         rate = step_size_for(psi, self.critic_step_size / 10, self._memory["phi_square"] / 4)
         self._memory["w"] = w = w + rate * ((errors - psi @ w) * (step.t >= 0)) @ psi
         # w is natural already, so it must not shrink with the noise as a plain gradient does.
-        self._move(
-            policy, step.phi, len(psi) * w / policy.step_scale() ** 2, errors, self.step_size / 30
-        )
+        increment = len(psi) * w / policy.step_scale() ** 2
+        self._move(policy, step.phi, increment, errors, self.step_size / 30)

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 import numpy as np
 from scipy.optimize import minimize
 
-from .._base.parameter_space import Objective, ParameterSpaceSearch
+from .._base.objective import Objective
+from .._base.parameter_space import ParameterSpaceSearch
 from .._parameters import Count, OptionalCount, Positive, Rule
 from .._policies import Policy
 from .._sampling import OutOfBudget, Sampler

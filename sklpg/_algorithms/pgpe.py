@@ -2,7 +2,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._base.parameter_space import Objective, ParameterSpaceSearch
+from .._base.objective import Objective
+from .._base.parameter_space import ParameterSpaceSearch
 from .._parameters import Count, NonNegative, Positive
 from .._policies import Policy
 from .._typing import Array

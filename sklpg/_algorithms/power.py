@@ -4,14 +4,16 @@ from typing import Literal
 import numpy as np
 
 from .._base.estimator import Diagnostics
-from .._base.parameter_space import Objective, ParameterSpaceSearch
+from .._base.objective import Objective
+from .._base.parameter_space import ParameterSpaceSearch
 from .._maths.linalg import ridge
 from .._maths.returns import sum_ahead
 from .._maths.reweighting import exponential_weights
-from .._parameters import Count, Positive, draw_seeds
+from .._parameters import Count, Positive
 from .._policies import Policy
 from .._policies.population import JitteredActor
 from .._sampling import Sampler
+from .._seeding import draw_seeds
 from .._typing import Array
 
 

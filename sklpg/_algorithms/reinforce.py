@@ -9,9 +9,9 @@ from .._maths.returns import leave_one_out_mean, sum_ahead
 from .._maths.steps import Adam
 from .._parameters import Count, Positive, Steps
 from .._policies import Distribution, Policy
-from .._policies.value_basis import Baseline
 from .._sampling import Batch, Sampler
 from .._typing import Array
+from ..critics._values import Baseline
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

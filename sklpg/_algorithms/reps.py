@@ -8,9 +8,9 @@ from .._maths.returns import successors
 from .._maths.reweighting import consistent_weights, fit_gaussian, kl_bounded_weights
 from .._parameters import Positive
 from .._policies import Policy
-from .._policies.value_basis import ValueBasis
 from .._sampling import Batch
 from .._typing import Array
+from ..critics._values import ValueBasis
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

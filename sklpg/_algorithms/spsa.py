@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 
-from .._base.parameter_space import GradientSearch, Objective
+from .._base.objective import Objective
+from .._base.parameter_space import GradientSearch
 from .._parameters import Count, Positive
 from .._policies import Policy
 from .._typing import Array

@@ -9,9 +9,10 @@ from sklearn.base import BaseEstimator, is_regressor
 
 from .._maths.returns import standardize
 from .._maths.steps import backtrack, kl_step
-from .._parameters import Fraction, OptionalCount, Positive, Rule, draw_seeds, one_of, seeded_clone
+from .._parameters import Fraction, OptionalCount, Positive, Rule, one_of
 from .._policies import Distribution, Fisher, Policy
 from .._sampling import Batch, Sampler
+from .._seeding import draw_seeds, seeded_clone
 from .._typing import Array
 from ..critics import LSTDCritic, RidgeCritic, TDCritic
 from ..critics._base import Critic, RegressorCritic

@@ -23,7 +23,7 @@ def complaint(fit: "Fit") -> str | None:
         return f"{name} ran out of {limit} before its first update. {_LONGER}"
     if not fit.validates:
         return None
-    if not fit.sampler.recent and estimator._checkpoints.best is None:
+    if not fit.sampler.tally.recent and estimator._checkpoints.best is None:
         return f"{name} ran out of {limit} before an episode had ended. {_LONGER}"
 
     history = {key: column[fit.updates_before :] for key, column in estimator.history_.items()}
@@ -59,7 +59,7 @@ def _still_rising(returns: Array, validations: Array) -> bool:
 
 
 def _all_equal(fit: "Fit") -> bool:
-    low, high = fit.sampler.return_range
+    low, high = fit.sampler.tally.range
     return low == high >= fit.estimator._checkpoints.best_return
 
 
@@ -91,7 +91,7 @@ def _cause(fit: "Fit", history: dict[str, Array]) -> str:
     if _all_equal(fit):
         way_out = "a larger radius" if "radius" in params else "ARS, which explores further"
         return (
-            f"Every return was equal ({fit.sampler.return_range[0]:.4g}), so there was nothing to "
+            f"Every return was equal ({fit.sampler.tally.range[0]:.4g}), so there was nothing to "
             f"learn from. Try {way_out}, a longer max_episode_steps, or a reward for partial "
             "progress."
         )

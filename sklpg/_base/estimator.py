@@ -25,11 +25,11 @@ from .._parameters import (
     Steps,
     Verbosity,
     check_parameters,
-    make_rng,
     one_of,
 )
 from .._policies import Policy
 from .._sampling import Sampler, resolve
+from .._seeding import make_rng
 from .._spaces.leaves import same_space
 from .._storage import Stored
 from .._threads import one_thread

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._limits import check_batch
 from .._logs.episodes import Episodes, as_episodes
 from .._maths.linalg import ridge
 from .._maths.moments import mean_and_std
@@ -13,7 +14,6 @@ from .._policies import LinearActor, Policy, RandomActor
 from .._policies.likelihood import fit_likelihood
 from .._policies.transforms import as_function
 from .._sampling import OutOfBudget
-from .._sampling.sampler import check_batch
 from .._sampling.survey import measure_actions
 from .._spaces import Actions
 from .._typing import Array

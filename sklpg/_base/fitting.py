@@ -38,11 +38,8 @@ class Fit:
         estimator._active = estimator._policy
         try:
             with self._progress_bar() as bar, contextlib.suppress(OutOfBudget):
-                if (
-                    self.validates
-                    and not estimator.n_iter_
-                    and estimator.initial_policy is not None
-                ):
+                given = estimator.initial_policy is not None and not estimator.n_iter_
+                if given and self.validates:
                     self._validate()
                 while self.stopped_by == "total_steps":
                     self._iterate(callback, bar)

@@ -12,9 +12,9 @@ from .._maths.returns import successors
 from .._maths.temporal import Trace, lockstep, step_size_for
 from .._policies import Distribution, Policy
 from .._policies.actors import draw_noise
-from .._policies.value_basis import ValueBasis, ValueFunction
 from .._sampling import Batch, Sampler, Stream
 from .._typing import Array
+from ..critics._values import ValueBasis, ValueFunction
 
 Traces = defaultdict[str, Trace]
 
@@ -84,6 +84,11 @@ class OnlineRule:
     def _critic_rate(self, chi: Array, step_size: float) -> float:
         return step_size_for(chi, step_size, self._memory["chi_square"])
 
+    def _move_critic(self, step: Transition, errors: Array, step_size: float) -> None:
+        """A step of TD(0)."""
+        rate = self._critic_rate(step.chi, step_size)
+        self._value.weights = self._value.weights + rate * errors @ step.chi
+
     def _move(
         self, policy: Policy, phi: Array, increment: Array, signal: Array, step_size: float
     ) -> None:
@@ -91,9 +96,8 @@ class OnlineRule:
         memory = self._memory
         memory["count"] += 1
         weight = max(1 / memory["count"], 0.002)
-        memory["signal"] += weight * (
-            float(np.vdot(signal, signal)) / len(signal) - memory["signal"]
-        )
+        square = float(np.vdot(signal, signal)) / len(signal)
+        memory["signal"] += weight * (square - memory["signal"])
         if memory["signal"] > 0:
             rate = step_size_for(phi, self._decayed(step_size), memory["phi_square"])
             policy.theta += rate / memory["signal"] ** 0.5 * policy.step_scale() ** 2 * increment
@@ -143,10 +147,8 @@ class OnlineRule:
     def _replay(self, policy: Policy, batch: Batch) -> Iterator[tuple[Transition, Traces]]:
         """The steps of a batch that another policy drew, its segments in lockstep."""
         phi, chi = self._adapt(policy, batch.all_obs)
-        next_chi, traces = (
-            successors(chi, batch.terminated, batch.ends),
-            defaultdict[str, Trace](Trace),
-        )
+        next_chi = successors(chi, batch.terminated, batch.ends)
+        traces: Traces = defaultdict(Trace)
         for rows, place in lockstep(batch.starts, len(batch)):
             step = Transition(
                 phi[rows],

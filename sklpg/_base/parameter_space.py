@@ -5,75 +5,15 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.stats import rankdata
 
 from .._limits import check_matrix
-from .._parameters import Flag, Fraction, OptionalCount, Positive, Steps, draw_seeds
+from .._parameters import Flag, Fraction, OptionalCount, Positive, Steps
 from .._policies import Policy
-from .._policies.population import PopulationActor
 from .._sampling import Sampler
+from .._seeding import draw_seeds
 from .._typing import Array
 from .estimator import Diagnostics, PolicySearch
-
-
-class Objective:
-    """The returns of deterministic policies. All of them meet the same episodes.
-
-    Attributes
-    ----------
-    success_rate : float
-        In the latest call, the share of the population that did as well as the current policy.
-    """
-
-    def __init__(
-        self,
-        policy: Policy,
-        sampler: Sampler,
-        seeds: Array,
-        gamma: float,
-        ranked: bool = False,
-        compared: bool = True,
-    ) -> None:
-        self._policy, self._sampler, self._seeds, self._gamma = policy, sampler, seeds, gamma
-        self._compared = compared  # with the current policy, which costs its run
-        self._sums, self._count = np.zeros((2, len(policy.mean))), 0
-        self._ranked, self.success_rate, self.longest = ranked, np.nan, 0
-
-    def __call__(self, thetas: Array) -> Array:
-        """Compute the mean return for each row of ``thetas``, or its rank with ``use_ranks``."""
-        if self._compared:
-            own, returns = np.split(self.returns(np.vstack([self._policy.theta, thetas])), [1])
-            self.success_rate = float(np.mean(returns >= own))
-        else:
-            returns = self.returns(thetas)
-        return rankdata(returns) if self._ranked else returns
-
-    def mirrored(self, theta: Array, offsets: Array) -> tuple[Array, Array]:
-        """Compute the returns at ``theta + offsets`` and at ``theta - offsets``."""
-        plus, minus = np.split(self(np.vstack([theta + offsets, theta - offsets])), 2)
-        return plus, minus
-
-    def returns(self, thetas: Array) -> Array:
-        """Like a call, but with no run of the current policy to compare with."""
-        n_seeds = len(self._seeds)
-        actor = PopulationActor.of(self._policy, np.repeat(thetas, n_seeds, axis=0))
-        outcome = self._sampler.episodes(
-            actor, np.tile(self._seeds, len(thetas)), gamma=self._gamma
-        )
-        self._sums, self._count = np.sum(outcome.notes, axis=0), outcome.lengths.sum()
-        self.longest = int(outcome.lengths.max())
-        return outcome.discounted.reshape(-1, n_seeds).mean(axis=1)
-
-    def repeats(self, thetas: Array) -> bool:
-        """Tell whether two runs give the same returns and visit the same states."""
-        first, second = (np.append(self.returns(thetas), self._sums) for _ in range(2))
-        return bool(np.allclose(first, second, rtol=1e-9, atol=0))
-
-    def _moments(self) -> tuple[Array, Array]:
-        """Of the features in the latest call."""
-        offset, square = self._sums / max(self._count, 1)
-        variance = square - offset**2
-        return self._policy.mean + offset, np.sqrt(np.where(variance > 1e-12 * square, variance, 0))
+from .objective import Objective
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -118,8 +58,8 @@ class ParameterSpaceSearch(PolicySearch):
         self._longest = max(self._longest, f.longest)
         if self.adapt_radius:
             self._radius = np.clip(self._radius * self._widening(f), 1e-6, max(2.0, self.radius))
-        if policy.adapts and f._count:
-            policy.follow(*f._moments(), rate=0.2)
+        if policy.adapts and f.n_steps:
+            policy.follow(*f.moments(), rate=0.2)
         return {"radius": float(np.mean(self._radius)), **diagnostics}
 
     @abstractmethod

@@ -7,9 +7,9 @@ from gymnasium.spaces import Dict
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
-from .._parameters import make_rng
 from .._policies import Policy
 from .._policies.actors import draw_noise
+from .._seeding import make_rng
 from .._typing import Array
 
 
@@ -149,4 +149,4 @@ class Predictor:
         observations = self._fitted_policy().observations
         if observations.names is None and not isinstance(observations.space, Dict):
             raise AttributeError("feature_names_in_ needs a Dict space, or logs from a DataFrame.")
-        return np.array(observations.column_names(), object)
+        return np.array(observations.column_names(observations.component_names()), object)

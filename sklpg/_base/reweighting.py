@@ -13,7 +13,8 @@ from .._sampling import Batch, Sampler
 from .._typing import Array
 from .action_space import collect_episodes
 from .estimator import Diagnostics
-from .parameter_space import Objective, ParameterSpaceSearch
+from .objective import Objective
+from .parameter_space import ParameterSpaceSearch
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

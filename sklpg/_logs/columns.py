@@ -1,4 +1,4 @@
-"""From columns as people log them to whole episodes in order."""
+"""Single columns as people log them, with errors that name the cell."""
 
 from typing import Any
 
@@ -7,7 +7,6 @@ from gymnasium import spaces
 
 from .._spaces.leaves import Layout
 from .._typing import Array
-from .._warnings import warn
 
 _TRUTH = {"true": 1.0, "false": 0.0}
 
@@ -93,22 +92,3 @@ def guess_space(values: Array, categories: bool) -> spaces.Space[Any]:
     if categories and whole and np.ptp(values) < 100:
         return spaces.Discrete(int(np.ptp(values)) + 1, start=int(values.min()))
     return spaces.Box(-np.inf, np.inf, values.shape[1:] or (1,), np.float64)
-
-
-def whole_episodes(ends: Array, terminated: Array, truncated: Array) -> Array:
-    """Which rows belong to an episode that was logged to its end. The rows are in order."""
-    lengths = np.diff(np.flatnonzero(ends), prepend=-1)
-    flagged = (terminated | truncated)[ends]
-    if truncated.any():
-        whole = flagged
-    elif flagged.any():  # no flag for the time limit, which only the longest can have reached
-        whole = flagged | (lengths == lengths.max())
-    else:
-        whole = np.ones(len(lengths), bool)
-        whole[-1] = len(lengths) < 3 or np.ptp(lengths[:-1]) > 0 or lengths[-1] >= lengths[0]
-    if not whole.all():
-        warn(
-            f"Left out {np.sum(~whole)} episode(s) whose log stops early, since their returns are "
-            "unknown. To keep one, mark its last row as truncated."
-        )
-    return np.repeat(whole, lengths)

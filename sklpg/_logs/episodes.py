@@ -1,6 +1,6 @@
 """Logged experience as a sequence of episodes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -15,6 +15,7 @@ from .._spaces.leaves import same_space
 from .._storage import Stored
 from .._typing import Array
 from . import columns
+from .table import Table
 
 _OPTIONAL = "episode", "step", "terminated", "truncated", "probability", "log_probability"
 
@@ -81,82 +82,13 @@ class Episodes(Stored, Sequence["Episodes"]):
         action_space: Any = None,
     ) -> None:
         given = {name: value for name, value in locals().items() if name != "self"}
-        self._read(given, {name: name for name in given}, range(len(reward)))
+        self._read(Table(given, {}, range(len(reward))))
 
-    def _read(self, given: Mapping[str, Any], names: Mapping[str, str], labels: Any) -> None:
-        """``names`` and ``labels`` are what errors call the columns and the rows."""
-        if not len(labels):
-            raise ValueError("The log has no rows.")
-
-        def read(reader: Any, name: str, **kwargs: Any) -> Any:
-            return reader(given.get(name), column=names.get(name, name), labels=labels, **kwargs)
-
-        def space(name: str) -> Any:
-            if given[name + "_space"] is not None:
-                return given[name + "_space"]
-            return columns.guess_space(read(columns.numbers, name), categories=name == "action")
-
-        terminated, truncated = read(columns.flags, "terminated"), read(columns.flags, "truncated")
-        done, n = terminated | truncated, len(labels)
-        step = np.arange(n) if given.get("step") is None else read(columns.ranks, "step")
-        if given.get("episode") is None:
-            order = np.argsort(step, kind="stable") if len(set(step)) == n else np.arange(n)
-            episode = np.empty(n, int)
-            episode[order] = np.cumsum(done[order]) - done[order]
-        else:
-            episode = read(columns.ranks, "episode")
-        order = np.lexsort((step, episode))
-        ends, last, repeated = (
-            np.append(np.diff(episode[order]) != 0, True),
-            *np.zeros((2, n), bool),
-        )
-        last[order], repeated[order[1:]] = ends, (np.diff(step[order]) == 0) & ~ends[:-1]
-        columns.refuse(repeated, names.get("step", ""), labels, "the episode has this step twice.")
-        for name, flag in ("terminated", terminated), ("truncated", truncated):
-            problem = (
-                "the episode ends here, but has later rows. Check the episode and step columns."
-            )
-            columns.refuse(flag & ~last, names.get(name, name), labels, problem)
-
-        self._observations, self._actions = (
-            Observations(space("observation")),
-            Actions(space("action")),
-        )
-        obs = following = read(columns.flatten, "observation", layout=self._observations)
-        self._has_final_obs = given.get("next_observation") is not None
-        if self._has_final_obs:
-            unused = ~last | terminated
-            following = read(
-                columns.flatten, "next_observation", layout=self._observations, optional=unused
-            )
-        actions = read(columns.flatten, "action", layout=self._actions)
-        rewards = read(columns.numbers, "reward").reshape(n)
-        log_prob = None
-        if given.get("log_probability") is not None:
-            log_prob = read(columns.numbers, "log_probability").reshape(n)
-        elif given.get("probability") is not None:
-            p = read(columns.numbers, "probability").reshape(n)
-            impossible = (p <= 0) | ((p > 1 + 1e-6) & (not self._actions.n_numeric))
-            problem = (
-                "an action that was taken needs a probability above 0, and at most 1 if discrete."
-            )
-            columns.refuse(impossible, names["probability"], labels, problem)
-            log_prob = np.log(p)
-
-        whole = columns.whole_episodes(ends, terminated[order], truncated[order])
-        order, ends = order[whole], ends[whole]
-        lengths = np.diff(np.flatnonzero(ends), prepend=-1)
-        t = np.arange(len(order)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-        self._batch = Batch(
-            obs[order],
-            actions[order],
-            rewards[order],
-            t,
-            terminated[order],
-            ends,
-            following[order[ends]],
-        )
-        self._log_prob = None if log_prob is None else log_prob[order]
+    def _read(self, table: Table) -> None:
+        self._observations = Observations(table.space("observation"))
+        self._actions = Actions(table.space("action"))
+        self._has_final_obs = table.has("next_observation")
+        self._batch, self._log_prob = table.read(self._observations, self._actions)
 
     @classmethod
     def from_dataframe(
@@ -209,14 +141,13 @@ class Episodes(Stored, Sequence["Episodes"]):
                     f"The {role} column {missing[0]!r} is not among {list(frame.columns)}."
                 )
             given[role] = frame[parts].to_numpy()
-            if role in (
-                "observation",
-                "action",
-            ):  # one at a time, so that an error names the column
+            if role in ("observation", "action"):
+                # One at a time, so that an error names the column.
                 cells = [columns.numbers(frame[x].tolist(), x, frame.index) for x in parts]
                 given[role] = np.column_stack(cells)
         episodes = cls.__new__(cls)
-        episodes._read(given, {k: ", ".join(map(str, v)) for k, v in wanted.items()}, frame.index)
+        titles = {role: ", ".join(map(str, parts)) for role, parts in wanted.items()}
+        episodes._read(Table(given, titles, frame.index))
         episodes._observations = replace(episodes._observations, names=wanted["observation"])
         return episodes
 

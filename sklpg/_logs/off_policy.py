@@ -1,87 +1,20 @@
-"""Recording episodes, and judging a policy by episodes that another one recorded."""
+"""Judging a policy by episodes that another one recorded."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .._evaluation import run, unwrap
 from .._limits import check_matrix
 from .._maths import importance
-from .._parameters import COUNT, FRACTION, make_rng, one_of
-from .._policies import Policy
-from .._sampling import Batch
-from .._sampling.batch import join
+from .._parameters import COUNT, FRACTION, one_of
+from .._running import unwrap
+from .._seeding import make_rng
 from .._typing import Array
 from .._warnings import warn
-from .episodes import Episodes, as_episodes
+from .episodes import as_episodes
 
 _FEWEST_SAMPLES = 30
-
-
-def rollout(
-    policy: Any,
-    env: Any,
-    *,
-    n_episodes: int = 20,
-    deterministic: bool | None = None,
-    random_state: Any = 0,
-    max_episode_steps: int | None = None,
-) -> Episodes:
-    """Record a policy's episodes.
-
-    Parameters
-    ----------
-    policy : object with ``predict``
-        As for `evaluate`. The episodes hold the environment's own observations.
-    env : environment
-        Anything that ``fit`` takes.
-    n_episodes : int, default=20
-        Episodes for each environment in a list.
-    deterministic : bool, default=None
-        By default, use ``sample`` if the policy has it. A stochastic estimator's probabilities
-        are recorded too.
-    random_state : int, RandomState, Generator or None, default=0
-        Seeds the episodes and the policy's noise.
-    max_episode_steps : int, default=None
-        Cut episodes at this length.
-
-    Returns
-    -------
-    episodes : Episodes
-        The log.
-
-    Examples
-    --------
-    >>> from sklpg import NPG, rollout
-    >>> len(rollout(NPG(total_steps=5000).fit("CartPole-v1"), "CartPole-v1", n_episodes=3))
-    3
-    """
-    if deterministic is None:
-        deterministic = not hasattr(unwrap(policy)[0], "sample")
-    outcomes, sampler = run(
-        policy, env, n_episodes, deterministic, random_state, max_episode_steps, True
-    )
-    logs = Episodes._of(
-        join([x.batch for x in outcomes]), None, sampler.observations, sampler.actions
-    )
-    final, seen = unwrap(policy, logs)
-    if not deterministic and hasattr(final, "_fitted_policy"):
-        logs._log_prob = log_probabilities(final._fitted_policy(), seen._batch, False)
-    return logs
-
-
-def log_probabilities(policy: Policy, batch: Batch, deterministic: bool) -> Array:
-    """Of the batch's actions, a block of rows at a time so that memory stays small."""
-    parts = []
-    for start in range(0, len(batch), 8192):
-        obs, taken = batch.obs[start : start + 8192], batch.actions[start : start + 8192]
-        if deterministic:
-            agrees = (policy.actions.taken(policy.actor().outputs(obs)) == taken).all(axis=1)
-            parts.append(np.where(agrees, 0.0, -np.inf))
-        else:
-            parts.append(policy.distribution(obs).log_prob(taken))
-    return np.concatenate(parts)
 
 
 @dataclass(frozen=True)
@@ -170,9 +103,8 @@ def evaluate_off_policy(
             "A deterministic policy with Box actions never takes a logged action, so logs cannot "
             "judge it. Judge a stochastic one, such as DPG's, or use evaluate on an environment."
         )
-    log_ratios = log_probabilities(own, batch, deterministic) - logs._behaviour(
-        "Off-policy evaluation"
-    )
+    log_behaviour = logs._behaviour("Off-policy evaluation")
+    log_ratios = own.log_prob(batch.obs, batch.actions, deterministic) - log_behaviour
     n = len(logs)
     check_matrix("the episodes by the longest", n, batch.lengths.max(), "Evaluate fewer at a time.")
     log_weights = batch.padded(log_ratios).cumsum(axis=1)

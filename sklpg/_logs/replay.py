@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from .._limits import check_batch
 from .._sampling import Batch, Budget, OutOfBudget
-from .._sampling.sampler import check_batch
 from .._typing import Array
 from .episodes import Episodes
 

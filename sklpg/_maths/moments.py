@@ -1,6 +1,9 @@
-"""Means and spreads for whitening."""
+"""Means and spreads."""
+
+from typing import Any
 
 import numpy as np
+from scipy.special import stdtrit
 
 from .._typing import Array
 
@@ -22,3 +25,9 @@ def whiten(x: Array, mean: Array, std: Array) -> Array:
 
 def reciprocal(std: Array) -> Array:
     return np.divide(1.0, std, out=np.zeros(std.shape), where=std > 0)
+
+
+def confidence_radius(samples: Array) -> Any:
+    """Half the width of Student's 95% interval for the mean of two or more rows."""
+    n = len(samples)
+    return stdtrit(n - 1, 0.975) * samples.std(axis=0, ddof=1) / n**0.5

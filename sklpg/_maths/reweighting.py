@@ -55,16 +55,14 @@ def consistent_weights(
         (weights, log_mean, errors), eta, v = tilt(x), np.exp(x[0]), x[1:]
         penalty = alpha * v @ v / (2 * eta)
         by_log_eta = eta * (kl + log_mean - weights @ errors) - penalty
-        return eta * (kl + log_mean) + penalty, np.append(
-            by_log_eta, weights @ flows + alpha * v / eta
-        )
+        by_v = weights @ flows + alpha * v / eta
+        return eta * (kl + log_mean) + penalty, np.append(by_log_eta, by_v)
 
     bounds = [(-8, 8), *[(None, None)] * flows.shape[1]]
     options = {"maxiter": 100, "ftol": 1e-12}
     start = np.zeros(len(bounds))
-    return tilt(
-        minimize(dual, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
-    )[0]
+    best = minimize(dual, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+    return tilt(best)[0]
 
 
 def fit_gaussian(samples: Array, weights: Array) -> tuple[Array, Array]:

@@ -120,6 +120,18 @@ class Policy:
         phi = self.phi(obs, adapt)
         return Distribution(self.actions, phi, self.theta)
 
+    def log_prob(self, obs: Array, taken: Array, deterministic: bool = False) -> Array:
+        """Of many actions, a block of rows at a time so that memory stays small."""
+        parts = []
+        for start in range(0, len(obs), 8192):
+            x, a = obs[start : start + 8192], taken[start : start + 8192]
+            if deterministic:
+                agrees = (self.actions.taken(self.actor().outputs(x)) == a).all(axis=1)
+                parts.append(np.where(agrees, 0.0, -np.inf))
+            else:
+                parts.append(self.distribution(x).log_prob(a))
+        return np.concatenate(parts)
+
     def follow(self, mean: Array, std: Array, rate: float = 0.5) -> None:
         """Move the whitening part of the way to new statistics, and keep what the policy does."""
         known = self.std > 0

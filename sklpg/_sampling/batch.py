@@ -78,9 +78,8 @@ class Batch:
     def rows_of(self, segments: Array) -> Array:
         """The rows of some segments, in the order given."""
         lengths = self.lengths[segments]
-        return np.repeat(self.starts[segments] - np.cumsum(lengths) + lengths, lengths) + np.arange(
-            lengths.sum()
-        )
+        shifts = self.starts[segments] - np.cumsum(lengths) + lengths
+        return np.repeat(shifts, lengths) + np.arange(lengths.sum())
 
     def take(self, rows: Array, final_obs: Array) -> "Batch":
         """A batch of some rows, whose segments end on ``final_obs``."""

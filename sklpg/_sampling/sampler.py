@@ -1,7 +1,5 @@
 """The one interface between estimators and environments."""
 
-import math
-from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -11,9 +9,9 @@ import gymnasium as gym
 import numpy as np
 from joblib import effective_n_jobs
 
-from .._limits import check_matrix
-from .._parameters import draw_seeds
+from .._limits import check_batch
 from .._policies import Actor
+from .._seeding import draw_seeds
 from .._spaces.leaves import same_space
 from .._typing import Array
 from .._warnings import warn
@@ -22,17 +20,12 @@ from .budget import Budget, OutOfBudget
 from .lanes import DEFAULT_EPISODE_STEPS
 from .rollouts import Stream
 from .runner import Runner
+from .tally import Tally
 from .tasks import Task
 from .workers import Job, Workers, is_nested
 
 _SIMULATOR_LANES, _ENV_LANES = 64, 16
 _SHORTEST_SEGMENT = 32
-
-
-def check_batch(n_steps: int, n_features: int) -> None:
-    check_matrix(
-        "a batch's features", n_steps, n_features, "Use fewer features, or a smaller batch."
-    )
 
 
 class Sampler:
@@ -49,10 +42,7 @@ class Sampler:
     ) -> None:
         self.budget, self.n_envs = Budget(), n_envs
         self.n_jobs = effective_n_jobs(n_jobs)
-        self.recent: deque[float] = deque(maxlen=20)  # the latest training returns
-        self._new_returns: list[Array] = []
-        self.return_range = math.inf, -math.inf  # of all training episodes
-        self._reward_rate, self._warned = math.nan, False
+        self.tally, self._warned = Tally(), False
         self.runners: list[Runner] = []
         with ExitStack() as self._stack:
             # Items of make_envs differ only in their seeds, and can share one batch.
@@ -242,19 +232,7 @@ class Sampler:
                 "to choose the length."
             )
         if training:
-            self._new_returns.append(outcome.returns)
-            self.recent.extend(outcome.returns[-20:])
-            if rewards is not None and len(rewards):
-                self._reward_rate = float(rewards.mean())
+            self.tally.add(outcome.returns, rewards)
 
     def mean_return(self) -> float:
-        """Of the training episodes since the last call, or the latest 20 if those are few.
-
-        Until an episode has ended, it is the mean reward times the time limit.
-        """
-        new, self._new_returns = np.concatenate([[], *self._new_returns]), []
-        low, high = self.return_range
-        self.return_range = float(new.min(initial=low)), float(new.max(initial=high))
-        if not self.recent:
-            return self._reward_rate * self.horizon
-        return float(np.mean(new if len(new) >= 10 else self.recent))
+        return self.tally.take_mean(self.horizon)

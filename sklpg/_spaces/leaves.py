@@ -1,6 +1,6 @@
 """A nested space as a list of leaves, each with its columns in a flat array."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -67,7 +67,7 @@ class Layout:
     """The leaves of a space, in the order of `gymnasium.spaces.flatten`."""
 
     def __init__(self, space: Any, role: str, one_hot_bits: bool) -> None:
-        self.space = space
+        self.space, self._stem = space, "x" if role == "observation" else role
         self.leaves: list[Leaf] = []
         self.size = 0
         for path, part in _walk(space, (), role):
@@ -77,6 +77,7 @@ class Layout:
             raise ValueError(f"The {role} space {space} is empty. It needs one component or more.")
         advice = "Wrap the environment so that it has fewer, more informative components."
         check_size(f"The flattened size of the {role} space", self.size, MAX_FEATURES, advice)
+        self.n_components = sum(leaf.size for leaf in self.leaves)
         self.nested = isinstance(space, spaces.Tuple | spaces.Dict)
 
     def flatten(self, batch: Any) -> Array:
@@ -91,6 +92,40 @@ class Layout:
 
     def unflatten(self, flat: Array) -> Any:
         return self.nest([leaf.read(flat) for leaf in self.leaves])
+
+    def to_components(self, flat: Array) -> Array:
+        """A column for each number in a member. A category is its value, and not one-hot."""
+        return np.hstack(
+            [leaf.read(flat).reshape(len(flat), -1) for leaf in self.leaves], dtype=float
+        )
+
+    def from_components(self, table: Array) -> Array:
+        """Undo `to_components`."""
+        stops = np.cumsum([leaf.size for leaf in self.leaves])
+        return self.flatten(self.nest(np.split(table, stops[:-1], axis=1)))
+
+    def component_names(self) -> list[str]:
+        """From the space's keys, or else by number."""
+        names = []
+        for leaf in self.leaves:
+            keys = [f"{self._stem}{key}" if isinstance(key, int) else str(key) for key in leaf.path]
+            if keys:
+                suffixes = [f"[{i}]" for i in range(leaf.size)] if leaf.size > 1 else [""]
+                names += [".".join(keys) + suffix for suffix in suffixes]
+            else:
+                names += [f"{self._stem}{i}" for i in range(leaf.size)]
+        return ["action"] if names == ["action0"] else names
+
+    def column_names(self, components: Iterable[str]) -> list[str]:
+        """A name for each flat column, from one for each component."""
+        given, names = iter(components), []
+        for leaf in self.leaves:
+            for i, name in zip(range(leaf.size), given):
+                if leaf.choices is None:
+                    names.append(name)
+                else:
+                    names += [f"{name}={leaf.start[i] + k}" for k in range(leaf.choices[i])]
+        return names
 
     def nest(self, parts: list[Any]) -> Any:
         """One value per leaf, arranged like the space."""

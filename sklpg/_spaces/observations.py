@@ -104,20 +104,14 @@ class Observations(Layout):
                 return f"shape {shape}{where}, where one observation has shape {leaf.shape}"
         return f"a {type(obs).__name__} of another structure"
 
-    def column_names(self) -> list[str]:
-        """A name for each flattened column, from the table's columns or the space's keys."""
-        given, names = iter(self.names or ()), []
-        has_names = len(self.names or ()) == sum(leaf.size for leaf in self.leaves)
-        for leaf in self.leaves:
-            keys = [f"x{key}" if isinstance(key, int) else str(key) for key in leaf.path]
-            for i in range(leaf.size):
-                name = ".".join(keys) + (f"[{i}]" if leaf.size > 1 else "") if keys else f"x{i}"
-                name = str(next(given)) if has_names else name
-                if leaf.choices is None:
-                    names.append(name)
-                else:
-                    names += [f"{name}={leaf.start[i] + k}" for k in range(leaf.choices[i])]
-        return names
+    def component_names(self, given: Any = None) -> list[str]:
+        """The user's ``feature_names``, or the table's columns, or the space's keys."""
+        if given is not None and len(given) != self.n_components:
+            raise ValueError(f"feature_names needs {self.n_components} names; got {len(given)}.")
+        names = self.names if given is None else given
+        if names is not None and len(names) == self.n_components:
+            return list(map(str, names))
+        return super().component_names()
 
     def _parse_table(self, table: Any) -> Array:
         names = self.names
@@ -132,10 +126,10 @@ class Observations(Layout):
             if missing:
                 raise ValueError(f"The table lacks the observation columns {missing}.")
             table = table[names]
-        values, sizes = np.asarray(table, float), [leaf.size for leaf in self.leaves]
-        if values.shape[1] != sum(sizes):
+        values = np.asarray(table, float)
+        if values.shape[1] != self.n_components:
             raise ValueError(
-                f"Expected {sum(sizes)} columns for observations from {self.space}; got "
+                f"Expected {self.n_components} columns for observations from {self.space}; got "
                 f"{values.shape[1]}."
             )
-        return self.flatten(self.nest(np.split(values, np.cumsum(sizes)[:-1], axis=1)))
+        return self.from_components(values)

@@ -9,18 +9,19 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from .._evaluation import actor_for
 from .._logs.episodes import as_episodes
 from .._logs.replay import Replay
 from .._maths.moments import mean_and_std, whiten
 from .._maths.returns import generalized_advantages
-from .._parameters import Fraction, Seed, Size, Steps, check_parameters, make_rng
-from .._policies.value_basis import ValueBasis, ValueFunction
+from .._parameters import Fraction, Seed, Size, Steps, check_parameters
+from .._running import actor_for
 from .._sampling import Batch, OutOfBudget, Sampler, resolve
+from .._seeding import make_rng
 from .._spaces import Observations
 from .._storage import Stored, stored
 from .._threads import one_thread
 from .._typing import Array
+from ._values import ValueBasis, ValueFunction
 
 
 def advantages(batch: Batch, values: Array, gamma: float, gae_lambda: float) -> Array:

@@ -10,7 +10,6 @@ from scipy.spatial.distance import cdist
 from .._limits import MAX_FEATURES, check_matrix, check_size
 from .._maths.moments import mean_and_std, reciprocal, whiten
 from .._parameters import Count, Positive, Seed, check_parameters
-from .._policies.bases import cosines, radial, radial_terms
 from .._policies.transforms import Transform
 from .._typing import Array
 from ._step import N_SAMPLES, ObservationTransformer
@@ -136,3 +135,23 @@ class FourierFeatures(_Basis):
 
     def _as_function(self) -> Transform:
         return partial(cosines, frequencies=self.frequencies_, phases=self.phases_)
+
+
+def radial(x: Array, slopes: Array, offsets: Array, mean: Array, factor: Array) -> Array:
+    """``exp(-|u - c|**2 / 2)`` for ``u = (x - mean) * factor``; see `radial_terms`."""
+    u = (x - mean) * factor
+    exponent = np.concatenate([u, u * u], axis=1).dot(slopes)
+    exponent += offsets
+    return np.exp(np.maximum(exponent, -60.0, out=exponent), out=exponent)  # underflow is slow
+
+
+def radial_terms(centres: Array) -> tuple[Array, Array]:
+    """The slopes and offsets that `radial` takes, so that one product gives all the distances."""
+    slopes = np.vstack([centres.T, np.full(centres.T.shape, -0.5)])
+    return slopes, -0.5 * (centres**2).sum(axis=1)
+
+
+def cosines(x: Array, frequencies: Array, phases: Array) -> Array:
+    angles = x.dot(frequencies)
+    angles += phases
+    return np.cos(angles, out=angles)

@@ -10,12 +10,13 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._logs.episodes import as_episodes
-from .._parameters import COUNT, make_rng, seeded_clone
+from .._parameters import COUNT
 from .._policies import RandomActor
 from .._policies.transforms import Transform, as_function
 from .._sampling import Sampler, is_env, resolve
 from .._sampling.survey import measure_actions
 from .._sampling.tasks import View, ViewedEnv
+from .._seeding import make_rng, seeded_clone
 from .._spaces import Observations
 from .._storage import Stored
 from .._threads import one_thread

@@ -9,11 +9,11 @@ from problems import central_differences, make_policy
 from scipy import stats
 
 from sklpg import GuidedPolicySearch, Simulator
-from sklpg._algorithms.guided_policy_search import GuidedObjective
+from sklpg._guides.guides import optimize
+from sklpg._guides.model import Model
+from sklpg._guides.objective import GuidedObjective
 from sklpg._maths.ilqg import backward, expand
 from sklpg._sampling import Sampler, resolve
-from sklpg._sampling.guides import optimize
-from sklpg._sampling.model import Model
 from sklpg.simulators import LQR
 
 PLANT = LQR(

@@ -26,8 +26,8 @@ from sklpg._maths.linalg import ridge
 from sklpg._maths.returns import generalized_advantages
 from sklpg._maths.temporal import Trace
 from sklpg._policies import Distribution
-from sklpg._policies.value_basis import ValueBasis, ValueFunction
 from sklpg._sampling import Sampler, resolve
+from sklpg.critics._values import ValueBasis, ValueFunction
 from sklpg.simulators import LQR
 
 

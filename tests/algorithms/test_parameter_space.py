@@ -17,7 +17,7 @@ from sklpg._algorithms.finite_differences import regression_gradient
 from sklpg._algorithms.kiefer_wolfowitz import central_gradient
 from sklpg._algorithms.pgpe import pgpe_gradients
 from sklpg._algorithms.spsa import spsa_gradient
-from sklpg._base.parameter_space import Objective
+from sklpg._base.objective import Objective
 from sklpg._sampling import Sampler, resolve
 from sklpg.simulators import LQR
 

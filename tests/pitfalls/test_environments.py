@@ -161,7 +161,7 @@ def test_pegasus_notices_scenarios_that_do_not_repeat(fault):
 @pytest.mark.parametrize("cls", [NPG, ARS])
 @pytest.mark.parametrize("name, threshold", [("CartPole-v1", 300), ("Pendulum-v1", -1500)])
 def test_envpool(cls, name, threshold):
-    envpool = pytest.importorskip("envpool")  # gigabytes with its assets, so not in the test extra
+    envpool = pytest.importorskip("envpool")  # 750 MB with its assets, so not in the test extra
     env = envpool.make_gymnasium(name, num_envs=16, num_threads=1)
     fitted = cls(total_steps=150_000, target_return=threshold + 150, random_state=0).fit(env)
     assert fitted.score(name) > threshold

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from .._sampling import Budget
+from .._sampling.runner import Runner
 from .._spaces import Actions
 from .._storage import stored
 from .._typing import Array
-from .budget import Budget
-from .runner import Runner
 
 
 @stored("paths")

@@ -1,0 +1,1 @@
+"""Trajectory optimisation on a simulator, for guided policy search."""

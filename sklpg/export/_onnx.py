@@ -1,0 +1,117 @@
+"""A policy as an ONNX graph."""
+
+from typing import Any
+
+import numpy as np
+
+from .._extras import require
+from .._spaces.leaves import Layout
+from ._program import Bumps, Choice, Numbers, OneHot, Program, Scale, Stage
+
+_OPSET = 13
+
+
+def to_onnx(policy: Any) -> Any:
+    """Convert a policy's ``predict`` to an ONNX model. It needs the extra ``onnx``.
+
+    The input ``"observation"`` and the output ``"action"`` have a leading batch axis, then the
+    shape and dtype of their space. A ``Tuple`` or ``Dict`` space becomes a row of float64: its
+    numbers in the order of the space, each category as its value. The model computes in float64,
+    and does not check its input.
+
+    Parameters
+    ----------
+    policy : estimator
+        A fitted estimator, Pipeline or search, with linear, RBF or Fourier features.
+
+    Returns
+    -------
+    model : onnx.ModelProto
+        In opset 13, with normalisation and clipping included. Save it with ``onnx.save``.
+
+    Examples
+    --------
+    >>> from sklpg import NPG
+    >>> from sklpg.export import to_onnx
+    >>> model = to_onnx(NPG(total_steps=5000).fit("CartPole-v1"))
+    >>> model.graph.input[0].name, model.graph.output[0].name
+    ('observation', 'action')
+    """
+    graph, program = _Graph(require("onnx", "onnx")), Program.of(policy)
+    source = graph.port("observation", program.observations)
+    target = graph.port("action", program.actions)
+    x = graph.add("Cast", "observation", to=graph.double)
+    x = graph.add("Reshape", x, np.array([-1, program.observations.n_components]))
+    for stage in program.stages:
+        x = _apply(graph, stage, x)
+    x = graph.add("Concat", *(_decode(graph, part, x) for part in program.parts), axis=1)
+    x = graph.add("Reshape", x, np.array([-1, *_form(program.actions)[0]]))
+    graph.add("Cast", x, to=target.type.tensor_type.elem_type, output="action")
+    return graph.model(source, target)
+
+
+def _form(layout: Layout) -> tuple[tuple[int, ...], Any]:
+    if layout.nested:
+        return (layout.n_components,), np.dtype(np.float64)
+    return layout.space.shape, layout.space.dtype
+
+
+class _Graph:
+    def __init__(self, onnx: Any) -> None:
+        self.onnx, self.double = onnx, onnx.TensorProto.DOUBLE
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+
+    def port(self, name: str, layout: Layout) -> Any:
+        (shape, dtype), helper = _form(layout), self.onnx.helper
+        kind = helper.np_dtype_to_tensor_dtype(dtype)
+        return helper.make_tensor_value_info(name, kind, ["batch", *shape])
+
+    def add(self, operator: str, *inputs: Any, output: str = "", **attributes: Any) -> str:
+        """Add a node, and give its output's name. An input is such a name, or a constant."""
+        names = [x if isinstance(x, str) else self._constant(x) for x in inputs]
+        output = output or f"{operator.lower()}_{len(self.nodes)}"
+        self.nodes.append(self.onnx.helper.make_node(operator, names, [output], **attributes))
+        return output
+
+    def _constant(self, value: Any) -> str:
+        name = f"constant_{len(self.constants)}"
+        self.constants.append(self.onnx.numpy_helper.from_array(np.asarray(value), name))
+        return name
+
+    def model(self, source: Any, target: Any) -> Any:
+        helper = self.onnx.helper
+        graph = helper.make_graph(self.nodes, "policy", [source], [target], self.constants)
+        opsets = [helper.make_opsetid("", _OPSET)]
+        # The oldest file version that will do: runtimes lag behind the onnx package.
+        return helper.make_model_gen_version(graph, opset_imports=opsets, producer_name="sklpg")
+
+
+def _apply(graph: _Graph, stage: Stage, x: str) -> str:
+    add = graph.add
+    if isinstance(stage, OneHot):
+        x = add("Gather", x, stage.source.astype(np.int64), axis=1)
+        hit = add("Cast", add("Equal", x, stage.value.astype(float)), to=graph.double)
+        return add(
+            "Add", add("Mul", hit, 1.0 * stage.is_category), add("Mul", x, 1.0 - stage.is_category)
+        )
+    if isinstance(stage, Scale):
+        return add("Mul", add("Sub", x, stage.mean), stage.factor)
+    if isinstance(stage, Bumps):
+        # -|x - c|**2 / 2 = x @ c - |c|**2 / 2 - |x|**2 / 2, with no array for each pair.
+        halves = np.full(stage.centres.T.shape, 0.5)
+        near = add("Sub", add("MatMul", x, stage.centres.T), (stage.centres**2).sum(axis=1) / 2)
+        return add("Exp", add("Sub", near, add("MatMul", add("Mul", x, x), halves)))
+    product = add("MatMul", x, stage.coef.T)
+    if stage.cosine:  # more runtimes have Sin in double precision than Cos
+        return add("Sin", add("Add", product, stage.intercept + np.pi / 2))
+    return add("Add", product, stage.intercept)
+
+
+def _decode(graph: _Graph, part: Choice | Numbers, outputs: str) -> str:
+    add = graph.add
+    x = add("Gather", outputs, np.arange(part.outputs.start, part.outputs.stop), axis=1)
+    if isinstance(part, Choice):
+        return add("Add", add("Cast", add("ArgMax", x, axis=1), to=graph.double), float(part.start))
+    x = add("Min", add("Max", x, part.low), part.high)
+    return add("Round", x) if part.whole else x

@@ -1,0 +1,16 @@
+"""Pictures of fits and policies, as scikit-learn Display classes. They need the extra ``plot``."""
+
+from ._curves import LearningCurveDisplay, StepSizeDisplay
+from ._maps import PolicyDisplay, ValueDisplay
+from ._weights import WeightsDisplay
+
+__all__ = [
+    "LearningCurveDisplay",
+    "PolicyDisplay",
+    "StepSizeDisplay",
+    "ValueDisplay",
+    "WeightsDisplay",
+]
+
+for _name in __all__:
+    globals()[_name].__module__ = __name__

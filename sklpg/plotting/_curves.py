@@ -1,0 +1,305 @@
+"""Returns against the budget, and against the step size."""
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+from sklearn.utils.parallel import Parallel, delayed
+
+from .._maths.moments import confidence_radius
+from .._parameters import COUNT, one_of
+from .._running import unwrap
+from .._seeding import make_rng
+from .._typing import Array
+from ._display import Display, plain, pyplot
+
+_AXES = {"steps": "Environment steps", "seconds": "Seconds"}
+_RETURNS = {"mean_return": "Training return", "validation_return": "Validation return"}
+
+
+class _Curve(Display):
+    def _draw(self, ax: Any, x: Array, samples: Array, name: Any, kwargs: dict[str, Any]) -> None:
+        mean, ax = samples.mean(axis=0), self._open(ax)
+        (self.line_,) = ax.plot(x, mean, **{"label": name and plain(name), **kwargs})
+        self.band_ = None
+        if len(samples) > 1:
+            radius, color = confidence_radius(samples), self.line_.get_color()
+            self.band_ = ax.fill_between(
+                x, mean - radius, mean + radius, color=color, alpha=0.2, lw=0
+            )
+        if ax.get_legend_handles_labels()[0]:
+            ax.legend()
+
+
+class LearningCurveDisplay(_Curve):
+    """The return during a fit: its mean over seeds, and a 95% interval for that mean.
+
+    Make one with `from_estimator` or `from_histories`.
+
+    Parameters
+    ----------
+    x : ndarray of shape (n_points,)
+        Steps or seconds.
+    returns : ndarray of shape (n_seeds, n_points)
+        Each fit's curve, interpolated at ``x``. A fit that stopped early keeps its last value.
+    xlabel, ylabel : str
+        The axes' labels.
+    name : str, default=None
+        The label in the legend.
+
+    Attributes
+    ----------
+    ax_, figure_ : matplotlib Axes and Figure
+        Where it was drawn.
+    line_, band_ : matplotlib artists
+        The mean, and the interval; None for one seed.
+
+    Examples
+    --------
+    >>> from sklpg import NPG
+    >>> from sklpg.plotting import LearningCurveDisplay
+    >>> display = LearningCurveDisplay.from_estimator(NPG(total_steps=30_000), "CartPole-v1")
+    >>> display.returns.shape
+    (5, 200)
+    """
+
+    def __init__(
+        self, *, x: Array, returns: Array, xlabel: str, ylabel: str, name: str | None = None
+    ) -> None:
+        self.x, self.returns, self.xlabel, self.ylabel, self.name = x, returns, xlabel, ylabel, name
+
+    def plot(self, ax: Any = None, **kwargs: Any) -> "LearningCurveDisplay":
+        """Draw the curve.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            Where to draw. By default, in a new figure.
+        **kwargs : dict
+            Passed to ``Axes.plot``.
+
+        Returns
+        -------
+        display : LearningCurveDisplay
+            This object.
+        """
+        self._draw(ax, self.x, self.returns, self.name, kwargs)
+        self.ax_.set(xlabel=plain(self.xlabel), ylabel=plain(self.ylabel))
+        if self.xlabel == _AXES["steps"]:
+            self.ax_.xaxis.set_major_formatter(pyplot().matplotlib.ticker.EngFormatter(sep=""))
+        return self
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        env: Any,
+        *,
+        n_seeds: int = 5,
+        x: Literal["steps", "seconds"] = "steps",
+        y: str = "mean_return",
+        name: str | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        ax: Any = None,
+        **kwargs: Any,
+    ) -> "LearningCurveDisplay":
+        """Fit clones of an estimator with several seeds, and draw their curves.
+
+        Parameters
+        ----------
+        estimator : estimator or Pipeline
+            It need not be fitted, and is not changed.
+        env : environment
+            Anything that ``fit`` takes.
+        n_seeds : int, default=5
+            The number of fits.
+        x : {"steps", "seconds"}, default="steps"
+            The horizontal axis.
+        y : str, default="mean_return"
+            A key of ``history_``, such as ``"validation_return"`` or ``"entropy"``.
+        name : str, default=None
+            The label in the legend. By default, the estimator's class.
+        n_jobs : int, default=None
+            Fits to run side by side.
+        random_state : int, RandomState, Generator or None, default=0
+            Draws the seeds, which replace the estimator's own.
+        ax : matplotlib Axes, default=None
+            Where to draw. Pass the same one again to compare estimators.
+        **kwargs : dict
+            Passed to ``Axes.plot``.
+
+        Returns
+        -------
+        display : LearningCurveDisplay
+            With the data and the artists.
+        """
+        pyplot()  # fail before the fits, and not after
+        COUNT.check("n_seeds", n_seeds)
+        one_of(*_AXES).check("x", x)
+        seeds = make_rng(random_state).integers(2**31, size=n_seeds).tolist()
+        histories = Parallel(n_jobs)(delayed(_history)(estimator, env, seed) for seed in seeds)
+        name = type(unwrap(estimator)[0]).__name__ if name is None else name
+        return cls.from_histories(histories, x=x, y=y, name=name, ax=ax, **kwargs)
+
+    @classmethod
+    def from_histories(
+        cls,
+        histories: Any,
+        *,
+        x: Literal["steps", "seconds"] = "steps",
+        y: str = "mean_return",
+        name: str | None = None,
+        ax: Any = None,
+        **kwargs: Any,
+    ) -> "LearningCurveDisplay":
+        """Draw fits that have been made already.
+
+        Parameters
+        ----------
+        histories : dict, or list of dict
+            The ``history_`` of one fit, or of each.
+        x, y, name, ax, **kwargs
+            As for `from_estimator`.
+
+        Returns
+        -------
+        display : LearningCurveDisplay
+            With the data and the artists.
+        """
+        one_of(*_AXES).check("x", x)
+        curves = []
+        for history in histories if isinstance(histories, Sequence) else [histories]:
+            one_of(*history).check("y", y)
+            known = np.isfinite(history[y])
+            if not known.any():
+                raise ValueError(f"A fit has no {y!r} to draw. Raise its total_steps.")
+            curves.append((np.asarray(history[x])[known], np.asarray(history[y])[known]))
+        grid = np.linspace(max(at[0] for at, _ in curves), max(at[-1] for at, _ in curves), 200)
+        returns = np.array([np.interp(grid, *curve) for curve in curves])
+        display = cls(
+            x=grid, returns=returns, xlabel=_AXES[x], ylabel=_RETURNS.get(y, y), name=name
+        )
+        return display.plot(ax, **kwargs)
+
+
+def _history(estimator: Any, env: Any, seed: int) -> dict[str, Array]:
+    estimator = clone(estimator)
+    for step in estimator if isinstance(estimator, Pipeline) else [estimator]:
+        if hasattr(step, "random_state"):
+            step.set_params(random_state=seed)
+    return unwrap(estimator.fit(env))[0].history_
+
+
+class StepSizeDisplay(_Curve):
+    """A search's return against the step size: its mean over folds, and a 95% interval.
+
+    Make one with `from_estimator`.
+
+    Parameters
+    ----------
+    values : ndarray of shape (n_values,)
+        The parameter's values, in rising order.
+    returns : ndarray of shape (n_folds, n_values)
+        The scores.
+    xlabel : str, default="step_size"
+        The parameter's name.
+    name : str, default=None
+        The label in the legend.
+
+    Attributes
+    ----------
+    ax_, figure_ : matplotlib Axes and Figure
+        Where it was drawn.
+    line_, band_ : matplotlib artists
+        The mean, and the interval; None for one fold.
+
+    Examples
+    --------
+    >>> from sklpg import NPG
+    >>> from sklpg.model_selection import GridSearchCV
+    >>> from sklpg.plotting import StepSizeDisplay
+    >>> search = GridSearchCV(NPG(total_steps=5000), {"step_size": [0.1, 0.001]}, cv=2)
+    >>> StepSizeDisplay.from_estimator(search.fit("CartPole-v1")).values
+    array([0.001, 0.1  ])
+    """
+
+    def __init__(
+        self, *, values: Array, returns: Array, xlabel: str = "step_size", name: str | None = None
+    ) -> None:
+        self.values, self.returns, self.xlabel, self.name = values, returns, xlabel, name
+
+    def plot(self, ax: Any = None, **kwargs: Any) -> "StepSizeDisplay":
+        """Draw the curve, on a logarithmic axis if the values span a factor of ten.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            Where to draw. By default, in a new figure.
+        **kwargs : dict
+            Passed to ``Axes.plot``.
+
+        Returns
+        -------
+        display : StepSizeDisplay
+            This object.
+        """
+        self._draw(ax, self.values, self.returns, self.name, {"marker": "o", **kwargs})
+        self.ax_.set(xlabel=plain(self.xlabel), ylabel="Return")
+        if 0 < 9.99 * self.values[0] < self.values[-1]:
+            self.ax_.set_xscale("log")
+        return self
+
+    @classmethod
+    def from_estimator(
+        cls,
+        search: Any,
+        *,
+        param_name: str = "step_size",
+        name: str | None = None,
+        ax: Any = None,
+        **kwargs: Any,
+    ) -> "StepSizeDisplay":
+        """Draw a fitted search. Where it tuned other parameters too, each value shows its best.
+
+        Parameters
+        ----------
+        search : GridSearchCV or RandomizedSearchCV
+            Fitted, with one score. Candidates that failed are left out.
+        param_name : str, default="step_size"
+            Any parameter with numbers as values. A Pipeline's prefix may be left off.
+        name : str, default=None
+            The label in the legend.
+        ax : matplotlib Axes, default=None
+            Where to draw.
+        **kwargs : dict
+            Passed to ``Axes.plot``.
+
+        Returns
+        -------
+        display : StepSizeDisplay
+            With the data and the artists.
+        """
+        results = getattr(search, "cv_results_", {})
+        if "split0_test_score" not in results:
+            raise ValueError("Expected a fitted search with one score, such as a GridSearchCV.")
+        tuned = sorted({key for params in results["params"] for key in params})
+        keys = [key for key in tuned if f"__{key}".endswith(f"__{param_name}")]
+        keys = [param_name] if param_name in keys else keys
+        if len(keys) != 1:
+            raise ValueError(f"param_name must be one of {tuned}; got {param_name!r}.")
+        scores = np.array([results[f"split{i}_test_score"] for i in range(search.n_splits_)])
+        best = {}
+        for row in np.argsort(scores.mean(axis=0), kind="stable"):  # so the best is written last
+            value = results["params"][row].get(keys[0])
+            if value is not None and np.isfinite(scores[:, row]).all():
+                best[value] = row
+        if not best or not all(isinstance(value, Real) for value in best):
+            raise ValueError(f"{keys[0]} needs numbers as values, with scores; got {list(best)}.")
+        values = sorted(best)
+        returns = scores[:, [best[value] for value in values]]
+        display = cls(values=np.array(values, float), returns=returns, xlabel=param_name, name=name)
+        return display.plot(ax, **kwargs)

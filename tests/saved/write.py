@@ -1,0 +1,73 @@
+"""Write the pickles of the current format, with their predictions, as test data.
+
+Run it once per new format, with the oldest allowed dependencies so that all can read the file.
+It never replaces one: later versions must go on loading what was saved.
+"""
+
+import lzma
+import pickle
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+
+import sklpg
+from sklpg import critics, features
+from sklpg._storage import FORMAT
+
+SHORT = {"total_steps": 3000, "max_episode_steps": 5, "random_state": 0}
+VARIANTS = [
+    sklpg.ActorCritic(form="online"),
+    sklpg.ActorCritic(form="average_reward"),
+    sklpg.DPG(solver="td"),
+    sklpg.GuidedPolicySearch(form="importance"),
+    sklpg.NAC(form="incremental"),
+    sklpg.NPG(critic="lstd"),
+    sklpg.NPG(critic=critics.TDCritic()),
+    sklpg.REPS(form="step"),
+]
+
+
+def cases():
+    """A name, a fitted object, the method to call on observations, and the task."""
+    for name, cls in sklpg.all_estimators():
+        only = {"SARSA": "CartPole-v1", "DPG": "Pendulum-v1", "GuidedPolicySearch": "Pendulum-v1"}
+        for task in [only[name]] if name in only else ["CartPole-v1", "Pendulum-v1"]:
+            for kind in "linear", "rbf", "fourier":
+                size = {} if kind == "linear" else {"features__n_components": 4}
+                fitted = cls(features=kind, **SHORT).set_params(**size).fit(task)
+                yield f"{name}-{kind}-{task}", fitted, "predict", task
+    task = "Pendulum-v1"
+    for estimator in VARIANTS:
+        yield repr(estimator), estimator.set_params(**SHORT).fit(task), "predict", task
+    logs = sklpg.rollout(sklpg.NPG(**SHORT).fit(task), task, n_episodes=4)
+    yield "initial_policy", sklpg.NPG(initial_policy=logs, **SHORT).fit(task), "predict", task
+    for cls in critics.RidgeCritic, critics.LSTDCritic, critics.TDCritic:
+        yield cls.__name__, cls(total_steps=500, random_state=0).fit(logs), "predict", task
+    rbf = features.RBFFeatures(4, random_state=0)
+    for step in rbf, features.FourierFeatures(4, random_state=0), features.OnObservations(rbf):
+        yield type(step).__name__, step.fit(task), "transform", task
+
+
+def entry(fitted, method, task, obs):
+    result = getattr(fitted, method)(obs)
+    saved = {"pickle": pickle.dumps(fitted, 4), "method": method, "task": task}
+    return saved | {"obs": obs, "result": result}
+
+
+if __name__ == "__main__":
+    sys.path.insert(0, str(Path(__file__).parents[1]))
+    from problems import Toy
+
+    entries, rng = {}, np.random.default_rng(0)
+    for name, fitted, method, task in cases():
+        obs = rng.uniform(-1, 1, (16, *gym.make(task).observation_space.shape))
+        entries[name] = entry(fitted, method, task, obs)
+    parts = [Discrete(3, start=-1), MultiBinary(2), MultiDiscrete([2, 3]), Box(0, 9, (2,), int)]
+    space = Dict(b=Tuple(parts), a=Box(-1, 1, (2, 2)))
+    fitted = sklpg.NPG(**SHORT).fit(Toy(space, space, lambda obs, action: action["a"].sum()))
+    entries["nested"] = entry(fitted, "predict", None, [space.sample() for _ in range(4)])
+    with lzma.open(Path(__file__).with_name(f"format_{FORMAT}.pkl.xz"), "xb") as file:
+        pickle.dump(entries, file, 4)

@@ -1,0 +1,187 @@
+import ctypes
+import subprocess
+import sys
+
+import gymnasium as gym
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from numpy.testing import assert_allclose, assert_array_equal
+from problems import Toy
+from sklearn.exceptions import NotFittedError
+from sklearn.kernel_approximation import RBFSampler
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures, StandardScaler
+
+from sklpg import NPG, evaluate
+from sklpg.export import to_c, to_onnx
+from sklpg.features import FourierFeatures, OnObservations, RBFFeatures
+from sklpg.model_selection import GridSearchCV
+
+C_TYPES = {"double": np.float64, "float": np.float32, "int": np.intc, "long long": np.longlong}
+MIXED = Dict(
+    b=Tuple([Discrete(3, start=-1), MultiBinary(2), MultiDiscrete([2, 3]), Box(0, 9, (2,), int)]),
+    a=Box(-1, 1, (2, 2)),
+)
+SPACES = {
+    "real units": (Box(1000, 1050, (3,)), Box(np.float32([100, -np.inf]), np.float32([200, 0]))),
+    "categories": (Box(-1, 1, (2, 2), np.float64), Discrete(4, start=-2)),
+    "table": (Discrete(40, start=3), MultiDiscrete([3, 2])),
+    "whole numbers": (Box(-1, 1, (2,)), Box(0, 100_000, (), np.int64)),
+    "nested": (MIXED, MIXED),
+}
+
+
+def trained(spaces, model):
+    """A policy with large random weights, so that it takes every choice and meets its bounds."""
+    model.fit(Toy(*spaces, lambda obs, action: 0.0))
+    policy = (model[-1] if hasattr(model, "steps") else model)._active
+    weights = np.random.default_rng(0).standard_normal(policy.weights.shape)
+    policy.weights = weights - weights.mean(axis=1, keepdims=True)  # wide bumps are much alike
+    return model
+
+
+def npg(**params):
+    return NPG(total_steps=1500, batch_size=300, random_state=0).set_params(**params)
+
+
+def numbers(member):
+    if isinstance(member, dict | tuple):
+        parts = member.values() if isinstance(member, dict) else member
+        return np.concatenate([numbers(part) for part in parts])
+    return np.ravel(member).astype(float)
+
+
+def examples(model, space):
+    space.seed(0)
+    obs = [space.sample() for _ in range(1000)]
+    actions = np.array([numbers(model.predict(one)) for one in obs])
+    assert len(np.unique(actions, axis=0)) > 1
+    return obs, actions
+
+
+def compiled(source, folder, name="policy"):
+    """The function, from an array to its status and its action."""
+    (folder / "policy.c").write_text(source)
+    flags = "-std=c99 -pedantic -Wall -Wextra -Wdouble-promotion -Wconversion -Werror -shared -fPIC"
+    subprocess.run(["gcc", *flags.split(), "policy.c", "-lm", "-o", "p.so"], cwd=folder, check=True)
+    function = getattr(ctypes.CDLL(str(folder / "p.so")), name)
+    signature = source.partition(f"int {name}(const ")[2]
+    kind, size = signature.partition(", ")[2].partition("]")[0].split(" action[")
+
+    def call(obs):
+        obs = np.ascontiguousarray(obs, C_TYPES[signature.split()[0]])
+        action = np.full(int(size), -77, C_TYPES[kind])
+        return function(*(ctypes.c_void_p(x.ctypes.data) for x in (obs, action))), action
+
+    return call
+
+
+def assert_both_agree(model, space, folder):
+    obs, expected = examples(model, space)
+    table = np.array([numbers(one) for one in obs])
+    graph = to_onnx(model)
+    onnx.checker.check_model(graph, full_check=True)
+    session = onnxruntime.InferenceSession(graph.SerializeToString())
+    batch = table if space is MIXED else np.array(obs)
+    (actions,) = session.run(["action"], {"observation": batch})
+    assert_allclose(actions.reshape(1000, -1), expected, rtol=1e-6, atol=1e-9)
+    if space is not MIXED:
+        native = model.predict(batch)
+        assert (actions.shape, actions.dtype) == (native.shape, native.dtype)
+    source = to_c(model)
+    assert source.count("#") == 1 and "#include <math.h>" in source and "alloc" not in source
+    statuses, actions = zip(*map(compiled(source, folder), table))
+    assert not any(statuses)
+    assert_allclose(actions, expected, rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize("features", ["linear", "rbf", "fourier"])
+@pytest.mark.parametrize("case", SPACES)
+def test_onnx_and_c_give_the_actions_of_predict(case, features, tmp_path):
+    assert_both_agree(trained(SPACES[case], npg(features=features)), SPACES[case][0], tmp_path)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        make_pipeline(OnObservations(StandardScaler()), "passthrough", RBFFeatures(9), npg()),
+        npg(features=make_pipeline(StandardScaler(with_std=False), FourierFeatures(7))),
+        npg(features=StandardScaler(with_mean=False)),
+    ],
+)
+def test_pipelines(model, tmp_path):
+    spaces = SPACES["real units"]
+    assert_both_agree(trained(spaces, model), spaces[0], tmp_path)
+
+
+@pytest.mark.parametrize("features", ["linear", "rbf", "fourier"])
+def test_single_precision_stays_close_and_within_the_bounds(features, tmp_path):
+    spaces = Box(-1, 1, (3,)), Box(-0.1, 0.1, (2,), np.float64)  # 0.1 rounds up as a float
+    model = trained(spaces, npg(features=features))
+    obs, expected = examples(model, spaces[0])
+    call = compiled(to_c(model, dtype="float"), tmp_path)
+    actions = np.array([call(one)[1] for one in obs], float)
+    assert_allclose(actions, expected, atol=2e-6)
+    assert 0.0999999 < np.abs(actions).max() <= 0.1
+
+
+@pytest.mark.parametrize("dtype", ["double", "float"])
+def test_the_compiled_controller_balances_cartpole(dtype, tmp_path):
+    search = GridSearchCV(NPG(total_steps=100_000, random_state=0), {"step_size": [0.03]}, cv=2)
+    source = to_c(search.fit("CartPole-v1"), name="balance", dtype=dtype)
+    call = compiled(source, tmp_path, "balance")
+    assert evaluate(lambda obs: call(obs)[1][0], gym.make("CartPole-v1")).mean >= 475
+
+
+@pytest.mark.parametrize("obs", [[np.nan, 3], [np.inf, 3], [0, 2], [0, 3.5], [1e308, 3]])
+def test_c_gives_no_action_for_a_broken_observation(obs, tmp_path):
+    spaces = Tuple([Box(0, 1e-3, (1,)), Discrete(2, start=3)]), Box(-1, 1, (1,))
+    call = compiled(to_c(trained(spaces, npg())), tmp_path)
+    assert call([0, 4])[0] == 0
+    assert_array_equal(np.append(*call(obs)), [1, -77])
+
+
+@pytest.mark.parametrize(
+    "name", ["f(){} int g", "a\n", "", "9a", "_a", "é", "int", "main", "expf", "NAN", "y0", None]
+)
+def test_a_name_cannot_become_code(name):
+    with pytest.raises(ValueError, match="name"):
+        to_c(NPG(), name=name)
+
+
+@pytest.mark.parametrize("name", ["output", "action", "i", "output_coef"])
+def test_keys_stay_comments_and_any_free_name_compiles(name, tmp_path):
+    keys = ["*/ #error /*", "a\n#error", "ends in ??/", "b\\", "température"]
+    space = Dict({key: Box(-1, 1, (1,)) for key in keys})
+    source = to_c(trained((space, space), npg()), name=name)
+    assert source.isascii() and compiled(source, tmp_path, name)(np.zeros(5))[0] == 0
+
+
+@pytest.mark.parametrize("export", [to_c, to_onnx])
+def test_the_rest_is_refused_by_name(export):
+    for name, model in [
+        ("PolynomialFeatures", npg(features=PolynomialFeatures())),
+        ("RBFSampler", npg(features=make_pipeline(StandardScaler(), RBFSampler()))),
+        ("RBFSampler", make_pipeline(OnObservations(RBFSampler()), npg())),
+    ]:
+        with pytest.raises(ValueError, match=f"{name} cannot be exported"):
+            export(model.fit("CartPole-v1"))
+    with pytest.raises(NotFittedError):
+        export(NPG())
+    with pytest.raises(TypeError, match="fitted sklpg estimator.*StandardScaler"):
+        export(StandardScaler())
+
+
+def test_weights_that_overflow_a_float_are_refused():
+    model = trained((Box(0, 1e-45, (1,), np.float64), Box(-1, 1, (1,))), npg())
+    with pytest.raises(ValueError, match="dtype='double'"):
+        to_c(model, dtype="float")
+
+
+def test_a_missing_extra_names_its_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    with pytest.raises(ImportError, match=r'pip install "\.\[onnx\]"'):
+        to_onnx(NPG())
