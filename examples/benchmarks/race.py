@@ -30,22 +30,34 @@ class Result(NamedTuple):
     solved: bool
 
 
+def median_seconds(results):
+    return float(np.median([result.seconds for result in results]))
+
+
+def summary(results):
+    """Median seconds and steps, and the seeds solved if any failed."""
+    solved, steps = sum(r.solved for r in results), np.median([r.steps for r in results])
+    seconds = f"{median_seconds(results):.3g} s"
+    text = f"{'over ' if 2 * solved <= len(results) else ''}{seconds}, {steps / 1000:,.0f}k"
+    return text if solved == len(results) else f"{text} ({solved}/{len(results)})"
+
+
 class Race:
     """Times training, and stops its clock to try the policy on unseen episodes."""
 
-    def __init__(self, task, cap, first_look=0.0):
-        self.task, self.cap, self.next_look = task, cap, first_look
+    def __init__(self, task, cap, first_look=0.0, growth=1.1):
+        self.task, self.cap, self.next_look, self.growth = task, cap, first_look, growth
         self.envs = [gym.make(task) for _ in range(WAVE)]
         self.result = None
         self.started = perf_counter()
 
     def is_over(self, predict, steps):
-        """Call it after each update. It judges whenever the clock has grown by a tenth."""
+        """Call it after each update. It judges whenever the clock has grown by ``growth``."""
         seconds = perf_counter() - self.started
         if seconds > self.cap:
             self.result = Result(self.cap, steps, False)
         elif seconds >= self.next_look:
-            self.next_look = 1.1 * seconds
+            self.next_look = self.growth * seconds
             if self._passes(predict):
                 self.result = Result(seconds, steps, True)
             self.started = perf_counter() - seconds
@@ -73,9 +85,9 @@ class Race:
         return True
 
 
-def race_ours(name, settings, task, seed, cap, instance=False, first_look=0.0):
+def race_ours(name, settings, task, seed, cap, instance=False, first_look=0.0, growth=1.1):
     estimator = getattr(sklpg, name)(random_state=seed).set_params(**settings)
-    race = Race(task, cap, first_look)
+    race = Race(task, cap, first_look, growth)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         estimator.fit(

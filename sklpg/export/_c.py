@@ -90,11 +90,13 @@ class _Writer:
             "/* A policy exported by sklpg.",
             *_comment("observation", inputs),
             *_comment("action", outputs),
-            " * Returns 0, or 1 and no action if the observation is not finite or not in its space.",
+            " * Returns 0, or 1 and no action if the observation is not finite or its category",
+            " * is unknown.",
             " */",
             "#include <math.h>",
             "",
-            f"int {name}(const {self.real} observation[{len(inputs)}], {kind} action[{len(outputs)}])",
+            f"int {name}(const {self.real} observation[{len(inputs)}], "
+            f"{kind} action[{len(outputs)}])",
             "{",
         ]
         body = textwrap.indent("\n".join([*self.tables, "", *self.lines, "return 0;"]), "    ")

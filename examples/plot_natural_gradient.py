@@ -1,0 +1,21 @@
+"""
+Plain against natural gradient
+==============================
+
+`~sklpg.ActorCritic` and `~sklpg.NPG` estimate the same gradient with the same critic. NPG then
+multiplies it by the inverse of the Fisher matrix. That matters when features overlap, as RBFs do.
+"""
+
+# %%
+import matplotlib.pyplot as plt
+
+from sklpg import NPG, ActorCritic
+from sklpg.plotting import LearningCurveDisplay
+
+_, ax = plt.subplots(layout="constrained")
+for name, cls in {"plain (with Adam)": ActorCritic, "natural": NPG}.items():
+    estimator = cls(features="rbf", batch_size=2048, total_steps=150_000)
+    LearningCurveDisplay.from_estimator(estimator, "Pendulum-v1", name=name, ax=ax)
+
+# %%
+# **Finding.** FINDING
