@@ -40,7 +40,9 @@ html_math_renderer = "mathml"
 def write_mathml(writer, node):
     block = isinstance(node, nodes.math_block)
     math = tex2mathml(node.astext(), as_block=block)
-    writer.body.append(f'<div style="overflow: auto; padding: 0.6em">{math}</div>' if block else math)
+    writer.body.append(
+        f'<div style="overflow: auto; padding: 0.6em">{math}</div>' if block else math
+    )
     raise nodes.SkipNode
 
 

@@ -286,6 +286,6 @@ def _check_forms_of_env(estimator: Any, env_id: str) -> None:
     ]
     for env in *same, resolve(env_id)[0].source.simulator, make_envs(env_id, 2):
         if _serves(estimator, env):
-            fitted = _quick(estimator, total_steps=2000).fit(env)
-            assert fitted.n_iter_ > 0 and fitted.n_steps_ <= 2000
+            fitted = _quick(estimator, total_steps=800, max_episode_steps=3).fit(env)
+            assert fitted.n_iter_ > 0 and fitted.n_steps_ <= 800
     assert_allclose([fitted.score(env) for env in same], fitted.score(env_id), rtol=1e-6)

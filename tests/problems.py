@@ -161,9 +161,14 @@ class Toy(gym.Env):
         self.action_space = Box(-1, 1, (1,)) if action_space is None else action_space
         self.reward, self.length, self.terminates = reward, length, terminates
         self.n_steps, self.closed = 0, False
+        self.plain = self.observation_space == Box(-1, 1, self.observation_space.shape or ())
 
     def observe(self):
-        self.obs = self.observation_space.sample()
+        space = self.observation_space
+        if self.plain:  # Box.sample would take most of the suite's time
+            self.obs = (2 * space.np_random.random(space.shape) - 1).astype(space.dtype)
+        else:
+            self.obs = space.sample()
         return self.obs
 
     def reset(self, *, seed=None, options=None):

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from gymnasium.spaces import Discrete
+from minari.data_collector import EpisodeBuffer
 from numpy.testing import assert_allclose, assert_array_equal
 from problems import THREE_STATES
 from sklearn.model_selection import GridSearchCV, KFold, train_test_split
@@ -72,7 +73,7 @@ FORMS = {
     "all text": lambda t: t.astype(str).sample(frac=1, random_state=0),
     "float actions": lambda t: t.astype({"action": float}),
     "nullable dtypes": lambda t: t.convert_dtypes(),
-    "through csv": lambda t: pd.read_csv(io.StringIO(t.to_csv()), float_precision="round_trip"),
+    "through csv": lambda t: pd.read_csv(io.StringIO(t.to_csv())),
     "time stamps": lambda t: t.assign(step=pd.to_datetime(t.step, unit="s")).iloc[::-1],
     "no labels": lambda t: t.drop(columns=["episode", "step"]),
     "no truncated": lambda t: t.drop(columns="truncated"),
@@ -234,14 +235,18 @@ def test_given_weights_in_other_features_and_of_the_wrong_shape():
 @pytest.mark.parametrize("name", ["CartPole-v1", "Blackjack-v1"])
 def test_a_minari_dataset(name, tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    env, returns = minari.DataCollector(gym.make(name)), np.zeros(6)
+    env, buffers = gym.make(name), []
     env.action_space.seed(0)
     for i in range(6):
-        done, first = False, env.reset(seed=i)[0]
-        while not done:
-            _, reward, terminated, truncated, _ = env.step(env.action_space.sample())
-            returns[i], done = returns[i] + reward, terminated or truncated
-    env.create_dataset("local/random-v0")
+        first, steps = env.reset(seed=i)[0], []
+        while not (steps and any(steps[-1][3:])):
+            action = env.action_space.sample()
+            steps.append((action, *env.step(action)[:4]))
+        actions, seen, rewards, terminated, truncated = map(list, zip(*steps))
+        seen = tuple(map(np.array, zip(first, *seen))) if name == "Blackjack-v1" else [first, *seen]
+        buffers.append(EpisodeBuffer(i, i, None, seen, actions, rewards, terminated, truncated))
+    minari.create_dataset_from_buffers("local/random-v0", buffers, env)
+    returns = [sum(buffer.rewards) for buffer in buffers]
     episodes = Episodes.from_minari(
         minari.load_dataset("local/random-v0"), log_probability=np.log(0.5)
     )

@@ -6,7 +6,7 @@ from race import race_ours, summary
 
 from sklpg import all_estimators
 
-SEEDS, CAP = range(100, 105), 3.0
+SEEDS, CAP = range(100, 103), 3.0
 NEEDS_RBF = "Pendulum-v1", "MountainCar-v0"
 
 

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 from common import report
+from joblib import Parallel, delayed
 
 from sklpg import (
     DPG,
@@ -58,7 +59,7 @@ if __name__ == "__main__":
         for cls in (REINFORCE, ImportanceSampledPG)
     ]
     for cls in DPG, ImportanceSampledPG, OffPAC:
-        shares = [gap_closed(cls, seed) for seed in SEEDS]
+        shares = Parallel(-1)(delayed(gap_closed)(cls, seed) for seed in SEEDS)
         result = f"{np.median(shares):.0%} (worst {min(shares):.0%})"
         rows.append([f"Median share of the gap closed from logs, {cls.__name__}", result])
     rows.append(["95% intervals that cover the true return", coverage()])

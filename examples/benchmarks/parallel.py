@@ -15,13 +15,13 @@ TASK = "Hopper-v5"
 
 
 def bare_gain():
-    alone = bare_rate(TASK)
-    return sum(Parallel(2)(delayed(bare_rate)(TASK) for _ in range(2))) / alone
+    alone = bare_rate(TASK, 10_000)
+    return sum(Parallel(2)(delayed(bare_rate)(TASK, 10_000) for _ in range(2))) / alone
 
 
 def ars_rate(n_jobs, seed):
     start = perf_counter()
-    steps = ARS(total_steps=200_000, n_jobs=n_jobs, random_state=seed).fit(TASK).n_steps_
+    steps = ARS(total_steps=80_000, n_jobs=n_jobs, random_state=seed).fit(TASK).n_steps_
     return steps / (perf_counter() - start)
 
 
@@ -37,7 +37,7 @@ def peak_megabytes(episode_steps):
 
 
 if __name__ == "__main__":
-    ARS(total_steps=50_000, n_jobs=2).fit(TASK)  # starts the workers
+    ARS(total_steps=10_000, n_jobs=2).fit(TASK)  # starts the workers
     runs = np.array([(bare_gain(), ars_rate(1, seed), ars_rate(2, seed)) for seed in range(3)])
     rows = [
         ["ARS steps/s, `n_jobs=1`", f"{np.median(runs[:, 1]):,.0f}"],

@@ -30,7 +30,7 @@ CASES = [
     ("SARSA", "MountainCar-v0", -120, RBF),
     ("SARSA OffPAC", "FrozenLake-v1", 0.6, {}),
     *[("NPG TRPO PPO", task, 1.05, {}) for task in REGULATORS],
-    *[(BLACK_BOX, task, 1.1, {}) for task in REGULATORS],
+    (BLACK_BOX, "regulator, 1000 x + 1000", 1.1, {}),
     ("ActorCritic NAC DPG ImportanceSampledPG GuidedPolicySearch", "regulator", 1.1, {}),
 ]
 

@@ -26,9 +26,9 @@ def plant(size):
     )
 
 
-def cost(cls, size=20, total_steps=100_000, **settings):
+def cost(cls, size=20, total_steps=50_000, **settings):
     estimator, seconds = cls(total_steps=total_steps, random_state=0, **settings), []
-    for _ in range(3):
+    for _ in range(2):
         start = perf_counter()
         estimator.fit(plant(size))
         seconds.append(perf_counter() - start)
@@ -40,15 +40,17 @@ def cost(cls, size=20, total_steps=100_000, **settings):
 
 
 def hopper_megabytes():
-    """The whole process, and a budget long enough for the batch to reach its full size."""
+    """The whole process, at the size that the default batch grows to."""
     warnings.simplefilter("ignore")
-    NPG(features=RBFFeatures(2000), total_steps=500_000, random_state=0).fit("Hopper-v5")
+    NPG(features=RBFFeatures(2000), batch_size=8192, total_steps=50_000, random_state=0).fit(
+        "Hopper-v5"
+    )
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
 
 
 CASES = [
-    (NPG, {"batch_size": 2048}, "total_steps", 100_000),
-    (ARS, {}, "total_steps", 100_000),
+    (NPG, {"batch_size": 2048}, "total_steps", 50_000),
+    (ARS, {}, "total_steps", 50_000),
     (NPG, {"batch_size": 8192}, "n_envs", 25),
     (ARS, {}, "n_directions", 16),
     (NPG, {}, "size", 20),

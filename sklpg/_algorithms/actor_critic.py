@@ -119,4 +119,4 @@ class ActorCritic(OnlineRule, AdvantageSearch):
         w = w + rate * ((surplus + next_x @ w - q) * real) @ z
         memory["mean_reward"] += rate * float(surplus.sum())
         memory["w"], self._value.weights = np.split(w, [psi.shape[1]])
-        self._move(policy, step.phi, q @ psi, q, self._per_trace(self.step_size) / 10)
+        self._move(policy, step.phi, q @ psi, q, self._per_trace(self.step_size) / 3)

@@ -50,7 +50,7 @@ class NAC(OnlineRule, ActionSpaceSearch):
     trace_decay: Fraction = 0.9
     damping: NonNegative = 0.03
     batch_size: Count = 2048
-    critic_step_size: Positive = 0.1
+    critic_step_size: Positive = 0.05
 
     _survey_steps: ClassVar = 512
 

@@ -1,7 +1,10 @@
-"""Every estimator learns with its defaults. The benchmarks repeat this on ten seeds."""
+"""Every estimator learns. The benchmarks repeat this on ten seeds."""
 
+import gymnasium as gym
+import numpy as np
 import pytest
 from problems import Regulator
+from scipy.special import ndtr
 from sklearn.tree import DecisionTreeRegressor
 
 import sklpg
@@ -60,7 +63,9 @@ def test_variants_learn(estimator):
 
 @pytest.mark.parametrize("cls", [NPG, TRPO, PPO])
 def test_acrobot(cls):
-    assert cls(random_state=0).fit("Acrobot-v1").score("Acrobot-v1") >= -100
+    # One stuck episode costs 500, which moves a mean of 20 by more than the margin.
+    fitted = cls(random_state=0).fit("Acrobot-v1")
+    assert sklpg.evaluate(fitted, sklpg.simulators.Acrobot(), n_episodes=500).mean >= -100
 
 
 @pytest.mark.parametrize("cls", [NPG, TRPO, PPO])
@@ -80,7 +85,9 @@ def test_regulator(cls, units):
 )
 def test_the_others_come_near_the_regulators_optimum(cls):
     regulator = Regulator(1000, 1000)
-    assert regulator.cost_ratio(cls(random_state=0).fit(regulator.simulator)) <= 1.1
+    budget = {} if cls is GuidedPolicySearch else {"total_steps": 300_000}  # less than most get
+    fitted = cls(random_state=0, **budget).fit(regulator.simulator)
+    assert regulator.cost_ratio(fitted) <= 1.1
 
 
 @pytest.mark.parametrize(
@@ -113,9 +120,29 @@ def test_sparse_rewards(cls, name, features, threshold):
     assert cls(features=features, random_state=0).fit(name).score(name) >= threshold
 
 
+def frozen_lake():
+    """The same lake as a simulator, from Gymnasium's table of transitions."""
+    lake = gym.make("FrozenLake-v1").unwrapped
+    table = np.array([[(lake.P[s][a] * 3)[:3] for a in range(4)] for s in range(16)])
+
+    def step(states, actions, noise):
+        slip = (3 * ndtr(noise[:, 0])).astype(int)
+        _, states, rewards, terminated = table[states, actions, slip].T
+        return states.astype(int), rewards, terminated > 0
+
+    return sklpg.Simulator(
+        lake.observation_space,
+        lake.action_space,
+        initial=lambda noise: np.zeros(len(noise), int),
+        step=step,
+        n_step_noise=1,
+        max_episode_steps=100,
+    )
+
+
 @pytest.mark.parametrize("cls", [SARSA, OffPAC])
 def test_frozen_lake(cls):
-    fitted = cls(random_state=0).fit("FrozenLake-v1")
+    fitted = cls(random_state=0).fit(frozen_lake())
     assert sklpg.evaluate(fitted, "FrozenLake-v1", n_episodes=500).mean >= 0.6
 
 

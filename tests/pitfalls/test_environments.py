@@ -52,9 +52,12 @@ HABITS = {
 
 @everyone
 def test_habits_change_nothing(cls):
-    clean = quick(cls).fit(task_for(cls))
+    def fitted(env):
+        return quick(cls).fit(env, callback=lambda fitting: fitting.n_iter_ == 2)
+
+    clean = fitted(task_for(cls))
     for habit in HABITS.values():
-        assert_same(quick(cls).fit(habit(task_for(cls))), clean)
+        assert_same(fitted(habit(task_for(cls))), clean)
 
 
 @everyone
@@ -62,7 +65,7 @@ def test_habits_change_nothing(cls):
 def test_a_vector_env_that_reuses_its_arrays(cls, mode):
     def fitted(copy):
         env = SyncVectorEnv([lambda: task_for(cls)] * 3, copy=copy, autoreset_mode=mode)
-        return quick(cls, total_steps=1200).fit(env)
+        return quick(cls, total_steps=1200).fit(env, callback=lambda fitting: fitting.n_iter_ == 2)
 
     assert_same(fitted(False), fitted(True))
 
@@ -94,7 +97,7 @@ def test_numbers_that_are_not_finite(cls, value):
     env = task_for(cls)
 
     def late(clean, bad):
-        return bad if env.n_steps > 1500 and env.t == 2 else clean
+        return bad if env.n_steps > 600 and env.t == 2 else clean
 
     for broken, place in [
         (Altered(env, obs=lambda x: late(x, np.array([0, value]))), "component 1 of the obs"),

@@ -90,7 +90,10 @@ def test_a_component_that_is_constant_and_then_varies(cls):
 
 @pytest.mark.parametrize("cls", ON_CATEGORIES)
 def test_nested_spaces(cls):
-    assert quick(cls).fit("Blackjack-v1").predict((14, 10, 0)) in (0, 1)
+    assert quick(cls).fit("Blackjack-v1", callback=lambda fitting: True).predict((14, 10, 0)) in (
+        0,
+        1,
+    )
     seen = Dict(gear=Discrete(2), speed=Box(0, 9, (1,)))
     space = Discrete(2) if cls is SARSA else Tuple([Discrete(2), Box(0, 1, (1,))])
     env = Toy(seen, space, lambda obs, action: obs["speed"][0], length=2)

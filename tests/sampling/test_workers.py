@@ -81,7 +81,8 @@ def test_nor_on_the_backend_for_an_instance(backend, features):
 def test_workers_keep_their_environments(tmp_path):
     ars = fitted(ARS, logging_env(tmp_path), n_jobs=2, total_steps=10_000)
     assert {pid for pid, _ in events(tmp_path, "reset")} - {os.getpid()}
-    assert len(events(tmp_path, "made")) < 40 and len(events(tmp_path, "reset")) > 800
+    # Each of the three processes needs 16 lanes at most.
+    assert len(events(tmp_path, "made")) <= 3 * 16 and len(events(tmp_path, "reset")) > 800
     assert ars.n_steps_ <= 10_000
 
 
@@ -124,7 +125,7 @@ class Mine(PendulumEnv):
 gym.register("ByName-v0", "__main__:Mine", max_episode_steps=10)
 gym.register("ByClass-v0", Mine, max_episode_steps=10)
 for env in "ByName-v0", "ByClass-v0", lambda: gym.make("ByName-v0"):
-    assert sklpg.ARS(total_steps=2000, n_jobs=2).fit(env).n_iter_ > 1
+    assert sklpg.ARS(n_jobs=2).fit(env, callback=lambda ars: ars.n_iter_ == 2).n_iter_ == 2
 """
 
 

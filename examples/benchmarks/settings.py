@@ -1,0 +1,33 @@
+"""The estimator that we enter for each task, and what was tuned for it, on seeds below 100."""
+
+RBF = {"features": "rbf"}
+BY_ID = {
+    "CartPole-v1": ("NPG", {}),
+    "Acrobot-v1": ("NPG", {}),
+    "Pendulum-v1": ("NPG", RBF),
+    "MountainCarContinuous-v0": ("ARS", {}),
+    "MountainCar-v0": ("ARS", RBF),
+}
+ON_INSTANCE = BY_ID | {
+    "MountainCarContinuous-v0": ("ARS", {"n_directions": 4, "n_best": 2, "radius": 2.0}),
+}
+HEAVY = {
+    "LunarLander-v3": (
+        "NPG",
+        {"step_size": 0.05, "gamma": 0.999, "batch_size": 4096, "total_steps": 1_000_000},
+    ),
+    "Swimmer-v5": (
+        "ARS",
+        {"n_directions": 4, "n_best": 2, "radius": 1.0, "adapt_radius": False}
+        | {"max_episode_steps": 300},
+    ),
+    "Hopper-v5": (
+        "NPG",
+        {"step_size": 0.05, "gamma": 0.995, "gae_lambda": 0.9, "critic__alpha": 0.3}
+        | {"total_steps": 1_000_000},
+    ),
+}
+
+
+def describe(name, settings):
+    return f"`{name}({', '.join(f'{key}={value!r}' for key, value in settings.items())})`"
