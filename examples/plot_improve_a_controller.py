@@ -30,7 +30,7 @@ motor = Simulator(
     max_episode_steps=150,
 )
 by_hand = np.array([[-0.5, -0.03]])
-learned = ARS(initial_policy=by_hand, random_state=0).fit(motor)
+learned = ARS(initial_policy=by_hand, total_steps=300_000, random_state=0).fit(motor)
 print("Learned gains:", learned.coef_.round(2))
 
 # %%

@@ -19,7 +19,7 @@ warnings.simplefilter("ignore", ConvergenceWarning)  # it would tell us to try f
 
 _, ax = plt.subplots(layout="constrained")
 for features in "linear", "rbf":
-    trpo = TRPO(features=features, total_steps=150_000)
+    trpo = TRPO(features=features, total_steps=70_000)
     LearningCurveDisplay.from_estimator(trpo, "Pendulum-v1", name=features, ax=ax)
 
 # %%

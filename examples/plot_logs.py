@@ -44,4 +44,4 @@ ax.bar_label(ax.barh(list(costs), list(costs.values())), fmt="%.1f", padding=3)
 _ = ax.set(xlabel="Cost per episode", xlim=(0, 1.15 * max(costs.values())))
 
 # %%
-# **Finding.** Ten thousand logged steps close most of the gap to the optimum, with no new trial.
+# **Finding.** Ten thousand logged steps close the gap to the optimum, with no new trial.

@@ -22,4 +22,5 @@ _ = ValueDisplay.from_estimator(policy, task, feature_names=names, ax=right)
 
 # %%
 # **Finding.** The policy mostly pushes the way the car already moves (0 is left, and 2 is right),
-# which pumps energy into the swing. The worst state is at rest on the valley floor.
+# which pumps energy into the swing. The worst state is at rest on the valley floor. Trust both maps
+# only near the dots, which mark the states that the policy visits.

@@ -19,7 +19,7 @@ warnings.simplefilter("ignore", ConvergenceWarning)
 
 _, ax = plt.subplots(layout="constrained")
 for cls in NPG, ARS:
-    LearningCurveDisplay.from_estimator(cls(total_steps=200_000), "MountainCarContinuous-v0", ax=ax)
+    LearningCurveDisplay.from_estimator(cls(total_steps=100_000), "MountainCarContinuous-v0", ax=ax)
 
 # %%
 # **Finding.** Fresh noise at each step averages out, so NPG seldom meets the goal, and learns to

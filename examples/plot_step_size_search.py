@@ -2,7 +2,7 @@
 A grid search over step sizes
 =============================
 
-How much does ``step_size`` matter? Each candidate gets a short budget on Acrobot, and is scored on
+How much does ``step_size`` matter? Each candidate gets a short budget on Pendulum, and is scored on
 episodes that it never trained on.
 """
 
@@ -17,9 +17,9 @@ from sklpg.plotting import StepSizeDisplay
 
 warnings.simplefilter("ignore", ConvergenceWarning)  # the smallest steps are meant to fall short
 
-npg = NPG(total_steps=30_000, max_episode_steps=200, random_state=0)
-grid = {"step_size": [0.0001, 0.001, 0.01, 0.1, 1.0]}
-search = GridSearchCV(npg, grid, cv=3).fit(make_envs("Acrobot-v1", 3))
+npg = NPG(features="rbf", total_steps=50_000, random_state=0)
+grid = {"step_size": [0.001, 0.01, 0.1, 1.0]}
+search = GridSearchCV(npg, grid, cv=3, refit=False).fit(make_envs("Pendulum-v1", 3))
 StepSizeDisplay.from_estimator(search)
 print(search.best_params_, f"{search.best_score_:.0f}")
 

@@ -102,7 +102,7 @@ class PolicySearch(Stored, Predictor, NamedParts, ABC):
 
     Attributes
     ----------
-    coef_ : ndarray of shape (n_outputs, n_features_in_)
+    coef_ : ndarray of shape (n_outputs, n_features)
         With linear features, the action comes from ``z = coef_ @ flatten(obs) + intercept_``:
         the largest entry for a ``Discrete`` space, and ``z`` clipped for a ``Box``.
     intercept_ : ndarray of shape (n_outputs,)

@@ -109,7 +109,7 @@ class Predictor:
 
     @property
     def coef_(self) -> Array:
-        """Weights of shape (n_outputs, n_features_in_), in the spaces' own units."""
+        """Weights of shape (n_outputs, n_features), in the spaces' own units."""
         return self._linear_policy().actor().coef.T.copy()
 
     @property

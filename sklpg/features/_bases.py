@@ -56,9 +56,9 @@ class RBFFeatures(_Basis):
 
     Attributes
     ----------
-    mean_, scale_ : ndarray of shape (n_features_in_,)
+    mean_, scale_ : ndarray of shape (n_features,)
         ``u = (x - mean_) / scale_``. A component that never varied has scale 0 and is ignored.
-    centers_ : ndarray of shape (n_components, n_features_in_)
+    centers_ : ndarray of shape (n_components, n_features)
         In standard units.
     width_ : float
         In standard units.
@@ -113,7 +113,7 @@ class FourierFeatures(_Basis):
 
     Attributes
     ----------
-    frequencies_ : ndarray of shape (n_features_in_, n_components)
+    frequencies_ : ndarray of shape (n_features, n_components)
         In the observations' own units.
     phases_ : ndarray of shape (n_components,)
         In radians.
