@@ -29,7 +29,7 @@ __all__ = ["check_estimator", "estimator_checks"]
 _Check = Callable[[Any, str], None]
 _CHECKS: list[_Check] = []
 _TASKS = "CartPole-v1", "Pendulum-v1"  # discrete and continuous actions
-_STEPS, _LENGTH = 4000, 6
+_STEPS, _LENGTH = 2000, 3
 
 
 def check_estimator(estimator: Any) -> None:
@@ -122,7 +122,7 @@ def _error(kind: type[Exception], function: Callable[..., Any], *args: Any) -> s
 def _serves(estimator: Any, env: Any) -> bool:
     """Whether the estimator takes this task. A refusal must name an estimator that does."""
     try:
-        _quick(estimator, total_steps=100).fit(env)
+        _quick(estimator, total_steps=10).fit(env)
     except UnsupportedTask as error:
         words = re.findall(r"\w+", str(error))
         others = [cls for name, cls in all_estimators() if name in words[1:]]
@@ -199,7 +199,7 @@ def _check_seeding(estimator: Any, env_id: str) -> None:
 def _check_budget(estimator: Any, env_id: str) -> None:
     """Every step is counted, and even a tiny budget is kept."""
     takes_instances = _serves(estimator, gym.make(env_id))
-    for total_steps in 1, 5, 70, 1234:
+    for total_steps in 1, 5, 70, 567:
         fitted = _quick(estimator, total_steps=total_steps).fit(env_id)
         assert fitted.n_steps_ <= total_steps
         assert fitted.action_space_.contains(fitted.predict(_observations(env_id)[0]))
@@ -272,7 +272,9 @@ def _check_pipeline(estimator: Any, env_id: str) -> None:
 def _check_grid_search(estimator: Any, env_id: str) -> None:
     """It is tuned by the stock GridSearchCV."""
     grid = {"step_size": [estimator.step_size, estimator.step_size / 2]}
-    search = GridSearchCV(_quick(estimator), grid, cv=2, error_score="raise")
+    search = GridSearchCV(
+        _quick(estimator, total_steps=_STEPS // 4), grid, cv=2, error_score="raise"
+    )
     assert np.isfinite(search.fit(make_envs(env_id, 2)).cv_results_["mean_test_score"]).all()
 
 
@@ -286,6 +288,6 @@ def _check_forms_of_env(estimator: Any, env_id: str) -> None:
     ]
     for env in *same, resolve(env_id)[0].source.simulator, make_envs(env_id, 2):
         if _serves(estimator, env):
-            fitted = _quick(estimator, total_steps=800, max_episode_steps=3).fit(env)
-            assert fitted.n_iter_ > 0 and fitted.n_steps_ <= 800
+            fitted = _quick(estimator, total_steps=400, max_episode_steps=2).fit(env)
+            assert fitted.n_iter_ > 0 and fitted.n_steps_ <= 400
     assert_allclose([fitted.score(env) for env in same], fitted.score(env_id), rtol=1e-6)

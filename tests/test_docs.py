@@ -1,8 +1,7 @@
 """The code in the README and the manual runs. ``.ci/run`` runs the README's shell commands."""
 
 import re
-import subprocess
-import sys
+import runpy
 from pathlib import Path
 
 import pytest
@@ -21,11 +20,11 @@ def blocks(page):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "python" in dict(blocks(page))], ids=lambda page: page.stem
 )
-def test_a_page_runs_as_a_script(page, tmp_path):
+def test_a_page_runs(page, tmp_path, monkeypatch):
     script = tmp_path / "page.py"
     script.write_text("\n".join(code for kind, code in blocks(page) if kind == "python"), "utf-8")
-    result = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(script), run_name="page")
 
 
 def test_no_block_goes_unrun():

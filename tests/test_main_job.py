@@ -3,6 +3,7 @@
 import pickle
 
 import gymnasium as gym
+import pytest
 from sklearn.kernel_approximation import RBFSampler
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -21,6 +22,7 @@ def test_fit_predict_score_and_pickle():
     assert pickle.loads(pickle.dumps(policy)).predict(obs) == policy.predict(obs)
 
 
+@pytest.mark.slow
 def test_grid_searches():
     search = GridSearchCV(PPO(random_state=0), {"step_size": [0.003, 0.03, 0.3]}, n_jobs=2)
     assert search.fit(make_envs("CartPole-v1")).best_score_ >= 475

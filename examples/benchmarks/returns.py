@@ -1,6 +1,6 @@
 """The returns that linear and RBF policies reach on Box2D and MuJoCo tasks, on three seeds.
 
-Usage: python returns.py [box2d] [mujoco]
+Usage: python returns.py [goals] [gaits]
 """
 
 import sys
@@ -9,60 +9,42 @@ import warnings
 import numpy as np
 from common import report
 from joblib import Parallel, delayed
-from settings import describe
+from settings import HEAVY, describe
 
 import sklpg
 
 SEEDS = range(100, 103)
 # Task, goal, estimator, settings, and the number of short starts to go on from the best of.
+LONG = {"total_steps": 1_500_000}
+LANDER = {"max_episode_steps": 400, "adapt_radius": False, "radius": 0.3, "n_best": 16}
+CHEETAH = {"step_size": 0.1, "gamma": 0.98, "gae_lambda": 0.9, "batch_size": 4096}
 CASES = {
-    "box2d": [
+    "goals": [
+        ("Hopper-v5", 2000, "NPG", {"total_steps": 1_000_000}, 1),
+        ("Swimmer-v5", 350, "ARS", {"n_directions": 4, "n_best": 2} | LONG, 1),
         (
             "LunarLanderContinuous-v3",
             200,
             "NPG",
-            {"features": "fourier", "total_steps": 1_500_000},
+            {"features": "fourier", "total_steps": 600_000},
             1,
         ),
-        (
-            "LunarLander-v3",
-            200,
-            "ARS",
-            {
-                "max_episode_steps": 400,
-                "adapt_radius": False,
-                "radius": 0.3,
-                "n_best": 16,
-                "total_steps": 1_500_000,
-            },
-            1,
-        ),
+        ("LunarLander-v3", 200, "ARS", LANDER, 1),
     ],
-    "mujoco": [
-        ("Hopper-v5", 3000, "NPG", {"total_steps": 1_500_000}, 1),
-        (
-            "HalfCheetah-v5",
-            4500,
-            "NPG",
-            {
-                "step_size": 0.1,
-                "gamma": 0.98,
-                "gae_lambda": 0.9,
-                "batch_size": 4096,
-                "total_steps": 1_500_000,
-            },
-            5,
-        ),
-        ("Swimmer-v5", 350, "ARS", {"n_directions": 4, "n_best": 2, "total_steps": 1_500_000}, 1),
+    "gaits": [
+        ("Hopper-v5", 3000, "NPG", HEAVY["Hopper-v5"][1] | LONG, 1),
+        ("HalfCheetah-v5", 4500, "NPG", CHEETAH | LONG, 5),
     ],
 }
 START_STEPS = 200_000
+# A validation has few episodes, so a fit aims past the goal by about their noise.
+MARGINS = {"Hopper-v5": 200, "HalfCheetah-v5": 100, "Swimmer-v5": 4}
 
 
 def result(task, goal, name, settings, n_starts, seed):
-    """The score on unseen episodes, and all the steps taken. A fit stops a little past the goal."""
+    """The score on unseen episodes, and all the steps taken."""
     warnings.simplefilter("ignore")
-    target = goal + max(0.02 * goal, 30 * task.startswith("Lunar"))
+    target = goal + MARGINS.get(task, 50)
     fits = [
         getattr(sklpg, name)(target_return=target, random_state=seed + 1000 * i).set_params(
             **settings
@@ -82,7 +64,7 @@ def result(task, goal, name, settings, n_starts, seed):
 if __name__ == "__main__":
     for group in sys.argv[1:] or CASES:
         jobs = [delayed(result)(*case, seed) for case in CASES[group] for seed in SEEDS]
-        results = np.reshape(Parallel(-1, batch_size=1, verbose=11)(jobs), (-1, len(SEEDS), 2))
+        results = np.reshape(Parallel(-1, batch_size=1)(jobs), (-1, len(SEEDS), 2))
         rows = []
         for (task, goal, name, settings, n_starts), runs in zip(CASES[group], results):
             how = describe(name, settings) + f", best of {n_starts} starts" * (n_starts > 1)

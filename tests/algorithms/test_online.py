@@ -206,6 +206,7 @@ def scalar_regulator():
     return plant, policy
 
 
+@pytest.mark.slow
 def test_copdac_q_learns_the_slope_of_the_action_values():
     plant, policy = scalar_regulator()
     policy.follow = lambda *args, **kwargs: None

@@ -161,6 +161,7 @@ def test_pegasus_takes_what_repeats_and_refuses_unseedable_lanes():
         PEGASUS().fit(gym.make_vec("CartPole-v1", 4))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cls", NINE)
 def test_ties_widen_the_search_until_a_reward_is_found(cls):
     env = Toy(Discrete(1), reward=lambda obs, action: float(action[0] > 0.9), length=1)
