@@ -2,7 +2,7 @@
 
 Usage: python peers.py [classic] [heavy] [overheads] [mushroom]
 
-All parts take about 40 minutes. Races run two at a time, on one thread each.
+All parts take about an hour. Races run two at a time, on one thread each.
 """
 
 import importlib.util
@@ -19,7 +19,7 @@ from common import CLASSIC, RESULTS, THRESHOLDS, report
 from joblib import Parallel, delayed
 from race import median_seconds, race_ours, summary
 from scipy.stats import gmean
-from settings import BY_ID, HEAVY, ON_INSTANCE, describe
+from settings import ENTRIES, HEAVY, describe
 from sklearn.model_selection import GridSearchCV
 from zoo import build, race_peer
 
@@ -56,10 +56,10 @@ def run_all(entries, n_seeds):
     return results
 
 
-def contenders(by_id, on_instance):
-    entries = {(task, peer): peer for task in by_id for peer in PEERS}
-    entries |= {(task, "id"): (*entry, False) for task, entry in by_id.items()}
-    return entries | {(task, "instance"): (*entry, True) for task, entry in on_instance.items()}
+def contenders(ours):
+    entries = {(task, peer): peer for task in ours for peer in PEERS}
+    entries |= {(task, "id"): (*entry, False) for task, entry in ours.items()}
+    return entries | {(task, "instance"): (*entry, True) for task, entry in ours.items()}
 
 
 def speedup(results, task, ours, peers=PEERS):
@@ -104,7 +104,7 @@ def draw(results):
 
 
 def classic():
-    entries = contenders(BY_ID, ON_INSTANCE)
+    entries = contenders(ENTRIES)
     pairs = [(task, name) for task in LIKE_FOR_LIKE for name in ("TRPO", "PPO")]
     entries |= {(task, name): (name, LIKE_FOR_LIKE[task], False) for task, name in pairs}
     results = run_all(entries, 5)
@@ -119,7 +119,7 @@ def classic():
 
 
 def heavy():
-    report_race("race_heavy", run_all(contenders(HEAVY, HEAVY), 3), list(HEAVY))
+    report_race("race_heavy", run_all(contenders(HEAVY), 3), list(HEAVY))
 
 
 def microseconds(predict):
@@ -194,9 +194,8 @@ def mushroom():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    rows = [[task, describe(*BY_ID[task]), describe(*ON_INSTANCE[task])] for task in CLASSIC]
-    rows += [[task, describe(*entry), "the same"] for task, entry in HEAVY.items()]
-    report("settings", ["Task", "By id", "On an instance"], rows, measured=False)
+    rows = [[task, describe(*entry)] for task, entry in (ENTRIES | HEAVY).items()]
+    report("settings", ["Task", "Our entry"], rows, measured=False)
     for part in classic, heavy, overheads, mushroom:
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()

@@ -1,15 +1,15 @@
 """The estimator that we enter for each task, and what was tuned for it, on seeds below 100."""
 
 RBF = {"features": "rbf"}
-BY_ID = {
+ENTRIES = {
     "CartPole-v1": ("NPG", {}),
     "Acrobot-v1": ("NPG", {}),
-    "Pendulum-v1": ("NPG", RBF),
-    "MountainCarContinuous-v0": ("ARS", {}),
-    "MountainCar-v0": ("ARS", RBF),
-}
-ON_INSTANCE = BY_ID | {
-    "MountainCarContinuous-v0": ("ARS", {"n_directions": 4, "n_best": 2, "radius": 2.0}),
+    "Pendulum-v1": ("NPG", RBF | {"batch_size": 1024, "step_size": 0.06}),
+    "MountainCarContinuous-v0": (
+        "ARS",
+        {"n_directions": 4, "n_best": 1, "radius": 2.0, "max_episode_steps": 300},
+    ),
+    "MountainCar-v0": ("ARS", RBF | {"n_directions": 6, "n_best": 3, "radius": 1.0}),
 }
 HEAVY = {
     "LunarLander-v3": (
