@@ -87,7 +87,7 @@ class ImportanceSampledPG(PolicySearch):
     n_episodes: Count = 16
     n_rounds: Count = 8
     max_climbs: Count = 4
-    min_sample_share: Fraction = 0.5
+    min_sample_share: Fraction = 0.2
     optimizer: Literal["line_search", "lbfgs"] = "line_search"
     gamma: Fraction = 1.0
 
