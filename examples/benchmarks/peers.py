@@ -27,7 +27,7 @@ import sklpg
 
 PEERS = "ppo", "trpo", "ars"
 LIKE_FOR_LIKE = {"CartPole-v1": {}, "Acrobot-v1": {}, "Pendulum-v1": {"features": "rbf"}}
-CAPS = dict.fromkeys(CLASSIC, 30) | {"LunarLander-v3": 60, "Swimmer-v5": 60, "Hopper-v5": 180}
+CAPS = dict.fromkeys(CLASSIC, 25) | {"LunarLander-v3": 60, "Swimmer-v5": 60, "Hopper-v5": 180}
 FIRST_SEED = 1000  # no setting was tuned on these seeds
 
 
