@@ -177,7 +177,10 @@ def test_searches_and_pipelines_on_logs(cls, logs):
     assert PLANT.action_space.contains(np.clip(pipe.predict([0.0, 1.0]), -10, 10))
 
 
-@pytest.mark.parametrize("cls, share", [(DPG, 0.9), (OffPAC, 0.5), (ImportanceSampledPG, 0.1)])
+@pytest.mark.parametrize(
+    "cls, share",
+    [(DPG, 0.9), pytest.param(OffPAC, 0.5, marks=pytest.mark.slow), (ImportanceSampledPG, 0.1)],
+)
 def test_an_offline_fit_closes_the_gap(cls, share, logs):
     fitted = cls(random_state=0).fit(logs)
     poor, best = PLANT.expected_return([[-0.1, -0.2]]), PLANT.expected_return(PLANT.optimal_gain())

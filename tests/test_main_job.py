@@ -13,6 +13,7 @@ from sklpg import NPG, PPO, TRPO, make_envs, model_selection
 from sklpg.features import OnObservations, RBFFeatures
 
 
+@pytest.mark.slow
 def test_fit_predict_score_and_pickle():
     env = gym.make("CartPole-v1")
     policy = NPG(random_state=0).fit(env)

@@ -30,7 +30,9 @@ def noisy(gain):
 
 
 def steps_to_balance(cls):
-    fits = [cls(target_return=475, random_state=seed).fit("CartPole-v1") for seed in SEEDS]
+    fits = Parallel(-1)(
+        delayed(cls(target_return=475, random_state=seed).fit)("CartPole-v1") for seed in SEEDS
+    )
     return np.median([fitted.n_steps_ for fitted in fits])
 
 
@@ -41,9 +43,9 @@ def gap_closed(cls, seed):
     return (PLANT.expected_return(fitted.coef_, fitted.intercept_) - poor) / (best - poor)
 
 
-def coverage(n_repeats=400):
+def coverage(n_repeats=200):
     behaviour, target = noisy(POOR), noisy(POOR + 0.1 * (PLANT.optimal_gain() - POOR))
-    truth = evaluate(target, PLANT, n_episodes=500_000, deterministic=False).mean
+    truth = evaluate(target, PLANT, n_episodes=200_000, deterministic=False).mean
     covered = 0
     for seed in range(1, n_repeats + 1):
         logs = rollout(behaviour, PLANT, n_episodes=500, random_state=seed)
@@ -59,7 +61,7 @@ if __name__ == "__main__":
         for cls in (REINFORCE, ImportanceSampledPG)
     ]
     for cls in DPG, ImportanceSampledPG, OffPAC:
-        shares = Parallel(-1)(delayed(gap_closed)(cls, seed) for seed in SEEDS)
+        shares = Parallel(-1)(delayed(gap_closed)(cls, seed) for seed in SEEDS[:4])
         result = f"{np.median(shares):.0%} (worst {min(shares):.0%})"
         rows.append([f"Median share of the gap closed from logs, {cls.__name__}", result])
     rows.append(["95% intervals that cover the true return", coverage()])

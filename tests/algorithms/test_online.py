@@ -171,6 +171,7 @@ def test_incremental_nac():
     assert_allclose(row_difference(increment), DELTA_Q, atol=0.15)
 
 
+@pytest.mark.slow
 def test_off_pac_evaluates_and_improves_the_target_policy():
     policy, model = THREE_STATES.policy(), THREE_STATES.simulator()
     pac = frozen(OffPAC(gamma=0.9, trace_decay=0.4, critic_step_size=0.02), policy)
@@ -223,7 +224,7 @@ def test_copdac_q_learns_the_slope_of_the_action_values():
     assert_allclose(read, [-1.856887, 0, -6.887, -6.887 - 1.949911], atol=0.06)
 
 
-@pytest.mark.parametrize("solver", ["td", "least_squares"])
+@pytest.mark.parametrize("solver", [pytest.param("td", marks=pytest.mark.slow), "least_squares"])
 @pytest.mark.parametrize("natural", [True, False])
 def test_dpg_finds_the_discounted_optimum(solver, natural):
     plant, policy = scalar_regulator()

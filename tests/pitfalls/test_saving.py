@@ -24,6 +24,7 @@ pickle.dump((predictions, fits), sys.stdout.buffer)
 """
 
 
+@pytest.mark.slow
 def test_a_checkpoint_from_a_callback_goes_on_in_a_new_process():
     saved, expected = [], []
     for cls in ALL:
