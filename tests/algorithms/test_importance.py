@@ -62,6 +62,11 @@ def test_a_pool_counts_as_one_mixture():
     ).value == pytest.approx(2.4)
 
 
+def test_a_mixture_weighs_each_policy_by_its_episodes():
+    log_probs = np.log([[0.9, 0.1], [0.2, 0.8]])
+    assert np.exp(mixture(log_probs, np.array([30, 10]))) == pytest.approx([0.725, 0.275])
+
+
 def test_the_pool_keeps_each_episode_under_each_policy():
     pg = ImportanceSampledPG(n_rounds=3, random_state=0)
     pg.fit(THREE_STATES.simulator(), callback=lambda pg: pg.n_iter_ == 5)
