@@ -39,6 +39,7 @@ def _seed(x: Any) -> bool:
 COUNT = Rule("an integer of 1 or more", lambda x: _integer(x) and x >= 1)
 SIZE = Rule("an integer of 0 or more", lambda x: _integer(x) and x >= 0)
 POSITIVE = Rule("a number above 0", lambda x: _real(x) and x > 0)
+NON_NEGATIVE = Rule("a number of 0 or more", lambda x: _real(x) and x >= 0)
 FRACTION = Rule("a number from 0 to 1", lambda x: _real(x) and 0 <= x <= 1)
 SEED = Rule("an integer of 0 or more, a RandomState or a Generator", _seed).or_none()
 
@@ -47,7 +48,8 @@ Size = Annotated[int, SIZE]
 OptionalCount = Annotated[int | None, COUNT.or_none()]
 Positive = Annotated[float, POSITIVE]
 OptionalPositive = Annotated[float | None, POSITIVE.or_none()]
-NonNegative = Annotated[float, Rule("a number of 0 or more", lambda x: _real(x) and x >= 0)]
+NonNegative = Annotated[float, NON_NEGATIVE]
+OptionalNonNegative = Annotated[float | None, NON_NEGATIVE.or_none()]
 Fraction = Annotated[float, FRACTION]
 OptionalReal = Annotated[float | None, Rule("a finite number", _real).or_none()]
 Flag = Annotated[bool, Rule("True or False", lambda x: isinstance(x, bool | np.bool_))]

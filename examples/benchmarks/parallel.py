@@ -21,7 +21,7 @@ def bare_gain():
 
 def ars_rate(n_jobs, seed):
     start = perf_counter()
-    steps = ARS(total_steps=80_000, n_jobs=n_jobs, random_state=seed).fit(TASK).n_steps_
+    steps = ARS(total_steps=400_000, n_jobs=n_jobs, random_state=seed).fit(TASK).n_steps_
     return steps / (perf_counter() - start)
 
 

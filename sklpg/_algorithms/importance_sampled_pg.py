@@ -11,7 +11,7 @@ from .._maths.importance import mixture, normalized
 from .._maths.linalg import ridge
 from .._maths.moments import mean_and_std, whiten
 from .._maths.steps import kl_step
-from .._parameters import Count, Fraction, Positive, Steps
+from .._parameters import Count, Fraction, NonNegative, Positive, Steps
 from .._policies import Distribution, Fisher, Policy
 from .._sampling import Batch
 from .._sampling.batch import join
@@ -71,6 +71,8 @@ class ImportanceSampledPG(PolicySearch):
     optimizer : {"line_search", "lbfgs"}
         Natural-gradient steps that halve until they gain and respect the floor, or L-BFGS with
         the floor as a penalty.
+    damping : float
+        Added to the diagonal of the Fisher matrix in ``"line_search"``.
     gamma : float
         The discount in the returns.
 
@@ -82,13 +84,14 @@ class ImportanceSampledPG(PolicySearch):
     True
     """
 
-    step_size: Positive = 0.02
+    step_size: Positive = 0.1
     total_steps: Steps = 500_000
     n_episodes: Count = 16
     n_rounds: Count = 8
     max_climbs: Count = 4
     min_sample_share: Fraction = 0.2
     optimizer: Literal["line_search", "lbfgs"] = "line_search"
+    damping: NonNegative = 1.0
     gamma: Fraction = 1.0
 
     _stochastic: ClassVar = True
@@ -139,7 +142,7 @@ class ImportanceSampledPG(PolicySearch):
         return join(batches), mixture(np.hstack(log_probs), counts)
 
     def _line_search(self, policy: Policy, estimate: Estimate, floor: float) -> Estimate:
-        fisher = Fisher(estimate.pi, 0.01)
+        fisher = Fisher(estimate.pi, self.damping)
         for _ in range(self.max_climbs):
             step = kl_step(
                 fisher.solve(estimate.gradient()), fisher.dot, self._decayed(self.step_size)

@@ -1,8 +1,9 @@
 from dataclasses import dataclass
 
 from .._base.action_space import AdvantageSearch
-from .._parameters import NonNegative, Positive
+from .._parameters import OptionalNonNegative, Positive
 from .._policies import Distribution, Fisher, Policy
+from .._policies.fisher import default_damping
 from .._sampling import Batch
 
 
@@ -19,8 +20,9 @@ class NPG(AdvantageSearch):
     step_size : float
         The KL divergence between successive policies. It falls to a tenth over the budget. Lower
         it if returns collapse.
-    damping : float
-        Added to the diagonal of the Fisher matrix. Raise it when batches are small.
+    damping : float or None
+        Added to the diagonal of the Fisher matrix, which also shortens the step. By default it is 1
+        for ``Box`` actions on whitened features, and otherwise 0.03.
 
     Examples
     --------
@@ -30,9 +32,10 @@ class NPG(AdvantageSearch):
     """
 
     step_size: Positive = 0.03
-    damping: NonNegative = 0.03
+    damping: OptionalNonNegative = None
 
     def _update(self, policy: Policy, pi: Distribution, batch: Batch) -> None:
         gradient = pi.gradient(batch.actions, self._advantages(batch) / len(batch))
-        fisher = Fisher(pi, self.damping)
+        damping = default_damping(policy) if self.damping is None else self.damping
+        fisher = Fisher(pi, damping)
         policy.theta += self._natural_step(pi, fisher, fisher.solve(gradient))

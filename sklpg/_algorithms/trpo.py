@@ -5,8 +5,9 @@ import numpy as np
 from .._base.action_space import AdvantageSearch
 from .._maths.linalg import conjugate_gradients
 from .._maths.steps import backtrack, kl_step
-from .._parameters import Count, NonNegative, Positive
+from .._parameters import Count, OptionalNonNegative, Positive
 from .._policies import Distribution, Fisher, Policy
+from .._policies.fisher import default_damping
 from .._sampling import Batch
 from .._typing import Array
 
@@ -23,8 +24,9 @@ class TRPO(AdvantageSearch):
     step_size : float
         The bound on the KL divergence between successive policies. It falls to a tenth over the
         budget.
-    damping : float
-        Added to the diagonal of the Fisher matrix.
+    damping : float or None
+        Added to the diagonal of the Fisher matrix, which also shortens the step. By default it is 1
+        for ``Box`` actions on whitened features, and otherwise 0.03.
     cg_iterations : int
         The most iterations of conjugate gradients.
 
@@ -36,7 +38,7 @@ class TRPO(AdvantageSearch):
     """
 
     step_size: Positive = 0.03
-    damping: NonNegative = 0.03
+    damping: OptionalNonNegative = None
     cg_iterations: Count = 20
 
     def _update(self, policy: Policy, pi: Distribution, batch: Batch) -> None:
@@ -48,7 +50,8 @@ class TRPO(AdvantageSearch):
             ratios = np.exp(new.log_prob(batch.actions) - old_log_prob)
             return pi.kl(new) <= max_kl and ratios @ weights > weights.sum()
 
-        fisher, gradient = Fisher(pi, self.damping), pi.gradient(batch.actions, weights)
+        damping = default_damping(policy) if self.damping is None else self.damping
+        fisher, gradient = Fisher(pi, damping), pi.gradient(batch.actions, weights)
         direction = conjugate_gradients(fisher.dot, gradient, self.cg_iterations)
         full_step = kl_step(direction, fisher.dot, max_kl)
         policy.theta += backtrack(full_step, acceptable)
