@@ -24,5 +24,5 @@ StepSizeDisplay.from_estimator(search)
 print(search.best_params_, f"{search.best_score_:.0f}")
 
 # %%
-# **Finding.** On a short budget, small steps do not arrive, and the largest ones are erratic. A grid
-# with a factor of ten between its points is enough to find the range between.
+# **Finding.** On a short budget, small steps do not arrive, and the largest ones are erratic.
+# A grid with a factor of ten between its points is enough to find the range between.

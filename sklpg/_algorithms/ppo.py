@@ -43,12 +43,12 @@ class PPO(AdvantageSearch):
     True
     """
 
-    step_size: Positive = 0.03
+    step_size: Positive = 0.02
     objective: Literal["clip", "penalty"] = "clip"
     clip_range: Positive = 0.2
     target_kl: Positive = 0.03
-    n_epochs: Count = 4
-    minibatch_size: Count = 512
+    n_epochs: Count = 6
+    minibatch_size: Count = 1024
 
     def _start(self, policy: Policy, sampler: Sampler) -> None:
         super()._start(policy, sampler)
