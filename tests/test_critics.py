@@ -74,3 +74,15 @@ def test_any_regressor_is_a_critic():
     assert npg.critic_.predict([1.0]) - npg.critic_.predict([0.0]) == pytest.approx(-1.588, abs=0.1)
     with pytest.raises(ValueError, match="'critic' parameter.*regressor"):
         NPG(critic=PolynomialFeatures()).fit(plant)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_lstd_is_steady_when_a_batch_holds_few_episodes(seed):
+    """A pole that never falls earns 1 at every step, so its value is 1 / (1 - gamma)."""
+
+    class Balancer:
+        def predict(self, x):
+            return (x @ [0.1, 0.5, 10, 2] > 0).astype(int)
+
+    critic = LSTDCritic(total_steps=50_000, random_state=seed).fit("CartPole-v1", Balancer())
+    assert critic.predict([0, 0, 0, 0]) == pytest.approx(100, abs=5)

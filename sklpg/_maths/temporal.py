@@ -14,12 +14,23 @@ def lstd(
     x: Array, next_x: Array, rewards: Array, ends: Array, gamma: float, decay: float, alpha: float
 ) -> Array:
     """The fixed point of TD(``decay``) (Boyan, 1999). ``next_x`` is 0 after termination."""
+    matrix, vector = lstd_sums(x, next_x, rewards, ends, gamma, decay)
+    return lstd_solve(matrix / len(x), vector / len(x), alpha)
+
+
+def lstd_sums(
+    x: Array, next_x: Array, rewards: Array, ends: Array, gamma: float, decay: float
+) -> tuple[Array, Array]:
+    """Both sides of LSTD's equations, summed over the steps."""
     advice = "Use NPG with its default critic, which needs no such matrix."
     check_size("The number of unknowns in LSTD", x.shape[1], MAX_UNKNOWNS, advice)
     traces = sum_behind(x, gamma * decay, ends)
-    matrix = traces.T @ (x - gamma * next_x) / len(x) + alpha * np.eye(x.shape[1])
+    return traces.T @ (x - gamma * next_x), rewards @ traces
+
+
+def lstd_solve(matrix: Array, vector: Array, alpha: float) -> Array:
     # The matrix is not symmetric, and may be singular.
-    return lstsq(matrix, rewards @ traces / len(x), lapack_driver="gelsy", cond=1e-12)[0]
+    return lstsq(matrix + alpha * np.eye(len(vector)), vector, lapack_driver="gelsy", cond=1e-12)[0]
 
 
 def lockstep(starts: Array, n_steps: int, n_lanes: int = 16) -> Iterator[tuple[Array, Array]]:

@@ -2,6 +2,7 @@
 
 import contextlib
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -82,15 +83,11 @@ class Critic(Stored, BaseEstimator, ABC):
         if (logs is None) == (policy is None):
             raise ValueError("A critic fits on an environment and a policy, or on Episodes alone.")
         source: Any = Replay(logs) if logs else Sampler(resolve(env))
-        with source, one_thread(), contextlib.suppress(OutOfBudget):
+        with source, one_thread():
             actor = None if logs else actor_for(policy, source, deterministic)
             source.budget.limit = self.total_steps
             self._start(source.observations)
-            while True:
-                size = self._batch_size()
-                batch = source.transitions(actor, size, rng) if actor else source.draw(size, rng)[0]
-                self._progress = source.budget.spent / self.total_steps
-                self._learn(batch, self.gamma, self.trace_decay)
+            self._evaluate(self._batches(source, actor, rng))
         return self
 
     def predict(self, obs: Any) -> Any:
@@ -111,8 +108,18 @@ class Critic(Stored, BaseEstimator, ABC):
         values = np.zeros(len(flat)) if self._function is None else self._function(flat)
         return float(values[0]) if single else values
 
-    def _batch_size(self) -> int:
-        return int(min(4096, self.total_steps // 20 + 1))
+    def _batches(self, source: Any, actor: Any, rng: np.random.Generator) -> Iterator[Batch]:
+        size = int(min(4096, self.total_steps // 20 + 1))
+        with contextlib.suppress(OutOfBudget):
+            while True:
+                batch = source.transitions(actor, size, rng) if actor else source.draw(size, rng)[0]
+                self._progress = source.budget.spent / self.total_steps
+                yield batch
+
+    def _evaluate(self, batches: Iterator[Batch]) -> None:
+        """Learn from batches that all follow one policy."""
+        for batch in batches:
+            self._learn(batch, self.gamma, self.trace_decay)
 
     def _start(self, observations: Observations) -> None:
         check_parameters(self)
@@ -123,11 +130,12 @@ class Critic(Stored, BaseEstimator, ABC):
     def _features(self, batch: Batch) -> Array:
         """The features of ``batch.all_obs``."""
         if self._function is None:
-            indicators, rng = self._observations.fixed_std > 0, make_rng(self.random_state)
-            self._function = ValueFunction(
-                ValueBasis.around(batch.all_obs, indicators, self.n_components, rng)
-            )
+            self._function = ValueFunction(self._basis_around(batch.all_obs))
         return self._function.follow(batch.all_obs)
+
+    def _basis_around(self, obs: Array) -> ValueBasis:
+        indicators, rng = self._observations.fixed_std > 0, make_rng(self.random_state)
+        return ValueBasis.around(obs, indicators, self.n_components, rng)
 
     def _move_towards(self, weights: Array) -> None:
         rate = 1.0 if self._progress < 0.5 else 0.1

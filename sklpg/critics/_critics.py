@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain, islice
 
 import numpy as np
 
 from .._maths.linalg import ridge_solver, single_precision_dot
 from .._maths.returns import successors
-from .._maths.temporal import Trace, lockstep, lstd, step_size_for
+from .._maths.temporal import Trace, lockstep, lstd, lstd_solve, lstd_sums, step_size_for
 from .._parameters import Count, NonNegative, Positive
 from .._sampling import Batch
 from .._spaces import Observations
 from .._typing import Array
 from ._base import Critic, advantages
+from ._values import ValueFunction
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -83,7 +85,8 @@ class RidgeCritic(Critic):
 class LSTDCritic(Critic):
     """Least-squares temporal differences, LSTD(lambda) (Bradtke and Barto, 1996; Boyan, 1999).
 
-    Solves for the fixed point of TD(lambda) on each batch. It needs no step size.
+    Solves for the fixed point of TD(lambda): over all the steps in ``fit``, and on each batch as an
+    estimator's critic. It needs no step size.
 
     Parameters
     ----------
@@ -92,6 +95,22 @@ class LSTDCritic(Critic):
     """
 
     alpha: NonNegative = 0.01
+
+    def _evaluate(self, batches: Iterator[Batch]) -> None:
+        # One batch's matrix is often near singular, so all add up to one system, on one basis.
+        first = list(islice(batches, 5))
+        if not first:
+            return
+        basis = self._basis_around(np.vstack([batch.all_obs for batch in first]))
+        self._function = function = ValueFunction(basis)
+        matrix, vector, n = np.zeros((1, 1)), np.zeros(1), 0
+        for batch in chain(first, batches):
+            chi = basis(batch.all_obs).astype(float)
+            x, following = chi[: len(batch)], successors(chi, batch.terminated, batch.ends)
+            a, b = lstd_sums(x, following, batch.rewards, batch.ends, self.gamma, self.trace_decay)
+            matrix, vector, n = matrix + a, vector + b, n + len(batch)
+            residual = vector - matrix @ function.weights
+            function.weights += lstd_solve(matrix / n, residual / n, self.alpha)
 
     def _learn(self, batch: Batch, gamma: float, gae_lambda: float) -> Array:
         chi, old = self._features(batch).astype(float), self._function.weights
