@@ -119,7 +119,7 @@ class LSTDCritic(Critic):
         change = lstd(
             chi[: len(batch)], following, errors, batch.ends, gamma, self.trace_decay, self.alpha
         )
-        self._move_towards(old + change)
+        self._function.weights = old + change
         return advantages(batch, chi @ self._function.weights, gamma, gae_lambda)
 
 
