@@ -44,7 +44,7 @@ def trained(spaces, model):
 
 
 def npg(**params):
-    return NPG(total_steps=1500, batch_size=300, random_state=0).set_params(**params)
+    return NPG(total_steps=500, batch_size=100, random_state=0).set_params(**params)
 
 
 def numbers(member):
@@ -128,10 +128,15 @@ def test_single_precision_stays_close_and_within_the_bounds(features, tmp_path):
     assert 0.0999999 < np.abs(actions).max() <= 0.1
 
 
+@pytest.fixture(scope="module")
+def balancer():
+    search = GridSearchCV(NPG(target_return=500, random_state=0), {"step_size": [0.03]}, cv=2)
+    return search.fit("CartPole-v1")
+
+
 @pytest.mark.parametrize("dtype", ["double", "float"])
-def test_the_compiled_controller_balances_cartpole(dtype, tmp_path):
-    search = GridSearchCV(NPG(total_steps=100_000, random_state=0), {"step_size": [0.03]}, cv=2)
-    source = to_c(search.fit("CartPole-v1"), name="balance", dtype=dtype)
+def test_the_compiled_controller_balances_cartpole(balancer, dtype, tmp_path):
+    source = to_c(balancer, name="balance", dtype=dtype)
     call = compiled(source, tmp_path, "balance")
     assert evaluate(lambda obs: call(obs)[1][0], gym.make("CartPole-v1")).mean >= 475
 

@@ -39,7 +39,7 @@ class ActorCritic(OnlineRule, AdvantageSearch):
     Examples
     --------
     >>> from sklpg import ActorCritic
-    >>> ActorCritic(random_state=0).fit("CartPole-v1").score("CartPole-v1") > 475
+    >>> ActorCritic(target_return=500, random_state=0).fit("CartPole-v1").score("CartPole-v1") > 475
     True
     """
 

@@ -41,7 +41,7 @@ class NAC(OnlineRule, ActionSpaceSearch):
     Examples
     --------
     >>> from sklpg import NAC
-    >>> NAC(random_state=0).fit("CartPole-v1").score("CartPole-v1") > 475
+    >>> NAC(target_return=500, random_state=0).fit("CartPole-v1").score("CartPole-v1") > 475
     True
     """
 
