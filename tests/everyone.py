@@ -1,5 +1,7 @@
 """What the tests that run on every estimator share."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 from numpy.testing import assert_array_equal
@@ -7,11 +9,56 @@ from problems import Toy
 from scipy.special import ndtr
 
 from sklpg import DPG, SARSA, GuidedPolicySearch, Simulator, all_estimators
+from sklpg.base import BaseActionSearch, BaseParameterSearch
 
 ALL = [cls for _, cls in all_estimators()]
 ON_ENVIRONMENTS = [cls for cls in ALL if cls is not GuidedPolicySearch]
 ON_NUMBERS = [cls for cls in ALL if cls is not SARSA]
 ON_CATEGORIES = [cls for cls in ON_ENVIRONMENTS if cls is not DPG]
+
+# Every choice that gives an estimator another update rule.
+FORMS = {
+    "ActorCritic": [{"form": x} for x in ("compatible", "online", "average_reward")],
+    "DPG": [{"natural": False}, {"solver": "td"}, {"solver": "td", "natural": False}],
+    "GuidedPolicySearch": [{"form": "importance"}],
+    "ImportanceSampledPG": [{"optimizer": "lbfgs"}],
+    "NAC": [{"form": "incremental"}],
+    "PPO": [{"objective": "penalty"}],
+    "PoWER": [{"form": "step"}],
+    "REINFORCE": [
+        *({"form": x} for x in ("gpomdp", "episodic")),
+        *({"form": x, "baseline": "optimal"} for x in ("reward_to_go", "gpomdp", "episodic")),
+    ],
+    "REPS": [{"form": "step"}],
+    "RWR": [{"form": "step"}, {"form": "variational"}],
+}
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Elite(BaseParameterSearch):
+    n_best: int = 8
+
+    def update(self, theta, objective, radius, rng):
+        steps = radius * rng.standard_normal((32, len(theta)))
+        best = np.argsort(objective(theta + steps))[-self.n_best :]
+        return theta + self.step_size * steps[best].mean(axis=0)
+
+
+class Momentum(BaseActionSearch):
+    def start(self, theta):
+        self.velocity_ = np.zeros_like(theta)
+
+    def update(self, theta, sample, rng):
+        direction = sample.natural(sample.gradient(theta, sample.advantages))
+        step = self.velocity_ = 0.5 * self.velocity_ + 10 * direction
+        while sample.kl(theta + step) > self.step_size:
+            step = step / 2
+        assert sample.log_prob(theta).shape == sample.advantages.shape
+        return theta + step
+
+
+def every_form():
+    return [cls(**form) for cls in ALL for form in [{}, *FORMS.get(cls.__name__, [])]]
 
 
 def quick(cls, **params):

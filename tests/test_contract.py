@@ -1,35 +1,9 @@
-from dataclasses import dataclass
-
 import numpy as np
 import pytest
+from everyone import Elite, Momentum
 
 from sklpg import all_estimators
-from sklpg.base import BaseActionSearch, BaseParameterSearch
 from sklpg.testing import _serves, check_estimator, estimator_checks
-
-
-@dataclass(kw_only=True, eq=False, repr=False)
-class Elite(BaseParameterSearch):
-    n_best: int = 8
-
-    def update(self, theta, objective, radius, rng):
-        steps = radius * rng.standard_normal((32, len(theta)))
-        best = np.argsort(objective(theta + steps))[-self.n_best :]
-        return theta + self.step_size * steps[best].mean(axis=0)
-
-
-class Momentum(BaseActionSearch):
-    def start(self, theta):
-        self.velocity_ = np.zeros_like(theta)
-
-    def update(self, theta, sample, rng):
-        direction = sample.natural(sample.gradient(theta, sample.advantages))
-        step = self.velocity_ = 0.5 * self.velocity_ + 10 * direction
-        while sample.kl(theta + step) > self.step_size:
-            step = step / 2
-        assert sample.log_prob(theta).shape == sample.advantages.shape
-        return theta + step
-
 
 CLASSES = [*dict(all_estimators()).values(), Elite, Momentum]
 CHECKS = {name: check for cls in CLASSES for name, check in estimator_checks(cls())}

@@ -17,6 +17,7 @@ def blocks(page):
     return re.findall(r"^```(.*?)\n(.*?)^```$", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "python" in dict(blocks(page))], ids=lambda page: page.stem
 )

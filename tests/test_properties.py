@@ -121,6 +121,7 @@ def test_sampled_gradients_average_to_the_exact_one(mdp, form, baseline):
 units = st.integers(-20, 20).map(lambda power: 2.0**power)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cls", ALL)
 @seeded(3)
 @given(st.tuples(units, units), units, units, st.sampled_from(["linear", "rbf", "fourier"]))

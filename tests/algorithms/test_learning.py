@@ -63,6 +63,7 @@ def test_variants_learn(estimator):
     assert estimator.score("CartPole-v1") >= 300
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cls", [NPG, TRPO, PPO])
 def test_acrobot(cls):
     # One stuck episode costs 500, which moves a mean of 20 by more than the margin.

@@ -50,6 +50,7 @@ HABITS = {
 }
 
 
+@pytest.mark.slow
 @everyone
 def test_habits_change_nothing(cls):
     def fitted(env):
@@ -60,6 +61,7 @@ def test_habits_change_nothing(cls):
         assert_same(fitted(habit(task_for(cls))), clean)
 
 
+@pytest.mark.slow
 @everyone
 @pytest.mark.parametrize("mode", AutoresetMode)
 def test_a_vector_env_that_reuses_its_arrays(cls, mode):

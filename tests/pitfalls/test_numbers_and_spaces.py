@@ -31,6 +31,7 @@ def test_discrete_spaces_that_start_below_zero(cls):
     assert_array_equal(learner(cls, 2).fit(model).predict([-1, 0, 1]), [1, 0, -1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cls", ON_NUMBERS)
 @pytest.mark.parametrize(
     "low, high, centre, unit",
@@ -88,6 +89,7 @@ def test_a_component_that_is_constant_and_then_varies(cls):
     assert_allclose(*outputs, atol=0.3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cls", ON_CATEGORIES)
 def test_nested_spaces(cls):
     assert quick(cls).fit("Blackjack-v1", callback=lambda fitting: True).predict((14, 10, 0)) in (
@@ -129,6 +131,7 @@ def test_a_size_past_a_limit_is_refused_early(estimator, env, message):
     assert env.n_steps <= 1024
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cls", [NPG, TRPO, PPO, ActorCritic, REINFORCE, ENAC])
 @pytest.mark.parametrize("space", [Discrete(50), Box(-1, 1, (50,))], ids=str)
 def test_large_problems_build_no_fisher_matrix_and_no_scores(cls, space):
@@ -181,6 +184,7 @@ def test_duplicate_features_and_a_deterministic_policy(cls, damping, space, shar
     assert pi.kl(pi.at(policy.theta)) <= 0.015
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cls", ALL)
 @pytest.mark.parametrize("rewards, observations", [(1e6, 1), (1e-6, 1), (1, 1e4)])
 def test_extreme_units_are_learned(cls, rewards, observations):

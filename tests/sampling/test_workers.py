@@ -1,5 +1,6 @@
 """n_jobs, with joblib's own backends and with a Dask cluster."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -50,7 +51,8 @@ def logging_env(folder, crash_once=False):
             self.log("reset")
             if os.getpid() != home and os.path.exists(os.path.join(folder, "crash")):
                 if crash_once:
-                    os.remove(os.path.join(folder, "crash"))
+                    with contextlib.suppress(FileNotFoundError):  # the other worker was first
+                        os.remove(os.path.join(folder, "crash"))
                 os._exit(1)
             return super().reset(**kwargs)
 
@@ -65,11 +67,13 @@ def events(folder, kind):
     return [(int(pid), int(thread)) for event, pid, thread in lines if event == kind]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cls", [*PARAMETER_SPACE, REINFORCE])
 def test_the_policy_does_not_depend_on_n_jobs(cls):
     assert_same(fitted(cls), fitted(cls, n_jobs=2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", ["linear", "rbf"])
 @pytest.mark.parametrize("backend", ["loky", "threading"])
 def test_nor_on_the_backend_for_an_instance(backend, features):
@@ -129,10 +133,12 @@ for env in "ByName-v0", "ByClass-v0", lambda: gym.make("ByName-v0"):
 """
 
 
+@pytest.mark.slow
 def test_environments_registered_in_the_main_script():
     subprocess.run([sys.executable, "-c", SCRIPT], check=True, timeout=120)
 
 
+@pytest.mark.slow
 def test_a_dead_worker_gives_an_error_and_leaves_the_best_policy(tmp_path):
     ars = ARS(total_steps=20_000, max_episode_steps=10, n_jobs=2, random_state=0)
 
@@ -146,6 +152,7 @@ def test_a_dead_worker_gives_an_error_and_leaves_the_best_policy(tmp_path):
     assert ars.set_params(warm_start=True, total_steps=2000).fit("Pendulum-v1").n_iter_ > 10
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_gives_the_same_policy_even_if_a_worker_dies(tmp_path):
     def sabotage(ars):
         if ars.n_iter_ == 3:

@@ -12,12 +12,11 @@ from numpy.testing import assert_allclose
 from sklpg import all_estimators
 from sklpg._storage import FORMAT
 
+FILES = sorted(Path(__file__).parent.glob("*.pkl.xz"))
 SAVED = {
-    f"{number}-{name}": entry
-    for number in range(1, FORMAT + 1)
-    for name, entry in pickle.loads(
-        lzma.decompress(Path(__file__).with_name(f"format_{number}.pkl.xz").read_bytes())
-    ).items()
+    f"{path.name.partition('.')[0]}-{name}": entry
+    for path in FILES
+    for name, entry in pickle.loads(lzma.decompress(path.read_bytes())).items()
 }
 
 
@@ -37,6 +36,7 @@ def test_a_saved_object(name):
 
 
 def test_every_estimator_is_saved_with_every_feature_map():
+    assert {f"format_{n + 1}.pkl.xz" for n in range(FORMAT)} <= {path.name for path in FILES}
     for name, _ in all_estimators():
         for kind in "linear", "rbf", "fourier":
             assert any(f"-{name}-{kind}-" in key for key in SAVED)

@@ -1,33 +1,24 @@
 """Write the pickles of the current format, with their predictions, as test data.
 
-Run it once per new format, with the oldest allowed dependencies so that all can read the file.
-It never replaces one: later versions must go on loading what was saved.
+Run it once per new format, with ``tests`` on the path, and with the oldest allowed dependencies so
+that all can read the file. It never replaces one: later versions must go on loading what was saved.
 """
 
 import lzma
 import pickle
-import sys
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+from everyone import Elite, Momentum, every_form
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from problems import Toy
 
 import sklpg
 from sklpg import critics, features
 from sklpg._storage import FORMAT
 
 SHORT = {"total_steps": 3000, "max_episode_steps": 5, "random_state": 0}
-VARIANTS = [
-    sklpg.ActorCritic(form="online"),
-    sklpg.ActorCritic(form="average_reward"),
-    sklpg.DPG(solver="td"),
-    sklpg.GuidedPolicySearch(form="importance"),
-    sklpg.NAC(form="incremental"),
-    sklpg.NPG(critic="lstd"),
-    sklpg.NPG(critic=critics.TDCritic()),
-    sklpg.REPS(form="step"),
-]
 
 
 def cases():
@@ -40,9 +31,17 @@ def cases():
                 fitted = cls(features=kind, **SHORT).set_params(**size).fit(task)
                 yield f"{name}-{kind}-{task}", fitted, "predict", task
     task = "Pendulum-v1"
-    for estimator in VARIANTS:
+    others = [sklpg.NPG(critic=x) for x in ("lstd", critics.TDCritic())]
+    for estimator in *others, *(x for x in every_form() if not repr(x).endswith("()")):
         yield repr(estimator), estimator.set_params(**SHORT).fit(task), "predict", task
+    for cls in Elite, Momentum:
+        yield cls.__name__, cls(**SHORT).fit(task), "predict", task
+    taken = []
+    sklpg.PPO(**SHORT, batch_size=300).fit(task, callback=lambda x: taken.append(pickle.dumps(x)))
+    yield "from a callback", pickle.loads(taken[-2]), "predict", task
     logs = sklpg.rollout(sklpg.NPG(**SHORT).fit(task), task, n_episodes=4)
+    for cls in sklpg.DPG, sklpg.OffPAC, sklpg.ImportanceSampledPG:
+        yield f"{cls.__name__} on logs", cls(**SHORT).fit(logs), "predict", task
     yield "initial_policy", sklpg.NPG(initial_policy=logs, **SHORT).fit(task), "predict", task
     for cls in critics.RidgeCritic, critics.LSTDCritic, critics.TDCritic:
         yield cls.__name__, cls(total_steps=500, random_state=0).fit(logs), "predict", task
@@ -58,9 +57,6 @@ def entry(fitted, method, task, obs):
 
 
 if __name__ == "__main__":
-    sys.path.insert(0, str(Path(__file__).parents[1]))
-    from problems import Toy
-
     entries, rng = {}, np.random.default_rng(0)
     for name, fitted, method, task in cases():
         obs = rng.uniform(-1, 1, (16, *gym.make(task).observation_space.shape))
