@@ -1,38 +1,34 @@
 """Policy search for Gymnasium environments, as scikit-learn estimators."""
 
 from . import base, critics, export, features, model_selection, plotting, simulators
-from ._algorithms import (
-    ARS,
-    DPG,
-    ENAC,
-    NAC,
-    NPG,
-    PEGASUS,
-    PGPE,
-    PPO,
-    REINFORCE,
-    REPS,
-    RWR,
-    SARSA,
-    SPSA,
-    TRPO,
-    ActorCritic,
-    FiniteDifferences,
-    GuidedPolicySearch,
-    ImportanceSampledPG,
-    KieferWolfowitz,
-    OffPAC,
-    PoWER,
-    all_estimators,
-)
-from ._evaluation import Evaluation, evaluate
+from ._algorithms.actor_critic import ActorCritic
+from ._algorithms.ars import ARS
+from ._algorithms.dpg import DPG
+from ._algorithms.enac import ENAC
+from ._algorithms.finite_differences import FiniteDifferences
+from ._algorithms.guided_policy_search import GuidedPolicySearch
+from ._algorithms.importance_sampled_pg import ImportanceSampledPG
+from ._algorithms.kiefer_wolfowitz import KieferWolfowitz
+from ._algorithms.nac import NAC
+from ._algorithms.npg import NPG
+from ._algorithms.off_pac import OffPAC
+from ._algorithms.pegasus import PEGASUS
+from ._algorithms.pgpe import PGPE
+from ._algorithms.power import PoWER
+from ._algorithms.ppo import PPO
+from ._algorithms.reinforce import REINFORCE
+from ._algorithms.reps import REPS
+from ._algorithms.rwr import RWR
+from ._algorithms.sarsa import SARSA
+from ._algorithms.spsa import SPSA
+from ._algorithms.trpo import TRPO
+from ._base import all_estimators
+from ._evaluation import Evaluation, evaluate, rollout
 from ._logs.episodes import Episodes
-from ._logs.off_policy import OffPolicyEvaluation, evaluate_off_policy
-from ._logs.recording import rollout
+from ._off_policy import OffPolicyEvaluation, evaluate_off_policy
+from ._storage import unpickle as unpickle
 from .model_selection import make_envs
 from .simulators import Simulator
-
-Evaluation.__module__ = OffPolicyEvaluation.__module__ = __name__  # the path that pickles record
 
 __version__ = "0.1.0"
 

@@ -1,17 +1,21 @@
-"""Measuring a policy on an environment."""
+"""Measuring a policy on an environment, and recording its episodes."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ._maths.moments import confidence_radius
-from ._running import run
-from ._typing import Array
+from ._experience import Log, join
+from ._logs.episodes import Episodes, as_log, episodes_of
+from ._maths import confidence_radius
+from ._predictor import Predictor, policy_of
+from ._running import run, unwrap
+from ._storage import PublicName
+from ._utils import Array
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Evaluation:
+class Evaluation(PublicName):
     """The result of `evaluate`.
 
     Attributes
@@ -91,3 +95,53 @@ def evaluate(
         np.concatenate([outcome.returns for outcome in outcomes]),
         np.concatenate([outcome.lengths for outcome in outcomes]),
     )
+
+
+def rollout(
+    policy: Any,
+    env: Any,
+    *,
+    n_episodes: int = 20,
+    deterministic: bool | None = None,
+    random_state: Any = 0,
+    max_episode_steps: int | None = None,
+) -> Episodes:
+    """Record a policy's episodes.
+
+    Parameters
+    ----------
+    policy : object with ``predict``
+        As for `evaluate`. The episodes hold the environment's own observations.
+    env : environment
+        Anything that ``fit`` takes.
+    n_episodes : int, default=20
+        Episodes for each environment in a list.
+    deterministic : bool, default=None
+        By default, use ``sample`` if the policy has it. A stochastic estimator's probabilities
+        are recorded too.
+    random_state : int, RandomState, Generator or None, default=0
+        Seeds the episodes and the policy's noise.
+    max_episode_steps : int, default=None
+        Cut episodes at this length.
+
+    Returns
+    -------
+    episodes : Episodes
+        The log.
+
+    Examples
+    --------
+    >>> from sklpg import NPG, rollout
+    >>> len(rollout(NPG(total_steps=5000).fit("CartPole-v1"), "CartPole-v1", n_episodes=3))
+    3
+    """
+    if deterministic is None:
+        deterministic = not hasattr(unwrap(policy)[0], "sample")
+    outcomes, envs = run(
+        policy, env, n_episodes, deterministic, random_state, max_episode_steps, True
+    )
+    log = Log(join([outcome.batch for outcome in outcomes]), envs.observations, envs.actions)
+    final, seen = unwrap(policy, episodes_of(log))
+    if not deterministic and isinstance(final, Predictor) and (seen := as_log(seen)):
+        log.batch.log_prob = policy_of(final).log_prob(seen.batch.obs, seen.batch.actions)
+    return episodes_of(log)

@@ -5,18 +5,15 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box
 from sklearn.pipeline import Pipeline
 
+from ._experience import Environments, Outcome, resolve
 from ._parameters import COUNT
-from ._policies import Actor, Policy
-from ._policies.actors import Act
-from ._policies.transforms import chain
-from ._sampling import Outcome, Sampler, resolve
-from ._seeding import draw_seeds, make_rng
+from ._policies import Act, Actor, Policy, chain
+from ._predictor import Predictor, policy_of
 from ._spaces import Actions, Observations
-from ._threads import one_thread
-from ._typing import Array
+from ._utils import Array, draw_seeds, make_rng, one_thread
+from .features._step import input_of
 
 
 @dataclass
@@ -61,9 +58,9 @@ def unwrap(policy: Any, data: Any = None) -> tuple[Any, Any]:
             return policy, data
 
 
-def actor_for(policy: Any, sampler: Sampler, deterministic: bool) -> Actor:
-    """The actor that runs ``policy`` on the sampler's own observations."""
-    final, viewed = unwrap(policy, sampler.runners[0].task)
+def actor_for(policy: Any, envs: Environments, deterministic: bool) -> Actor:
+    """The actor that runs ``policy`` on the environments' own observations."""
+    final, task = unwrap(policy, envs.tasks[0].recipe)
     method = "predict" if deterministic else "sample"
     if isinstance(final, type):
         raise TypeError(f"The policy must be an instance, such as {final.__name__}().")
@@ -74,17 +71,17 @@ def actor_for(policy: Any, sampler: Sampler, deterministic: bool) -> Actor:
             f"The policy needs a {method} method for deterministic={deterministic}, and "
             f"{type(final).__name__} has none."
         )
-    if not hasattr(final, "_fitted_policy"):
-        return _ForeignActor(policy, deterministic, sampler.observations, sampler.actions)
-    own, views = final._fitted_policy(), viewed.views[len(sampler.runners[0].task.views) :]
+    if not isinstance(final, Predictor):
+        return _ForeignActor(policy, deterministic, envs.observations, envs.actions)
+    own, steps = policy_of(final), task.steps[len(envs.tasks[0].recipe.steps) :]
     actor = own.actor(noisy=not deterministic)
-    if not views:
-        own.check_fits(sampler.observations, sampler.actions)
+    if not steps:
+        own.check_fits(envs.observations, envs.actions)
         return actor
-    views[0].check_fits(sampler.observations)
-    own.check_fits(views[-1].output, sampler.actions)
-    steps = [view.transform for view in views] + ([actor.features] if actor.features else [])
-    return replace(actor, features=chain(steps))
+    steps[0].check_fits(envs.observations)
+    own.check_fits(steps[-1].output, envs.actions)
+    functions = [step.transform for step in steps] + ([actor.features] if actor.features else [])
+    return replace(actor, features=chain(functions))
 
 
 def run(
@@ -95,18 +92,21 @@ def run(
     random_state: Any,
     max_episode_steps: int | None,
     record: bool = False,
-) -> tuple[list[Outcome], Sampler]:
-    """Whole episodes on each environment itself, and the last sampler, which knows the spaces."""
+) -> tuple[list[Outcome], Environments]:
+    """Whole episodes on each environment itself, and the last of them, which knows the spaces."""
     COUNT.check("n_episodes", n_episodes)
     COUNT.or_none().check("max_episode_steps", max_episode_steps)
     limit = max_episode_steps or getattr(unwrap(policy)[0], "max_episode_steps", None)
     outcomes = []
     for task in resolve(env):
         rng = make_rng(random_state, *([] if task.seed is None else [task.seed]))
-        with Sampler([task], use_simulator=False, max_episode_steps=limit) as sampler, one_thread():
-            actor = actor_for(policy, sampler, deterministic)
-            outcomes.append(sampler.episodes(actor, draw_seeds(rng, n_episodes), record=record))
-    return outcomes, sampler
+        with (
+            Environments([task], use_simulator=False, max_episode_steps=limit) as envs,
+            one_thread(),
+        ):
+            actor = actor_for(policy, envs, deterministic)
+            outcomes.append(envs.episodes(actor, draw_seeds(rng, n_episodes), record=record))
+    return outcomes, envs
 
 
 def chain_of(policy: Any) -> tuple[Observations, list[Any], Policy]:
@@ -118,17 +118,13 @@ def chain_of(policy: Any) -> tuple[Observations, list[Any], Policy]:
             policy = policy[-1]
         else:
             policy = policy.best_estimator_
-    if isinstance(policy, type) or not hasattr(policy, "_fitted_policy"):
+    if not isinstance(policy, Predictor):
         raise TypeError(
             "Expected a fitted sklpg estimator, or a Pipeline or a refitted search that ends in "
             f"one; got {policy if isinstance(policy, type) else type(policy).__name__}."
         )
-    own = policy._fitted_policy()
-    observations = own.observations
-    if transformers:
-        observations = getattr(transformers[0], "_observations", None) or Observations(
-            Box(-np.inf, np.inf, (transformers[0].n_features_in_,), np.float64)
-        )
+    own = policy_of(policy)
+    observations = input_of(transformers[0]) if transformers else own.observations
     return observations, transformers + _leaves(own.features), own
 
 

@@ -1,21 +1,14 @@
-"""The pickle format: our own state as arrays and builtins, under a format number.
-
-A pickle names public classes only. A private class is stored as a dict of its dataclass fields,
-tagged with the name given to `stored`, so it may move or be renamed. The tags, the field names
-and the estimators' attribute names are the format: changing one needs a new `FORMAT` and a
-migration in `Stored.__setstate__`.
-"""
+"""Saves our objects as arrays and builtins, in the format that ``_format.py`` writes down."""
 
 from collections.abc import Callable
-from dataclasses import fields
-from typing import Any, TypeVar
+from importlib import import_module
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from gymnasium import spaces
 
-FORMAT = 1
+from ._format import FORMAT, MIGRATIONS, PRIVATE_CLASSES, PUBLIC_CLASSES, TAG, attributes
 
-_TAG = "__sklpg__"
 _T = TypeVar("_T", bound=type)
 _builders: dict[str, Callable[..., Any]] = {}
 _describers: dict[type, tuple[str, Callable[[Any], dict[str, Any]]]] = {}
@@ -29,10 +22,14 @@ def _register(
 
 
 def stored(tag: str) -> Callable[[_T], _T]:
-    """Let a private dataclass be part of a saved estimator."""
+    """Let a private class be part of a saved object."""
+    names = attributes(PRIVATE_CLASSES[tag])
+
+    def describe(thing: Any) -> dict[str, Any]:
+        return {key: getattr(thing, name) for key, name in names.items() if name in vars(thing)}
 
     def register(cls: _T) -> _T:
-        _register(tag, cls, lambda x: {f.name: getattr(x, f.name) for f in fields(x)}, cls)
+        _register(tag, cls, describe, lambda **saved: cls(**{names[k]: saved[k] for k in saved}))
         return cls
 
     return register
@@ -80,7 +77,7 @@ def pack(value: Any) -> Any:
     for cls in type(value).__mro__:
         if cls in _describers:
             tag, describe = _describers[cls]
-            return {_TAG: tag, **pack(describe(value))}
+            return {TAG: tag, **pack(describe(value))}
     return value
 
 
@@ -90,20 +87,47 @@ def unpack(value: Any) -> Any:
         return type(value)(map(unpack, value))
     if type(value) is dict:
         items = {key: unpack(item) for key, item in value.items()}
-        return _builders[items.pop(_TAG)](**items) if _TAG in items else items
+        return _builders[items.pop(TAG)](**items) if TAG in items else items
     return value
 
 
-class Stored:
+def unpickle(module: str, name: str) -> Any:
+    """A blank instance of a public class. Pickles call this, as ``sklpg.unpickle``."""
+    return object.__new__(getattr(import_module(f"sklpg{module}"), name))
+
+
+unpickle.__module__ = "sklpg"
+
+
+class PublicName:
+    """Mixin that pickles a class under its public path, so that its file is free to move."""
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        reduced, path = super().__reduce_ex__(max(protocol, 2)), type(self).__module__
+        if path.partition(".")[0] != "sklpg":  # a user's subclass
+            return reduced
+        module = path.partition("._")[0].removeprefix("sklpg")
+        return unpickle, (module, type(self).__name__), *reduced[2:]
+
+
+class Stored(PublicName):
     """Mixin that pickles a public class in our format."""
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"format": FORMAT, "attributes": pack(vars(self))}
+    _kind: ClassVar[str]  # its row in PUBLIC_CLASSES
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["format"] > FORMAT:
+    def __getstate__(self) -> dict[str, Any]:
+        public, names = pack(vars(self)), attributes(PUBLIC_CLASSES[self._kind])
+        private = {key: public.pop(name) for key, name in names.items() if name in public}
+        return {"format": FORMAT, "public": public, "private": private}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        if saved["format"] > FORMAT:
             raise ValueError(
-                f"This {type(self).__name__} was saved in format {state['format']}, and this "
+                f"This {type(self).__name__} was saved in format {saved['format']}, and this "
                 f"version of sklpg reads formats up to {FORMAT}. Upgrade sklpg to load it."
             )
-        vars(self).update(unpack(state["attributes"]))
+        while saved["format"] < FORMAT:
+            saved = MIGRATIONS[saved["format"]](self._kind, saved)
+        names = attributes(PUBLIC_CLASSES[self._kind])
+        vars(self).update(unpack(saved["public"]))
+        vars(self).update({names[key]: x for key, x in unpack(saved["private"]).items()})

@@ -8,19 +8,17 @@ decorate it with ``@dataclass(kw_only=True, eq=False, repr=False)``. Check it wi
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ._base.action_space import AdvantageSearch
-from ._base.objective import Objective
-from ._base.parameter_space import ParameterSpaceSearch
+from ._base import AdvantageLearner, AdvantageSearch
+from ._base.parameter_noise import Objective, ParameterLearner, ParameterSpaceSearch
+from ._experience import Batch
 from ._parameters import Positive
 from ._policies import Distribution, Fisher, Policy
-from ._publishing import publish
-from ._sampling import Batch, Sampler
-from ._typing import Array
+from ._training import Learner
+from ._utils import Array
 
 __all__ = ["BaseActionSearch", "BaseParameterSearch", "Sample"]
 
@@ -35,20 +33,37 @@ class _Custom:
             The first parameters.
         """
 
-    def _start(self, policy: Policy, sampler: Sampler) -> None:
-        super()._start(policy, sampler)  # type: ignore[misc]
-        self.start(policy.theta)
 
-    def _assign(self, policy: Policy, theta: Any) -> None:
-        if np.shape(theta) != policy.theta.shape:
+class _Delegate(Learner):
+    """A learner whose rule is the estimator's ``start`` and ``update``."""
+
+    def start(self) -> None:
+        super().start()
+        self.params.start(self.policy.theta)
+
+    def delegate(self, *args: Any) -> None:
+        theta, shape = (
+            self.params.update(self.policy.theta, *args, self.rng),
+            self.policy.theta.shape,
+        )
+        if np.shape(theta) != shape:
             raise ValueError(
-                f"{type(self).__name__}.update must return the new theta, of shape "
-                f"{policy.theta.shape}; got {'None' if theta is None else np.shape(theta)}."
+                f"{type(self.params).__name__}.update must return the new theta, of shape "
+                f"{shape}; got {'None' if theta is None else np.shape(theta)}."
             )
-        policy.theta = theta
+        self.policy.theta = theta
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+class _ParameterDelegate(_Delegate, ParameterLearner):
+    def update(self, policy: Policy, f: Objective) -> None:
+        self.delegate(f, float(self.radius))
+
+
+class _ActionDelegate(_Delegate, AdvantageLearner):
+    def update(self, policy: Policy, pi: Distribution, batch: Batch) -> None:
+        self.delegate(Sample(pi, batch.actions, self.advantages(batch)))
+
+
 class BaseParameterSearch(_Custom, ParameterSpaceSearch):
     """Base for a method that sees only the returns of deterministic policies. Write `update`.
 
@@ -59,6 +74,8 @@ class BaseParameterSearch(_Custom, ParameterSpaceSearch):
     """
 
     step_size: Positive = 1.0
+
+    _learner = _ParameterDelegate
 
     @abstractmethod
     def update(
@@ -88,9 +105,6 @@ class BaseParameterSearch(_Custom, ParameterSpaceSearch):
         theta : ndarray of shape (n_parameters,)
             The new weights.
         """
-
-    def _update(self, policy: Policy, f: Objective) -> None:
-        self._assign(policy, self.update(policy.theta, f, float(self._radius), self._rng))
 
 
 class Sample:
@@ -170,7 +184,6 @@ class Sample:
         return self._pi.kl(self._pi.at(theta))
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class BaseActionSearch(_Custom, AdvantageSearch):
     """Base for a method that learns from noisy actions and their advantages. Write `update`.
 
@@ -179,6 +192,8 @@ class BaseActionSearch(_Custom, AdvantageSearch):
     step_size : float
         Your method's one knob for the size of an update.
     """
+
+    _learner = _ActionDelegate
 
     @abstractmethod
     def update(self, theta: Array, sample: Sample, rng: np.random.Generator) -> Array:
@@ -199,11 +214,3 @@ class BaseActionSearch(_Custom, AdvantageSearch):
         theta : ndarray of shape (n_parameters,)
             The new parameters.
         """
-
-    def _update(self, policy: Policy, pi: Distribution, batch: Batch) -> None:
-        sample = Sample(pi, batch.actions, self._advantages(batch))
-        self._assign(policy, self.update(policy.theta, sample, self._rng))
-
-
-for _cls in BaseActionSearch, BaseParameterSearch:
-    publish(_cls, __name__)

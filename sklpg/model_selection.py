@@ -5,10 +5,10 @@ from typing import Any
 
 from sklearn import model_selection
 
+from ._experience import Task, resolve
+from ._experience.sources import as_source
 from ._parameters import COUNT
-from ._sampling import Task, resolve
-from ._sampling.sources import as_source
-from ._seeding import make_rng
+from ._utils import make_rng
 
 __all__ = ["GridSearchCV", "make_envs"]
 
@@ -44,7 +44,7 @@ def make_envs(env: Any, n: int = 5, *, random_state: Any = 0, **make_kwargs: Any
     task = Task(as_source(env, **make_kwargs)) if make_kwargs else resolve(env)[0]
     source = task.source.copyable("make_envs")
     seeds = make_rng(random_state).integers(2**31, size=n)
-    return [Task(source, int(seed), task.views) for seed in seeds]
+    return [Task(source, int(seed), task.steps) for seed in seeds]
 
 
 class GridSearchCV(model_selection.GridSearchCV):

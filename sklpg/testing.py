@@ -17,10 +17,11 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks as stock
 
-from ._algorithms import all_estimators
-from ._base.estimator import UnsupportedTask
-from ._logs.recording import rollout
-from ._sampling import resolve
+from ._base import all_estimators
+from ._evaluation import rollout
+from ._experience import resolve
+from ._predictor import training_of
+from ._training import UnsupportedTask
 from .features import RBFFeatures
 from .model_selection import make_envs
 
@@ -108,7 +109,8 @@ def _observations(env_id: str) -> Any:
 
 
 def _same_fit(a: Any, b: Any) -> bool:
-    return np.array_equal(a._policy.theta, b._policy.theta) and a.n_steps_ == b.n_steps_
+    first, second = training_of(a).policy, training_of(b).policy
+    return a.n_steps_ == b.n_steps_ and np.array_equal(first.theta, second.theta)
 
 
 def _error(kind: type[Exception], function: Callable[..., Any], *args: Any) -> str:
@@ -190,7 +192,8 @@ def _check_seeding(estimator: Any, env_id: str) -> None:
     state = pickle.dumps(np.random.get_state())  # noqa: NPY002
     first = _quick(estimator).fit(env_id)
     other = _quick(estimator, random_state=1).fit(env_id)
-    assert not np.array_equal(first._policy.std, other._policy.std) or not _same_fit(first, other)
+    a, b = training_of(first).policy.std, training_of(other).policy.std
+    assert not (np.array_equal(a, b) and _same_fit(first, other))
     assert _same_fit(first, other.set_params(random_state=0).fit(env_id))
     assert state == pickle.dumps(np.random.get_state())  # noqa: NPY002
 

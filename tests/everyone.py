@@ -98,4 +98,4 @@ def guessing_for(cls, scale=1.0, **kwargs):
 
 def assert_same(a, b):
     assert a.n_iter_ == b.n_iter_ > 0 and a.n_steps_ == b.n_steps_
-    assert_array_equal(a._policy.theta, b._policy.theta)
+    assert_array_equal(a._training.policy.theta, b._training.policy.theta)

@@ -6,9 +6,10 @@ from gymnasium.spaces import Box, Discrete
 from scipy.special import ndtr
 
 from sklpg import Simulator
+from sklpg._experience import Batch, Environments, resolve
 from sklpg._policies import Policy
-from sklpg._sampling import Batch, Sampler, resolve
 from sklpg._spaces import Actions, Observations
+from sklpg._training import Training
 from sklpg.simulators import LQR
 
 
@@ -49,9 +50,9 @@ class MDP:
 
     def sample(self, n_steps, pi=None, seed=0):
         """Whole episodes, of about ``n_steps`` in all."""
-        with Sampler(resolve(self.simulator()), n_envs=64) as sampler:
+        with Environments(resolve(self.simulator()), n_envs=64) as sampler:
             actor = self.policy(pi).actor(noisy=True)
-            batch = sampler.survey(actor, n_steps, np.random.default_rng(seed))
+            batch = sampler.from_the_start(actor, n_steps, np.random.default_rng(seed))
         whole = batch.terminated[batch.ends]
         rows = np.repeat(whole, batch.lengths)
         columns = batch.obs, batch.actions, batch.rewards, batch.t, batch.terminated, batch.ends
@@ -114,12 +115,9 @@ def one_step_episodes(actions, rewards):
 
 
 def prepared(estimator, policy):
-    """Set an estimator up for single updates of ``policy``, at the start of its schedule."""
-    log_std = policy.log_std
-    estimator._rng, estimator._progress = np.random.default_rng(0), 0.0
-    estimator._start(policy, None)
-    policy.log_std = log_std
-    return estimator
+    """The estimator's learner, for single updates of ``policy`` at the start of its schedule."""
+    training = Training(policy, policy, np.random.default_rng(0), [])
+    return estimator._learner(estimator, training, None)
 
 
 def central_differences(function, x, h=1e-5):

@@ -9,9 +9,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
 
 from sklpg import NPG, rollout
+from sklpg._experience import Batch
 from sklpg._maths.returns import successors
 from sklpg._maths.temporal import lstd
-from sklpg._sampling import Batch
 from sklpg.critics import LSTDCritic, RidgeCritic, TDCritic
 from sklpg.critics._critics import td_lambda
 from sklpg.simulators import LQR

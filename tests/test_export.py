@@ -37,7 +37,7 @@ SPACES = {
 def trained(spaces, model):
     """A policy with large random weights, so that it takes every choice and meets its bounds."""
     model.fit(Toy(*spaces, lambda obs, action: 0.0))
-    policy = (model[-1] if hasattr(model, "steps") else model)._active
+    policy = (model[-1] if hasattr(model, "steps") else model)._training.active
     weights = np.random.default_rng(0).standard_normal(policy.weights.shape)
     policy.weights = weights - weights.mean(axis=1, keepdims=True)  # wide bumps are much alike
     return model

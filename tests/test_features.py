@@ -21,8 +21,8 @@ from sklearn.preprocessing import (
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from sklpg import NPG, evaluate, make_envs
+from sklpg._experience import resolve
 from sklpg._policies.transforms import as_function
-from sklpg._sampling import resolve
 from sklpg.features import FourierFeatures, OnObservations, RBFFeatures
 
 X = np.random.default_rng(0).normal(3, [1, 10, 0.1], (200, 3))

@@ -18,7 +18,7 @@ def test_the_best_checkpoint_outlasts_a_collapse():
 
     def wreck(npg):
         if npg.n_steps_ > 3000:
-            npg._policy.weights = -np.ones((1, 2))
+            npg._training.policy.weights = -np.ones((1, 2))
         last.append(npg.predict(0)[0])
 
     npg = NPG(total_steps=6000, batch_size=128, step_size=0.01, random_state=0)
@@ -109,4 +109,4 @@ def test_every_parameter_is_documented_and_the_class_is_public(name, cls):
     for parameter, default in cls().get_params(deep=False).items():
         (line,) = [x for x in cls.__doc__.splitlines() if x.startswith(parameter + " : ")]
         assert line.endswith(f"default={default!r}")
-    assert cls.__module__ == "sklpg" and getattr(sklpg, name) is cls
+    assert getattr(sklpg, name) is cls

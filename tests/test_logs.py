@@ -112,12 +112,12 @@ def test_predict_finds_its_columns_by_name(table):
 
 
 def test_a_step_without_a_next_observation_makes_no_transition(table):
-    batch, rows = read(table)._transitions()
-    assert len(batch) == 132 - 8 and 54 not in rows
+    batch = read(table)._log.transitions
+    assert len(batch) == 132 - 8 and table.reward[54] not in batch.rewards
     assert_array_equal(batch.final_obs[4], table.loc[54, ["x", "v"]].astype(float))
     last = table.step == 10
     table = table.assign(x2=np.where(last, 7, np.nan), v2=np.where(last, 8, np.nan))
-    batch, _ = read(table, next_observation=["x2", "v2"])._transitions()
+    batch = read(table, next_observation=["x2", "v2"])._log.transitions
     assert len(batch) == 132 and (batch.final_obs == [7, 8]).all()
 
 
@@ -222,7 +222,7 @@ def test_cloning_an_expert():
     clone = ARS(initial_policy=episodes, target_return=475, random_state=0)
     assert clone.fit("CartPole-v1").n_iter_ == 0 and evaluate(clone, "CartPole-v1").mean >= 475
     clone.set_params(features="fourier", target_return=0).fit("CartPole-v1")
-    agrees = clone.predict(episodes._batch.obs) == episodes._batch.actions.argmax(axis=1)
+    agrees = clone.predict(episodes._log.batch.obs) == episodes._log.batch.actions.argmax(axis=1)
     assert clone.n_iter_ == 0 and agrees.mean() > 0.95
 
 
@@ -254,5 +254,7 @@ def test_a_minari_dataset(name, tmp_path, monkeypatch):
         minari.load_dataset("local/random-v0"), log_probability=np.log(0.5)
     )
     assert_array_equal(episodes.returns, returns)
-    assert_array_equal(episodes[5]._batch.obs[0], gym.spaces.flatten(env.observation_space, first))
+    assert_array_equal(
+        episodes[5]._log.batch.obs[0], gym.spaces.flatten(env.observation_space, first)
+    )
     assert env.action_space.contains(OffPAC(total_steps=500).fit(episodes).predict(first))

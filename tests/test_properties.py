@@ -108,10 +108,9 @@ def test_sampled_gradients_average_to_the_exact_one(mdp, form, baseline):
     policy, batch = mdp.policy(), mdp.sample(40_000)
     reinforce = prepared(REINFORCE(form=form, baseline=baseline, gamma=mdp.gamma), policy)
     parts = [
-        batch.take(batch.rows_of(episodes), batch.final_obs[episodes])
-        for episodes in np.array_split(np.arange(len(batch.starts)), 20)
+        batch.select(episodes) for episodes in np.array_split(np.arange(len(batch.starts)), 20)
     ]
-    gradients = np.array([reinforce._gradient(policy.distribution(b.obs), b) for b in parts])
+    gradients = np.array([reinforce.gradient(policy.distribution(b.obs), b) for b in parts])
     gradients = gradients.reshape(20, *policy.weights.shape)[:, :, :-1]
     error = np.abs(gradients.mean(axis=0) - mdp.gradient)
     assert (error <= 5 * gradients.std(axis=0, ddof=1) / 20**0.5 + 1e-3).all()

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import ks_2samp
 
 from sklpg import NPG, Simulator, evaluate, make_envs
-from sklpg._sampling import resolve
+from sklpg._experience import resolve
 from sklpg.simulators import LQR
 
 # The ranges reach past every speed limit, wall and terminal boundary.

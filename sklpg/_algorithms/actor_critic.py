@@ -1,23 +1,82 @@
-from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from .._base.action_space import AdvantageSearch
-from .._base.estimator import Diagnostics
-from .._base.online import OnlineRule, Traces, Transition
-from .._limits import check_matrix
-from .._maths.linalg import ridge
-from .._maths.steps import Adam
+from .._base import OnlineActor, Traces, Transition, zero_theta
+from .._base.action_noise import AdvantageLearner, AdvantageSearch, first_critic
+from .._experience import Batch
+from .._maths import Adam, ridge
 from .._maths.temporal import step_size_for
 from .._parameters import Count, NonNegative, Positive, Steps
 from .._policies import Distribution, Fisher, Policy
-from .._sampling import Batch, Sampler
-from .._typing import Array
+from .._training import Forms, Parameter, State
+from .._utils import Array, check_matrix
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class ActorCritic(OnlineRule, AdvantageSearch):
+class BatchActorCritic(AdvantageLearner):
+    survey_steps = 512
+    entropy_bonus = Parameter()
+    adam = State(Adam())
+
+    def update(self, policy: Policy, pi: Distribution, batch: Batch) -> None:
+        gradient = self.gradient(pi, batch.actions, self.advantages(batch))
+        if self.entropy_bonus:
+            gradient += self.entropy_bonus * pi.entropy_gradient()
+        policy.theta += self.adam.step(gradient, self.decayed(self.step_size) * policy.step_scale())
+
+    def gradient(self, pi: Distribution, actions: Array, advantages: Array) -> Array:
+        return pi.gradient(actions, advantages / len(pi))
+
+
+class CompatibleActorCritic(BatchActorCritic):
+    def gradient(self, pi: Distribution, actions: Array, advantages: Array) -> Array:
+        check_matrix("the scores", len(pi), len(pi.theta), "Use form='batch'.")
+        return Fisher(pi, 0.0).dot(ridge(pi.scores(actions), advantages, 1e-3))
+
+
+class OnlineActorCritic(OnlineActor):
+    gamma: Any = Parameter()
+    gae_lambda = Parameter()
+    critic = State(first_critic)
+
+    def per_trace(self, step_size: float) -> float:
+        """A long trace adds each error in many times, and needs a shorter step."""
+        return step_size * min(1.0, 2 * (1 - min(self.gae_lambda, 0.99)))
+
+    def learn(self, policy: Policy, step: Transition, traces: Traces) -> None:
+        psi = self.pi(policy, step.phi).scores(step.actions)
+        v, decay = self.value.weights, self.gamma * self.gae_lambda
+        errors = step.errors(step.chi @ v, step.next_chi @ v, self.gamma)
+        rate = self.critic_rate(step.chi, self.per_trace(self.critic_step_size))
+        self.value.weights = v + rate * errors @ traces["v"].add(step.chi, decay, step.t)
+        increment = errors @ traces["theta"].add(psi, decay, step.t)
+        self.move(policy, step.phi, increment, errors, self.per_trace(self.step_size) / 10)
+
+
+class AverageRewardActorCritic(OnlineActorCritic):
+    looks_ahead, continuing, gamma = True, True, 1.0
+    w, mean_reward = State(zero_theta), State()
+
+    def learn(self, policy: Policy, step: Transition, traces: Traces) -> None:
+        psi, real = self.pi(policy, step.phi).scores(step.actions), step.t >= 0
+        next_psi = self.pi(policy, step.next_phi).scores(step.next_actions)
+        x, next_x = np.hstack([psi, step.chi]), np.hstack([next_psi, step.next_chi])
+        w = np.append(self.w, self.value.weights)
+        if self.mean_reward is None:
+            self.mean_reward = float(step.rewards.mean())
+        surplus = (step.rewards - self.mean_reward) * real
+        rate = step_size_for(
+            x, self.per_trace(self.critic_step_size), self.chi_square + self.phi_square
+        )
+        z = traces["w"].add(x, self.gae_lambda, np.ones(len(x)))  # resets do not clear it
+        q = x @ w * real
+        w = w + rate * ((surplus + next_x @ w - q) * real) @ z
+        self.mean_reward += rate * float(surplus.sum())
+        self.w, self.value.weights = np.split(w, [psi.shape[1]])
+        self.move(policy, step.phi, q @ psi, q, self.per_trace(self.step_size) / 3)
+
+
+class ActorCritic(AdvantageSearch):
     """The policy gradient with a learned critic (Witten, 1977; Sutton, 1984).
 
     Parameters
@@ -50,73 +109,10 @@ class ActorCritic(OnlineRule, AdvantageSearch):
     entropy_bonus: NonNegative = 0.0
     critic_step_size: Positive = 0.1
 
-    _survey_steps: ClassVar = 512
-
-    def _start(self, policy: Policy, sampler: Sampler) -> None:
-        super()._start(policy, sampler)
-        self._start_rule()
-        self._adam = Adam()
-
-    def _iterate(self, policy: Policy, sampler: Sampler) -> Diagnostics:
-        if self.form in ("batch", "compatible"):
-            return super()._iterate(policy, sampler)
-        self._run_online(policy, sampler, self.batch_size)
-        return {}
-
-    def _update(self, policy: Policy, pi: Distribution, batch: Batch) -> None:
-        gradient = self._gradient(pi, batch.actions, self._advantages(batch))
-        policy.theta += self._adam.step(
-            gradient, self._decayed(self.step_size) * policy.step_scale()
-        )
-
-    def _gradient(self, pi: Distribution, actions: Array, advantages: Array) -> Array:
-        if self.form == "compatible":
-            check_matrix("the scores", len(pi), len(pi.theta), "Use form='batch'.")
-            gradient = Fisher(pi, 0.0).dot(ridge(pi.scores(actions), advantages, 1e-3))
-        else:
-            gradient = pi.gradient(actions, advantages / len(pi))
-        if self.entropy_bonus:
-            gradient += self.entropy_bonus * pi.entropy_gradient()
-        return gradient
-
-    def _continuing(self) -> bool:
-        return self.form == "average_reward"
-
-    @property
-    def _looks_ahead(self) -> bool:
-        return self._continuing()
-
-    def _per_trace(self, step_size: float) -> float:
-        """A long trace adds each error in many times, and needs a shorter step."""
-        return step_size * min(1.0, 2 * (1 - min(self.gae_lambda, 0.99)))
-
-    def _learn(self, policy: Policy, step: Transition, traces: Traces) -> None:
-        psi = self._pi(policy, step.phi).scores(step.actions)
-        if self._continuing():
-            self._learn_average_reward(policy, psi, step, traces)
-            return
-        v, decay = self._value.weights, self.gamma * self.gae_lambda
-        errors = step.errors(step.chi @ v, step.next_chi @ v, self.gamma)
-        rate = self._critic_rate(step.chi, self._per_trace(self.critic_step_size))
-        self._value.weights = v + rate * errors @ traces["v"].add(step.chi, decay, step.t)
-        increment = errors @ traces["theta"].add(psi, decay, step.t)
-        self._move(policy, step.phi, increment, errors, self._per_trace(self.step_size) / 10)
-
-    def _learn_average_reward(
-        self, policy: Policy, psi: Array, step: Transition, traces: Traces
-    ) -> None:
-        memory, real = self._memory, step.t >= 0
-        next_psi = self._pi(policy, step.next_phi).scores(step.next_actions)
-        x, next_x = np.hstack([psi, step.chi]), np.hstack([next_psi, step.next_chi])
-        w = np.append(memory.get("w", np.zeros(psi.shape[1])), self._value.weights)
-        mean_reward = memory.setdefault("mean_reward", float(step.rewards.mean()))
-        surplus = (step.rewards - mean_reward) * real
-        rate = step_size_for(
-            x, self._per_trace(self.critic_step_size), memory["chi_square"] + memory["phi_square"]
-        )
-        z = traces["w"].add(x, self.gae_lambda, np.ones(len(x)))  # resets do not clear it
-        q = x @ w * real
-        w = w + rate * ((surplus + next_x @ w - q) * real) @ z
-        memory["mean_reward"] += rate * float(surplus.sum())
-        memory["w"], self._value.weights = np.split(w, [psi.shape[1]])
-        self._move(policy, step.phi, q @ psi, q, self._per_trace(self.step_size) / 3)
+    _learner = Forms(
+        "form",
+        batch=BatchActorCritic,
+        compatible=CompatibleActorCritic,
+        online=OnlineActorCritic,
+        average_reward=AverageRewardActorCritic,
+    )

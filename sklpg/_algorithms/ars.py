@@ -1,15 +1,28 @@
-from dataclasses import dataclass
-
 import numpy as np
 
-from .._base.objective import Objective
-from .._base.parameter_space import ParameterSpaceSearch
+from .._base import Objective, ParameterLearner, ParameterSpaceSearch
 from .._parameters import Count, Positive
 from .._policies import Policy
-from .._typing import Array
+from .._training import Parameter
+from .._utils import Array
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+class ARSLearner(ParameterLearner):
+    n_directions, n_best = Parameter(), Parameter()
+
+    def update(self, policy: Policy, f: Objective) -> None:
+        directions = self.normal(self.n_directions)
+        plus, minus = f.mirrored(policy.theta, self.radius * directions)
+        learning_rate = self.decayed(self.step_size) * self.radius
+        policy.theta += learning_rate * ars_direction(directions, plus, minus, self.n_best)
+
+
+def ars_direction(directions: Array, plus: Array, minus: Array, n_best: int) -> Array:
+    kept = np.argsort(-np.maximum(plus, minus), kind="stable")[:n_best]
+    spread = np.std([plus[kept], minus[kept]]) or 1.0
+    return (plus - minus)[kept] @ directions[kept] / (len(kept) * spread)
+
+
 class ARS(ParameterSpaceSearch):
     """Augmented random search, version V2-t (Mania, Guy and Recht, 2018).
 
@@ -38,14 +51,4 @@ class ARS(ParameterSpaceSearch):
     n_directions: Count = 16
     n_best: Count = 8
 
-    def _update(self, policy: Policy, f: Objective) -> None:
-        directions = self._normal(self.n_directions, policy)
-        plus, minus = f.mirrored(policy.theta, self._radius * directions)
-        learning_rate = self._decayed(self.step_size) * self._radius
-        policy.theta += learning_rate * ars_direction(directions, plus, minus, self.n_best)
-
-
-def ars_direction(directions: Array, plus: Array, minus: Array, n_best: int) -> Array:
-    kept = np.argsort(-np.maximum(plus, minus), kind="stable")[:n_best]
-    spread = np.std([plus[kept], minus[kept]]) or 1.0
-    return (plus - minus)[kept] @ directions[kept] / (len(kept) * spread)
+    _learner = ARSLearner

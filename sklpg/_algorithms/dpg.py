@@ -1,22 +1,86 @@
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 
-from .._base.estimator import Diagnostics, PolicySearch, UnsupportedTask
-from .._base.online import OnlineRule, Traces, Transition
-from .._logs.replay import Replay
+from .._base import OnlineLearner, PolicySearch, Traces, Transition
+from .._experience import Batch
 from .._maths.temporal import step_size_for
 from .._parameters import Count, Flag, Fraction, Positive
 from .._policies import Policy
-from .._sampling import Batch
-from .._seeding import seeded_clone
-from .._typing import Array
+from .._training import Diagnostics, Forms, Parameter, State, TaskTags
+from .._utils import Array
 from ..critics import RidgeCritic
+from ..critics._base import new_critic
+from ..critics._critics import regress_with
+
+_CRITIC = RidgeCritic(n_refits=20, n_components=32)
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class DPG(OnlineRule, PolicySearch):
+class DPGLearner(OnlineLearner):
+    tags = TaskTags(actions="Box", stochastic=True, logs=True, instead="OffPAC")
+    natural, noise, gamma = Parameter(), Parameter(), Parameter()
+    critic = State(lambda self: new_critic(_CRITIC, self.policy.observations, self.rng))
+
+    def start(self) -> None:
+        if self.policy.log_std is None:
+            self.policy.add_noise(self.noise)
+
+    def iterate(self) -> Diagnostics:
+        policy, experience = self.policy, self.experience
+        experience.check_memory(self.batch_size, policy.weights.size)
+        if not experience.log:  # whose noise is as it was logged
+            policy.add_noise(self.decayed(self.noise))
+        batch = experience.transitions(policy.actor(noisy=True), self.batch_size, self.rng)
+        self.update(policy, batch)
+        return {}
+
+    def update(self, policy: Policy, batch: Batch) -> None:
+        for step, traces in self.replay(policy, batch):
+            self.learn(policy, step, traces)
+
+    def offsets(self, policy: Policy, phi: Array, actions: Array) -> tuple[Array, Array]:
+        """``a - mu`` over the noise's deviation, and its products with the features."""
+        pi = self.pi(policy, phi)
+        offsets = (pi.normalize(actions) - pi.mean) / pi.std
+        return offsets, (offsets[:, :, None] * phi[:, None, :]).reshape(len(phi), -1)
+
+
+class LeastSquaresDPG(DPGLearner):
+    def update(self, policy: Policy, batch: Batch) -> None:
+        phi = policy.phi(batch.obs, adapt=True)
+        offsets, products = self.offsets(policy, phi, batch.actions)
+        extra = np.hstack([products, offsets**2])
+        weights = regress_with(self.critic, batch, self.gamma, extra)
+        U, curvature = np.split(weights, [policy.weights.size])
+        U = U.reshape(policy.weights.shape)
+        direction = U if self.natural else U @ phi.T @ phi / len(phi)
+        change = phi @ direction.T
+        squares, slope = (change**2).mean(axis=0), np.vdot(change, phi @ U.T) / len(phi)
+        if squares.sum() > 0:
+            # No further than the trust region, nor than the top of the critic's parabola.
+            length = self.decayed(self.step_size) / squares.sum() ** 0.5
+            length /= max(1.0, -2 * length * (curvature @ squares) / slope)
+            policy.weights = policy.weights + length * np.exp(np.c_[policy.log_std]) * direction
+
+
+class COPDAC(DPGLearner):
+    critic_step_size = Parameter()
+    U = State(lambda self: np.zeros(self.policy.weights.size))
+
+    def learn(self, policy: Policy, step: Transition, traces: Traces) -> None:
+        _, products = self.offsets(policy, step.phi, step.actions)
+        v, U = self.value.weights, self.U
+        errors = step.errors(products @ U + step.chi @ v, step.next_chi @ v, self.gamma)
+        slopes = step.phi @ U.reshape(policy.weights.shape).T
+        direction = len(errors) * U if self.natural else (slopes.T @ step.phi).ravel()
+        increment = np.append(direction, np.zeros(policy.actions.size)) / policy.step_scale()
+        self.move(policy, step.phi, increment, errors, self.step_size / 300)
+        rate = step_size_for(products, self.critic_step_size / 3, self.phi_square)
+        self.U = U + rate * errors @ products
+        self.move_critic(step, errors, self.critic_step_size)
+
+
+class DPG(PolicySearch):
     """Deterministic policy gradient, COPDAC-Q (Silver et al., 2014), for ``Box`` actions.
 
     The critic ``Q(s, a) = (a - mu(s)) @ U @ phi(s) + V(s)`` says which way the action ``mu(s)``
@@ -59,66 +123,4 @@ class DPG(OnlineRule, PolicySearch):
     gamma: Fraction = 0.99
     batch_size: Count = 2048
 
-    _stochastic: ClassVar = True
-    _learns_from_logs: ClassVar = True
-
-    def _check_task(self, sampler: Any) -> None:
-        if sampler.actions.groups:
-            raise UnsupportedTask(
-                f"DPG needs Box actions; got {sampler.actions.space}. Use OffPAC."
-            )
-
-    def _start(self, policy: Policy, sampler: Any) -> None:
-        self._start_rule()
-        if policy.log_std is None:
-            policy.add_noise(self.noise)
-        self._critic = seeded_clone(RidgeCritic(n_refits=20, n_components=32), self._rng)
-        self._critic._start(policy.observations)
-
-    def _iterate(self, policy: Policy, sampler: Any) -> Diagnostics:
-        sampler.check_memory(self.batch_size, policy.weights.size)
-        if isinstance(sampler, Replay):
-            batch = sampler.draw(self.batch_size, self._rng)[0]
-        else:
-            policy.add_noise(self._decayed(self.noise))
-            batch = sampler.transitions(policy.actor(noisy=True), self.batch_size, self._rng)
-        if self.solver == "td":
-            for step, traces in self._replay(policy, batch):
-                self._learn(policy, step, traces)
-        else:
-            self._update(policy, batch)
-        return {}
-
-    def _offsets(self, policy: Policy, phi: Array, actions: Array) -> tuple[Array, Array]:
-        """``a - mu`` over the noise's deviation, and its products with the features."""
-        pi = self._pi(policy, phi)
-        offsets = (pi.normalize(actions) - pi.mean) / pi.std
-        return offsets, (offsets[:, :, None] * phi[:, None, :]).reshape(len(phi), -1)
-
-    def _update(self, policy: Policy, batch: Batch) -> None:
-        phi = policy.phi(batch.obs, adapt=True)
-        offsets, products = self._offsets(policy, phi, batch.actions)
-        extra = np.hstack([products, offsets**2])
-        _, weights = self._critic._regress(batch, self.gamma, 0.0, extra)
-        U, curvature = np.split(weights, [policy.weights.size])
-        U = U.reshape(policy.weights.shape)
-        direction = U if self.natural else U @ phi.T @ phi / len(phi)
-        change = phi @ direction.T
-        squares, slope = (change**2).mean(axis=0), np.vdot(change, phi @ U.T) / len(phi)
-        if squares.sum() > 0:
-            # No further than the trust region, nor than the top of the critic's parabola.
-            length = self._decayed(self.step_size) / squares.sum() ** 0.5
-            length /= max(1.0, -2 * length * (curvature @ squares) / slope)
-            policy.weights = policy.weights + length * np.exp(np.c_[policy.log_std]) * direction
-
-    def _learn(self, policy: Policy, step: Transition, traces: Traces) -> None:
-        _, products = self._offsets(policy, step.phi, step.actions)
-        v, U = self._value.weights, self._memory.get("U", np.zeros(products.shape[1]))
-        errors = step.errors(products @ U + step.chi @ v, step.next_chi @ v, self.gamma)
-        slopes = step.phi @ U.reshape(policy.weights.shape).T
-        direction = len(errors) * U if self.natural else (slopes.T @ step.phi).ravel()
-        increment = np.append(direction, np.zeros(policy.actions.size)) / policy.step_scale()
-        self._move(policy, step.phi, increment, errors, self.step_size / 300)
-        rate = step_size_for(products, self.critic_step_size / 3, self._memory["phi_square"])
-        self._memory["U"] = U + rate * errors @ products
-        self._move_critic(step, errors, self.critic_step_size)
+    _learner = Forms("solver", least_squares=LeastSquaresDPG, td=COPDAC)

@@ -1,16 +1,28 @@
-from dataclasses import dataclass
-
 import numpy as np
 
-from .._base.objective import Objective
-from .._base.parameter_space import GradientSearch
+from .._base import GradientLearner, Objective, ParameterSpaceSearch
 from .._parameters import OptionalCount, Positive
 from .._policies import Policy
-from .._typing import Array
+from .._training import Parameter
+from .._utils import Array
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class FiniteDifferences(GradientSearch):
+class RegressionLearner(GradientLearner):
+    n_directions = Parameter()
+
+    def update(self, policy: Policy, f: Objective) -> None:
+        size = policy.weights.size
+        n_directions = self.n_directions or (max(2 * size, 8) if size <= 32 else min(size // 2, 64))
+        offsets = self.radius * self.normal(n_directions)
+        self.ascend(regression_gradient(f, policy.theta, offsets))
+
+
+def regression_gradient(f: Objective, theta: Array, offsets: Array) -> Array:
+    plus, minus = f.mirrored(theta, offsets)
+    return np.linalg.lstsq(offsets, (plus - minus) / 2, rcond=None)[0]
+
+
+class FiniteDifferences(ParameterSpaceSearch):
     """The gradient by regression on random perturbations (Peters and Schaal, 2006).
 
     Fits a plane to the differences between the returns of mirrored pairs, and climbs it.
@@ -34,13 +46,4 @@ class FiniteDifferences(GradientSearch):
     step_size: Positive = 1.0
     n_directions: OptionalCount = None
 
-    def _update(self, policy: Policy, f: Objective) -> None:
-        size = policy.weights.size
-        n_directions = self.n_directions or (max(2 * size, 8) if size <= 32 else min(size // 2, 64))
-        offsets = self._radius * self._normal(n_directions, policy)
-        self._ascend(policy, regression_gradient(f, policy.theta, offsets))
-
-
-def regression_gradient(f: Objective, theta: Array, offsets: Array) -> Array:
-    plus, minus = f.mirrored(theta, offsets)
-    return np.linalg.lstsq(offsets, (plus - minus) / 2, rcond=None)[0]
+    _learner = RegressionLearner

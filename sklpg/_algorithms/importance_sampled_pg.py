@@ -1,21 +1,19 @@
+from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 from scipy.optimize import minimize
 
-from .._base.action_space import collect_episodes
-from .._base.estimator import Diagnostics, PolicySearch
-from .._logs.replay import Replay
+from .._base import PolicySearch
+from .._base.action_noise import collect_episodes
+from .._experience import Batch, join
+from .._maths import kl_step, mean_and_std, ridge, whiten
 from .._maths.importance import mixture, normalized
-from .._maths.linalg import ridge
-from .._maths.moments import mean_and_std, whiten
-from .._maths.steps import kl_step
 from .._parameters import Count, Fraction, NonNegative, Positive, Steps
 from .._policies import Distribution, Fisher, Policy
-from .._sampling import Batch
-from .._sampling.batch import join
-from .._typing import Array
+from .._training import Diagnostics, Forms, Learner, Parameter, State, TaskTags
+from .._utils import Array
 
 
 @dataclass
@@ -47,7 +45,112 @@ class Estimate:
         return self.pi.gradient(self.batch.actions, np.repeat(weights, self.batch.lengths))
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+class PoolLearner(Learner):
+    tags = TaskTags(stochastic=True, logs=True, needs_probabilities=True)
+    n_episodes, n_rounds, max_climbs = Parameter(), Parameter(), Parameter()
+    min_sample_share, gamma = Parameter(), Parameter()
+    # Each round's policy, its episodes, and their log-probabilities under every pooled policy.
+    pool = State([])
+
+    def start(self) -> None:
+        if self.policy.log_std is None:
+            self.policy.add_noise()
+
+    def iterate(self) -> Diagnostics:
+        policy, experience = self.policy, self.experience
+        if experience.log:  # the log is the pool
+            batch = experience.log.batch
+            log_behaviour = batch.totals(batch.log_prob)
+            experience.budget.spend(int(min(len(batch), max(experience.budget.left, 1))))
+        else:
+            batch, log_behaviour = self.refill(policy)
+        experience.check_memory(len(batch), len(policy.mean))
+        pi = policy.distribution(batch.obs, adapt=True)
+        estimate = Estimate(
+            pi, batch, batch.totals(self.gamma**batch.t * batch.rewards), log_behaviour
+        )
+        estimate = _without_the_luck_of_the_start(estimate)
+        size = max(len(log_behaviour) * bool(experience.log), estimate.sample_size)
+        floor = min(self.min_sample_share * size, estimate.sample_size)
+        if np.ptp(estimate.returns):
+            estimate = self.climb(policy, estimate, floor)
+            policy.theta = estimate.pi.theta
+        return {"effective_sample_size": estimate.sample_size, "entropy": pi.entropy()}
+
+    def refill(self, policy: Policy) -> tuple[Batch, Array]:
+        def log_prob(policy: Policy, batch: Batch) -> Array:
+            return batch.totals(policy.log_prob(batch.obs, batch.actions))
+
+        new = collect_episodes(self, self.n_episodes)
+        pool = [(p, b, np.vstack([rows, log_prob(policy, b)])) for p, b, rows in self.pool]
+        policies = [p for p, _, _ in pool] + [policy.copy()]
+        pool.append((policies[-1], new, np.array([log_prob(p, new) for p in policies])))
+        self.pool = [(p, b, rows[-self.n_rounds :]) for p, b, rows in pool[-self.n_rounds :]]
+        _, batches, log_probs = zip(*self.pool)
+        counts = np.array([len(batch.starts) for batch in batches])
+        return join(batches), mixture(np.hstack(log_probs), counts)
+
+    @abstractmethod
+    def climb(self, policy: Policy, estimate: Estimate, floor: float) -> Estimate:
+        """Raise the estimate, and keep its effective sample size above ``floor``."""
+
+
+class LineSearch(PoolLearner):
+    damping = Parameter()
+
+    def climb(self, policy: Policy, estimate: Estimate, floor: float) -> Estimate:
+        fisher = Fisher(estimate.pi, self.damping)
+        for _ in range(self.max_climbs):
+            step = kl_step(
+                fisher.solve(estimate.gradient()), fisher.dot, self.decayed(self.step_size)
+            )
+            for halvings in range(4):
+                trial = estimate.at(policy.within_bounds(estimate.pi.theta + step / 2**halvings))
+                if trial.value > estimate.value and trial.sample_size >= floor:
+                    estimate = trial
+                    break
+            else:
+                break
+        return estimate
+
+
+class QuasiNewton(PoolLearner):
+    def climb(self, policy: Policy, estimate: Estimate, floor: float) -> Estimate:
+        spread, best = estimate.returns.std(), estimate
+        unit = np.sqrt(2 * self.decayed(self.step_size)) * policy.step_scale()
+
+        def loss(x: Array) -> tuple[float, Array]:
+            nonlocal best
+            trial = estimate.at(policy.within_bounds(estimate.pi.theta + unit * x))
+            if trial.value > best.value and trial.sample_size >= floor:
+                best = trial
+            shortfall = max(0.0, 1.1 - trial.sample_size / max(floor, 1))
+            gradient = (
+                trial.gradient() / spread
+                + 20 * shortfall * trial.sample_size_gradient() / max(floor, 1)
+            )
+            return 10 * shortfall**2 - (trial.value - estimate.value) / spread, -unit * gradient
+
+        options = {"maxiter": self.max_climbs}
+        minimize(loss, np.zeros_like(unit), jac=True, method="L-BFGS-B", options=options)
+        return best
+
+
+def _without_the_luck_of_the_start(estimate: Estimate) -> Estimate:
+    """Subtract what the first observation predicts of the return, which no policy can change."""
+    first = estimate.batch.obs[estimate.batch.starts]
+    x = whiten(first, *mean_and_std(first))
+    if x.shape[1] <= 4:
+        i, j = np.triu_indices(x.shape[1])
+        x = np.hstack([x, x[:, i] * x[:, j]])
+    u = estimate.weights
+    if estimate.sample_size > 2 * x.shape[1]:
+        x, root = x - u @ x, np.sqrt(len(u) * u)
+        slopes = ridge(root[:, None] * x, root * (estimate.returns - estimate.value), 1e-2)
+        estimate.returns = estimate.returns - x @ slopes
+    return estimate
+
+
 class ImportanceSampledPG(PolicySearch):
     """Policy search on a pool of past episodes (Peshkin and Shelton, 2002; Tang and Abbeel, 2010).
 
@@ -94,99 +197,4 @@ class ImportanceSampledPG(PolicySearch):
     damping: NonNegative = 1.0
     gamma: Fraction = 1.0
 
-    _stochastic: ClassVar = True
-    _learns_from_logs: ClassVar = True
-
-    def _check_task(self, sampler: Any) -> None:
-        if isinstance(sampler, Replay):
-            sampler.logs._behaviour("ImportanceSampledPG")
-
-    def _start(self, policy: Policy, sampler: Any) -> None:
-        if policy.log_std is None:
-            policy.add_noise()
-        # Each round's policy, its episodes, and their log-probabilities under every pooled policy.
-        self._pool: list[tuple[Policy, Batch, Array]] = []
-
-    def _iterate(self, policy: Policy, sampler: Any) -> Diagnostics:
-        if offline := isinstance(sampler, Replay):
-            batch = sampler.logs._batch
-            log_behaviour = batch.totals(sampler.logs._behaviour("ImportanceSampledPG"))
-            sampler.budget.spend(int(min(len(batch), max(sampler.budget.left, 1))))
-        else:
-            batch, log_behaviour = self._refill(policy, sampler)
-        sampler.check_memory(len(batch), len(policy.mean))
-        pi = policy.distribution(batch.obs, adapt=True)
-        estimate = Estimate(
-            pi, batch, batch.totals(self.gamma**batch.t * batch.rewards), log_behaviour
-        )
-        estimate = _without_the_luck_of_the_start(estimate)
-        size = max(len(log_behaviour) * offline, estimate.sample_size)
-        floor = min(self.min_sample_share * size, estimate.sample_size)
-        if np.ptp(estimate.returns):
-            climb = self._line_search if self.optimizer == "line_search" else self._lbfgs
-            estimate = climb(policy, estimate, floor)
-            policy.theta = estimate.pi.theta
-        return {"effective_sample_size": estimate.sample_size, "entropy": pi.entropy()}
-
-    def _refill(self, policy: Policy, sampler: Any) -> tuple[Batch, Array]:
-        def log_prob(policy: Policy, batch: Batch) -> Array:
-            return batch.totals(policy.log_prob(batch.obs, batch.actions))
-
-        new = collect_episodes(policy, sampler, self.n_episodes, self._rng)
-        pool = [(p, b, np.vstack([rows, log_prob(policy, b)])) for p, b, rows in self._pool]
-        policies = [p for p, _, _ in pool] + [policy.copy()]
-        pool.append((policies[-1], new, np.array([log_prob(p, new) for p in policies])))
-        self._pool = [(p, b, rows[-self.n_rounds :]) for p, b, rows in pool[-self.n_rounds :]]
-        _, batches, log_probs = zip(*self._pool)
-        counts = np.array([len(batch.starts) for batch in batches])
-        return join(batches), mixture(np.hstack(log_probs), counts)
-
-    def _line_search(self, policy: Policy, estimate: Estimate, floor: float) -> Estimate:
-        fisher = Fisher(estimate.pi, self.damping)
-        for _ in range(self.max_climbs):
-            step = kl_step(
-                fisher.solve(estimate.gradient()), fisher.dot, self._decayed(self.step_size)
-            )
-            for halvings in range(4):
-                trial = estimate.at(policy.within_bounds(estimate.pi.theta + step / 2**halvings))
-                if trial.value > estimate.value and trial.sample_size >= floor:
-                    estimate = trial
-                    break
-            else:
-                break
-        return estimate
-
-    def _lbfgs(self, policy: Policy, estimate: Estimate, floor: float) -> Estimate:
-        spread, best = estimate.returns.std(), estimate
-        unit = np.sqrt(2 * self._decayed(self.step_size)) * policy.step_scale()
-
-        def loss(x: Array) -> tuple[float, Array]:
-            nonlocal best
-            trial = estimate.at(policy.within_bounds(estimate.pi.theta + unit * x))
-            if trial.value > best.value and trial.sample_size >= floor:
-                best = trial
-            shortfall = max(0.0, 1.1 - trial.sample_size / max(floor, 1))
-            gradient = (
-                trial.gradient() / spread
-                + 20 * shortfall * trial.sample_size_gradient() / max(floor, 1)
-            )
-            return 10 * shortfall**2 - (trial.value - estimate.value) / spread, -unit * gradient
-
-        options = {"maxiter": self.max_climbs}
-        minimize(loss, np.zeros_like(unit), jac=True, method="L-BFGS-B", options=options)
-        return best
-
-
-def _without_the_luck_of_the_start(estimate: Estimate) -> Estimate:
-    """Subtract what the first observation predicts of the return, which no policy can change."""
-    first = estimate.batch.obs[estimate.batch.starts]
-    x = whiten(first, *mean_and_std(first))
-    if x.shape[1] <= 4:
-        i, j = np.triu_indices(x.shape[1])
-        x = np.hstack([x, x[:, i] * x[:, j]])
-    u = estimate.weights
-    if estimate.sample_size > 2 * x.shape[1]:
-        x, root = x - u @ x, np.sqrt(len(u) * u)
-        slopes = ridge(root[:, None] * x, root * (estimate.returns - estimate.value), 1e-2)
-        estimate.returns = estimate.returns - x @ slopes
-    return estimate
+    _learner = Forms("optimizer", line_search=LineSearch, lbfgs=QuasiNewton)

@@ -1,16 +1,23 @@
-from dataclasses import dataclass
-
 import numpy as np
 
-from .._base.objective import Objective
-from .._base.parameter_space import GradientSearch
+from .._base import GradientLearner, Objective, ParameterSpaceSearch
 from .._parameters import Positive
 from .._policies import Policy
-from .._typing import Array
+from .._utils import Array
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class KieferWolfowitz(GradientSearch):
+class CentralDifferences(GradientLearner):
+    def update(self, policy: Policy, f: Objective) -> None:
+        self.check_population(policy.weights.size)
+        self.ascend(central_gradient(f, policy.theta, self.radius))
+
+
+def central_gradient(f: Objective, theta: Array, radius: float) -> Array:
+    plus, minus = f.mirrored(theta, radius * np.eye(len(theta)))
+    return (plus - minus) / (2 * radius)
+
+
+class KieferWolfowitz(ParameterSpaceSearch):
     """Stochastic approximation by central differences (Kiefer and Wolfowitz, 1952; Blum, 1954).
 
     Moves one weight at a time up and down. That takes two returns per weight, so it suits small
@@ -31,11 +38,4 @@ class KieferWolfowitz(GradientSearch):
 
     step_size: Positive = 1.0
 
-    def _update(self, policy: Policy, f: Objective) -> None:
-        self._check_population(policy.weights.size, policy)
-        self._ascend(policy, central_gradient(f, policy.theta, self._radius))
-
-
-def central_gradient(f: Objective, theta: Array, radius: float) -> Array:
-    plus, minus = f.mirrored(theta, radius * np.eye(len(theta)))
-    return (plus - minus) / (2 * radius)
+    _learner = CentralDifferences

@@ -1,13 +1,20 @@
-from dataclasses import dataclass
-
-from .._base.action_space import AdvantageSearch
+from .._base import AdvantageLearner, AdvantageSearch
+from .._experience import Batch
 from .._parameters import OptionalNonNegative, Positive
-from .._policies import Distribution, Fisher, Policy
-from .._policies.fisher import default_damping
-from .._sampling import Batch
+from .._policies import Distribution, Fisher, Policy, default_damping
+from .._training import Parameter
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+class NPGLearner(AdvantageLearner):
+    damping = Parameter()
+
+    def update(self, policy: Policy, pi: Distribution, batch: Batch) -> None:
+        gradient = pi.gradient(batch.actions, self.advantages(batch) / len(batch))
+        damping = default_damping(policy) if self.damping is None else self.damping
+        fisher = Fisher(pi, damping)
+        policy.theta += self.natural_step(pi, fisher, fisher.solve(gradient))
+
+
 class NPG(AdvantageSearch):
     """Natural policy gradient (Kakade, 2001), with each step sized by KL divergence.
 
@@ -34,8 +41,4 @@ class NPG(AdvantageSearch):
     step_size: Positive = 0.03
     damping: OptionalNonNegative = None
 
-    def _update(self, policy: Policy, pi: Distribution, batch: Batch) -> None:
-        gradient = pi.gradient(batch.actions, self._advantages(batch) / len(batch))
-        damping = default_damping(policy) if self.damping is None else self.damping
-        fisher = Fisher(pi, damping)
-        policy.theta += self._natural_step(pi, fisher, fisher.solve(gradient))
+    _learner = NPGLearner

@@ -1,18 +1,15 @@
 import contextlib
-from dataclasses import dataclass
 from typing import Annotated, Any
 
 import numpy as np
 from scipy.optimize import minimize
 
-from .._base.objective import Objective
-from .._base.parameter_space import ParameterSpaceSearch
+from .._base import Objective, ParameterLearner, ParameterSpaceSearch
+from .._experience import OutOfBudget
 from .._parameters import Count, OptionalCount, Positive, Rule
 from .._policies import Policy
-from .._sampling import OutOfBudget, Sampler
-from .._sampling.sources import PASS_A_FUNCTION
-from .._typing import Array
-from .._warnings import warn
+from .._training import Parameter, State, TaskTags
+from .._utils import Array, warn
 
 _METHODS = ["nelder-mead", "powell", "cobyla", "cobyqa", "cg", "bfgs", "l-bfgs-b", "tnc", "slsqp"]
 _OPTIMIZER = Rule(
@@ -26,7 +23,59 @@ class _RoundOver(Exception):
     pass
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+class PEGASUSLearner(ParameterLearner):
+    tags, use_ranks = TaskTags(needs_seeds=True), False
+    optimizer, max_evaluations = Parameter(), Parameter()
+    scenario_seed = State(lambda self: int(self.rng.integers(2**30)))
+
+    def scenarios(self) -> Array:
+        return self.scenario_seed + np.arange(self.episodes_each() * self.experience.n_tasks)
+
+    def update(self, policy: Policy, f: Objective) -> dict[str, float]:
+        theta, n = policy.theta, min(policy.weights.size, _MOST_DIMENSIONS)
+        if not self.training.n_iter and not f.repeats(theta + self.radius * self.normal(1)):
+            warn(
+                "PEGASUS needs scenarios that repeat, but the same seeds and actions gave other "
+                "episodes. Make reset(seed=...) seed all randomness and clear all state, or use "
+                "ARS, which does not need this."
+            )
+        axes = self.step_size * self.radius * np.linalg.qr(self.normal(n).T)[0]
+        axes *= np.sqrt(len(theta))
+        points, returns = [np.zeros(n)], [f.returns(theta[None])[0]]
+
+        def loss(x: Array) -> float:
+            if len(points) > (self.max_evaluations or 5 * (n + 1)):
+                raise _RoundOver
+            if not np.any(x):
+                return -returns[0]
+            returns.append(f.returns((theta + axes @ x)[None])[0])
+            points.append(np.array(x))
+            return -returns[-1]
+
+        with contextlib.suppress(_RoundOver, OutOfBudget):  # the best point so far still counts
+            self.minimize(loss, points[0].copy())
+        tied = np.array(returns) == max(returns)
+        best = points[int(np.argmax(returns))]
+        policy.theta = theta + axes @ best
+        with contextlib.suppress(OutOfBudget):
+            f.returns(policy.theta[None])  # whitening follows the latest states
+        self.travel = 2.0 if tied.all() else float(np.clip(np.linalg.norm(best), 0.5, 2))
+        return {"scenario_return": max(returns)}
+
+    def widening(self, f: Objective) -> float:
+        return self.travel
+
+    def minimize(self, loss: Any, start: Array) -> None:
+        if callable(self.optimizer):
+            self.optimizer(loss, start)
+        elif self.optimizer.lower() == "nelder-mead":  # its own first simplex is tiny
+            simplex = np.vstack([start, np.eye(len(start))])
+            options = {"initial_simplex": simplex, "fatol": 0, "xatol": np.inf}
+            minimize(loss, start, method="Nelder-Mead", options=options)
+        else:
+            minimize(loss, start, method=self.optimizer)
+
+
 class PEGASUS(ParameterSpaceSearch):
     """Policy search on fixed scenarios (Ng and Jordan, 2000).
 
@@ -63,60 +112,4 @@ class PEGASUS(ParameterSpaceSearch):
     optimizer: Annotated[Any, _OPTIMIZER] = "Nelder-Mead"
     max_evaluations: OptionalCount = None
 
-    def _check_task(self, sampler: Sampler) -> None:
-        if not all(runner.lanes.seedable for runner in sampler.runners):
-            raise ValueError(
-                "PEGASUS needs a seed for each episode, and this VectorEnv cannot seed single "
-                f"lanes. {PASS_A_FUNCTION}"
-            )
-
-    def _start(self, policy: Policy, sampler: Sampler) -> None:
-        super()._start(policy, sampler)
-        self._seed = int(self._rng.integers(2**30))
-
-    def _scenarios(self, sampler: Sampler) -> Array:
-        return self._seed + np.arange(self._episodes_each() * len(sampler.runners))
-
-    def _update(self, policy: Policy, f: Objective) -> dict[str, float]:
-        theta, n = policy.theta, min(policy.weights.size, _MOST_DIMENSIONS)
-        if not self.n_iter_ and not f.repeats(theta + self._radius * self._normal(1, policy)):
-            warn(
-                "PEGASUS needs scenarios that repeat, but the same seeds and actions gave other "
-                "episodes. Make reset(seed=...) seed all randomness and clear all state, or use "
-                "ARS, which does not need this."
-            )
-        axes = self.step_size * self._radius * np.linalg.qr(self._normal(n, policy).T)[0]
-        axes *= np.sqrt(len(theta))
-        points, returns = [np.zeros(n)], [f.returns(theta[None])[0]]
-
-        def loss(x: Array) -> float:
-            if len(points) > (self.max_evaluations or 5 * (n + 1)):
-                raise _RoundOver
-            if not np.any(x):
-                return -returns[0]
-            returns.append(f.returns((theta + axes @ x)[None])[0])
-            points.append(np.array(x))
-            return -returns[-1]
-
-        with contextlib.suppress(_RoundOver, OutOfBudget):  # the best point so far still counts
-            self._minimize(loss, points[0].copy())
-        tied = np.array(returns) == max(returns)
-        best = points[int(np.argmax(returns))]
-        policy.theta = theta + axes @ best
-        with contextlib.suppress(OutOfBudget):
-            f.returns(policy.theta[None])  # whitening follows the latest states
-        self._travel = 2.0 if tied.all() else float(np.clip(np.linalg.norm(best), 0.5, 2))
-        return {"scenario_return": max(returns)}
-
-    def _widening(self, f: Objective) -> float:
-        return self._travel
-
-    def _minimize(self, loss: Any, start: Array) -> None:
-        if callable(self.optimizer):
-            self.optimizer(loss, start)
-        elif self.optimizer.lower() == "nelder-mead":  # its own first simplex is tiny
-            simplex = np.vstack([start, np.eye(len(start))])
-            options = {"initial_simplex": simplex, "fatol": 0, "xatol": np.inf}
-            minimize(loss, start, method="Nelder-Mead", options=options)
-        else:
-            minimize(loss, start, method=self.optimizer)
+    _learner = PEGASUSLearner

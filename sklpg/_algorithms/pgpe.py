@@ -1,15 +1,33 @@
-from dataclasses import dataclass
-
 import numpy as np
 
-from .._base.objective import Objective
-from .._base.parameter_space import ParameterSpaceSearch
+from .._base import Objective, ParameterLearner, ParameterSpaceSearch
 from .._parameters import Count, NonNegative, Positive
 from .._policies import Policy
-from .._typing import Array
+from .._training import Parameter
+from .._utils import Array
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+class PGPELearner(ParameterLearner):
+    n_directions, std_step_size = Parameter(), Parameter()
+
+    def update(self, policy: Policy, f: Objective) -> None:
+        z, std = self.normal(self.n_directions), self.radius
+        plus, minus = f.mirrored(policy.theta, std * z)
+        baseline, spread = float(np.mean([plus, minus])), np.std([plus, minus])
+        if np.ptp([plus, minus]):
+            by_mean, by_log_std = pgpe_gradients(z, std, plus, minus, baseline)
+            policy.theta += self.decayed(self.step_size) * std**2 * by_mean.mean(axis=0) / spread
+            self.radius = std * np.exp(self.std_step_size * by_log_std.mean(axis=0) / spread)
+
+
+def pgpe_gradients(
+    z: Array, std: Array, plus: Array, minus: Array, baseline: float
+) -> tuple[Array, Array]:
+    """Each pair's estimates of the gradients in the mean and in the log deviations."""
+    difference, average = (plus - minus)[:, None] / 2, (plus + minus)[:, None] / 2
+    return difference * z / std, (average - baseline) * (z * z - 1)
+
+
 class PGPE(ParameterSpaceSearch):
     """Policy gradients with parameter-based exploration (Sehnke et al., 2010).
 
@@ -37,19 +55,4 @@ class PGPE(ParameterSpaceSearch):
     std_step_size: NonNegative = 0.1
     n_directions: Count = 16
 
-    def _update(self, policy: Policy, f: Objective) -> None:
-        z, std = self._normal(self.n_directions, policy), self._radius
-        plus, minus = f.mirrored(policy.theta, std * z)
-        baseline, spread = float(np.mean([plus, minus])), np.std([plus, minus])
-        if np.ptp([plus, minus]):
-            by_mean, by_log_std = pgpe_gradients(z, std, plus, minus, baseline)
-            policy.theta += self._decayed(self.step_size) * std**2 * by_mean.mean(axis=0) / spread
-            self._radius = std * np.exp(self.std_step_size * by_log_std.mean(axis=0) / spread)
-
-
-def pgpe_gradients(
-    z: Array, std: Array, plus: Array, minus: Array, baseline: float
-) -> tuple[Array, Array]:
-    """Each pair's estimates of the gradients in the mean and in the log deviations."""
-    difference, average = (plus - minus)[:, None] / 2, (plus + minus)[:, None] / 2
-    return difference * z / std, (average - baseline) * (z * z - 1)
+    _learner = PGPELearner

@@ -1,18 +1,80 @@
-from dataclasses import dataclass
+from abc import abstractmethod
 from typing import Literal
 
 import numpy as np
 
-from .._base.action_space import AdvantageSearch
-from .._base.estimator import Diagnostics
-from .._maths.steps import Adam
+from .._base import AdvantageLearner, AdvantageSearch
+from .._experience import Batch
+from .._maths import Adam
 from .._parameters import Count, Positive
 from .._policies import Distribution, Policy
-from .._sampling import Batch, Sampler
-from .._typing import Array
+from .._training import Diagnostics, Forms, Parameter, State
+from .._utils import Array
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+class PPOLearner(AdvantageLearner):
+    target_kl, n_epochs, minibatch_size = Parameter(), Parameter(), Parameter()
+    adam = State(Adam())
+
+    def update(self, policy: Policy, pi: Distribution, batch: Batch) -> Diagnostics:
+        advantages, old_log_prob = self.advantages(batch), pi.log_prob(batch.actions)
+        theta, n_minibatches = pi.theta, -(-len(batch) // self.minibatch_size)
+        rates = self.decayed(self.step_size) * policy.step_scale()
+        rates[policy.weights.size :] /= 2  # or the noise fades before the mean has arrived
+        for _ in range(self.n_epochs):
+            for rows in np.array_split(self.rng.permutation(len(batch)), n_minibatches):
+                new, actions = pi.at(theta, rows), batch.actions[rows]
+                ratios = np.exp(np.minimum(new.log_prob(actions) - old_log_prob[rows], 20))
+                gradient = self.gradient(pi, new, rows, actions, ratios, advantages[rows])
+                theta = policy.within_bounds(theta + self.adam.step(gradient, rates))
+            kl = pi.kl(pi.at(theta))
+            if kl > 4 * self.target_kl:
+                break
+        policy.theta = theta
+        return self.conclude(kl, ratios)
+
+    @abstractmethod
+    def gradient(self, old: Distribution, new: Distribution, rows: Array, *steps: Array) -> Array:
+        """Of the objective. ``old`` covers the whole batch, and ``new`` a minibatch's ``rows``."""
+
+    @abstractmethod
+    def conclude(self, kl: float, ratios: Array) -> Diagnostics: ...
+
+
+class ClippedPPO(PPOLearner):
+    clip_range = Parameter()
+
+    def gradient(self, old: Distribution, new: Distribution, rows: Array, *steps: Array) -> Array:
+        actions, ratios, advantages = steps
+        weights = clipped_weights(ratios, advantages, self.clip_range)
+        return new.gradient(actions, weights / len(rows))
+
+    def conclude(self, kl: float, ratios: Array) -> Diagnostics:
+        return {"clip_fraction": float(np.mean(np.abs(ratios - 1) > self.clip_range))}
+
+
+class PenalizedPPO(PPOLearner):
+    penalty = State(1.0)
+
+    def gradient(self, old: Distribution, new: Distribution, rows: Array, *steps: Array) -> Array:
+        actions, ratios, advantages = steps
+        penalty = self.penalty * old.at(old.theta, rows).kl_gradient(new)
+        return new.gradient(actions, ratios * advantages / len(rows)) - penalty
+
+    def conclude(self, kl: float, ratios: Array) -> Diagnostics:
+        if kl > 1.5 * self.target_kl:
+            self.penalty = min(2 * self.penalty, 1e6)
+        elif kl < self.target_kl / 1.5:
+            self.penalty = max(self.penalty / 2, 1e-6)
+        return {"penalty": self.penalty}
+
+
+def clipped_weights(ratios: Array, advantages: Array, clip_range: float) -> Array:
+    """What multiplies each score in the gradient of the clipped surrogate."""
+    gone_far_enough = np.sign(advantages) * (ratios - 1) > clip_range
+    return ratios * advantages * ~gone_far_enough
+
+
 class PPO(AdvantageSearch):
     """Proximal policy optimisation (Schulman et al., 2017).
 
@@ -50,51 +112,4 @@ class PPO(AdvantageSearch):
     n_epochs: Count = 6
     minibatch_size: Count = 1024
 
-    def _start(self, policy: Policy, sampler: Sampler) -> None:
-        super()._start(policy, sampler)
-        self._adam, self._penalty = Adam(), 1.0
-
-    def _update(self, policy: Policy, pi: Distribution, batch: Batch) -> Diagnostics:
-        advantages, old_log_prob = self._advantages(batch), pi.log_prob(batch.actions)
-        theta, n_minibatches = pi.theta, -(-len(batch) // self.minibatch_size)
-        rates = self._decayed(self.step_size) * policy.step_scale()
-        rates[policy.weights.size :] /= 2  # or the noise fades before the mean has arrived
-        for _ in range(self.n_epochs):
-            for rows in np.array_split(self._rng.permutation(len(batch)), n_minibatches):
-                new, actions = pi.at(theta, rows), batch.actions[rows]
-                ratios = np.exp(np.minimum(new.log_prob(actions) - old_log_prob[rows], 20))
-                gradient = self._gradient(pi, new, rows, actions, ratios, advantages[rows])
-                theta = policy.within_bounds(theta + self._adam.step(gradient, rates))
-            kl = pi.kl(pi.at(theta))
-            if kl > 4 * self.target_kl:
-                break
-        policy.theta = theta
-        if self.objective == "clip":
-            return {"clip_fraction": float(np.mean(np.abs(ratios - 1) > self.clip_range))}
-        if kl > 1.5 * self.target_kl:
-            self._penalty = min(2 * self._penalty, 1e6)
-        elif kl < self.target_kl / 1.5:
-            self._penalty = max(self._penalty / 2, 1e-6)
-        return {"penalty": self._penalty}
-
-    def _gradient(
-        self,
-        old: Distribution,
-        new: Distribution,
-        rows: Array,
-        actions: Array,
-        ratios: Array,
-        advantages: Array,
-    ) -> Array:
-        """Of the objective on a minibatch. ``old`` covers the whole batch, and ``new`` its rows."""
-        if self.objective == "clip":
-            weights = clipped_weights(ratios, advantages, self.clip_range)
-            return new.gradient(actions, weights / len(rows))
-        penalty = self._penalty * old.at(old.theta, rows).kl_gradient(new)
-        return new.gradient(actions, ratios * advantages / len(rows)) - penalty
-
-
-def clipped_weights(ratios: Array, advantages: Array, clip_range: float) -> Array:
-    """What multiplies each score in the gradient of the clipped surrogate."""
-    gone_far_enough = np.sign(advantages) * (ratios - 1) > clip_range
-    return ratios * advantages * ~gone_far_enough
+    _learner = Forms("objective", clip=ClippedPPO, penalty=PenalizedPPO)

@@ -1,20 +1,81 @@
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from .._base.action_space import ActionSpaceSearch, collect_episodes
-from .._limits import check_matrix
-from .._maths.returns import leave_one_out_mean, sum_ahead
-from .._maths.steps import Adam
+from .._base.action_noise import ActionLearner, ActionSpaceSearch, collect_episodes
+from .._experience import Batch
+from .._maths import Adam, leave_one_out_mean, sum_ahead
 from .._parameters import Count, Positive, Steps
 from .._policies import Distribution, Policy
-from .._sampling import Batch, Sampler
-from .._typing import Array
+from .._training import Forms, Parameter, State
+from .._utils import Array, check_matrix
 from ..critics._values import Baseline
 
+Pair = tuple[Array, Array]
 
-@dataclass(kw_only=True, eq=False, repr=False)
+
+class RewardToGo(ActionLearner):
+    """Credits each action with the rewards after it."""
+
+    n_episodes, baseline_kind = Parameter(), Parameter("baseline")
+    adam, baseline = State(Adam()), State(Baseline())
+
+    def collect(self) -> Batch:
+        return collect_episodes(self, self.n_episodes)
+
+    def update(self, policy: Policy, pi: Distribution, batch: Batch) -> None:
+        step = self.adam.step(self.gradient(pi, batch), self.decayed(self.step_size))
+        policy.theta += step * policy.step_scale()
+
+    def gradient(self, pi: Distribution, batch: Batch) -> Array:
+        discounts = self.gamma**batch.t
+        rewards = discounts * batch.rewards
+        if self.baseline_kind == "optimal":
+            return _with_optimal_baseline(*self.scores_and_payoffs(pi, batch, rewards))
+        to_go = sum_ahead(rewards, 1.0, batch.ends)
+        if self.baseline_kind == "value":
+            inputs = np.column_stack([batch.obs, batch.t])  # the time left matters to a return
+            to_go -= discounts * self.baseline.predict(inputs)
+            self.baseline.fit(inputs, sum_ahead(batch.rewards, self.gamma, batch.ends), self.rng)
+        return pi.gradient(batch.actions, self.credit(batch, to_go) / len(batch.starts))
+
+    def credit(self, batch: Batch, to_go: Array) -> Array:
+        return to_go
+
+    def scores_and_payoffs(self, pi: Distribution, batch: Batch, rewards: Array) -> Pair:
+        return _scores(pi, batch), batch.padded(sum_ahead(rewards, 1.0, batch.ends)[:, None])
+
+
+class GPOMDP(RewardToGo):
+    """Credits each reward to the actions before it."""
+
+    def scores_and_payoffs(self, pi: Distribution, batch: Batch, rewards: Array) -> Pair:
+        return _scores(pi, batch).cumsum(axis=1), batch.padded(rewards[:, None])
+
+
+class WholeReturn(RewardToGo):
+    """Credits every action with the return of its episode."""
+
+    def credit(self, batch: Batch, to_go: Array) -> Array:
+        return np.repeat(to_go[batch.starts], batch.lengths)
+
+    def scores_and_payoffs(self, pi: Distribution, batch: Batch, rewards: Array) -> Pair:
+        scores = pi.episode_scores(batch.actions, np.ones(len(batch)), batch.segments)
+        return scores, sum_ahead(rewards, 1.0, batch.ends)[batch.starts, None]
+
+
+def _scores(pi: Distribution, batch: Batch) -> Array:
+    n_steps = len(batch.starts) * batch.lengths.max()
+    check_matrix("the scores", n_steps, len(pi.theta), "Use baseline='value'.")
+    return batch.padded(pi.scores(batch.actions))
+
+
+def _with_optimal_baseline(scores: Array, payoffs: Array) -> Array:
+    """``scores * (payoffs - b)``, averaged over episodes and summed over any time axis."""
+    terms = scores * (payoffs - leave_one_out_mean(payoffs, scores**2))
+    return terms.reshape(-1, scores.shape[-1]).sum(axis=0) / len(scores)
+
+
 class REINFORCE(ActionSpaceSearch):
     """The likelihood-ratio gradient of whole episodes (Williams, 1992).
 
@@ -48,44 +109,4 @@ class REINFORCE(ActionSpaceSearch):
     baseline: Literal["value", "optimal", None] = "value"
     n_episodes: Count = 32
 
-    def _start(self, policy: Policy, sampler: Sampler) -> None:
-        super()._start(policy, sampler)
-        self._adam, self._baseline = Adam(), Baseline()
-
-    def _collect(self, policy: Policy, sampler: Sampler) -> Batch:
-        if self.baseline == "optimal" and self.form != "episodic":
-            n_steps = self.n_episodes * sampler.horizon
-            check_matrix("the scores", n_steps, len(policy.theta), "Use baseline='value'.")
-        return collect_episodes(policy, sampler, self.n_episodes, self._rng)
-
-    def _update(self, policy: Policy, pi: Distribution, batch: Batch) -> None:
-        step = self._adam.step(self._gradient(pi, batch), self._decayed(self.step_size))
-        policy.theta += step * policy.step_scale()
-
-    def _gradient(self, pi: Distribution, batch: Batch) -> Array:
-        discounts, n_episodes = self.gamma**batch.t, len(batch.starts)
-        rewards = discounts * batch.rewards
-        to_go = sum_ahead(rewards, 1.0, batch.ends)
-        if self.baseline == "optimal":
-            if self.form == "episodic":
-                scores = pi.episode_scores(batch.actions, np.ones(len(batch)), batch.segments)
-                return _with_optimal_baseline(scores, to_go[batch.starts, None])
-            scores = pi.scores(batch.actions)
-            if self.form == "reward_to_go":
-                return _with_optimal_baseline(batch.padded(scores), batch.padded(to_go[:, None]))
-            scores_so_far = batch.padded(scores).cumsum(axis=1)
-            return _with_optimal_baseline(scores_so_far, batch.padded(rewards[:, None]))
-        if self.baseline == "value":
-            returns = sum_ahead(batch.rewards, self.gamma, batch.ends)
-            inputs = np.column_stack([batch.obs, batch.t])  # the time left matters to a return
-            to_go -= discounts * self._baseline.predict(inputs)
-            self._baseline.fit(inputs, returns, self._rng)
-        if self.form == "episodic":
-            to_go = np.repeat(to_go[batch.starts], batch.lengths)
-        return pi.gradient(batch.actions, to_go / n_episodes)
-
-
-def _with_optimal_baseline(scores: Array, payoffs: Array) -> Array:
-    """``scores * (payoffs - b)``, averaged over episodes and summed over any time axis."""
-    terms = scores * (payoffs - leave_one_out_mean(payoffs, scores**2))
-    return terms.reshape(-1, scores.shape[-1]).sum(axis=0) / len(scores)
+    _learner = Forms("form", reward_to_go=RewardToGo, gpomdp=GPOMDP, episodic=WholeReturn)

@@ -1,19 +1,43 @@
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from .._base.reweighting import ReweightingSearch
-from .._maths.returns import successors
+from .._base import EpisodeReweighting, ReweightingSearch, StepReweighting
+from .._experience import Batch
+from .._maths import successors
 from .._maths.reweighting import consistent_weights, fit_gaussian, kl_bounded_weights
 from .._parameters import Positive
-from .._policies import Policy
-from .._sampling import Batch
-from .._typing import Array
+from .._training import Forms
+from .._utils import Array
 from ..critics._values import ValueBasis
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+class EpisodicREPS(EpisodeReweighting):
+    def refit(self, z: Array, returns: Array) -> tuple[Array, Array]:
+        return fit_gaussian(z, kl_bounded_weights(returns, self.step_size))
+
+
+class StepREPS(StepReweighting):
+    def weights(self, batch: Batch) -> Array:
+        basis = ValueBasis.around(batch.obs, self.policy.observations.fixed_std > 0, 16, self.rng)
+        chi, gamma = basis(batch.all_obs).astype(float), min(self.gamma, 0.99)
+        weights = consistent_weights(*transitions(batch, chi, gamma), self.step_size, 1e-3)
+        return weights[: len(batch)] / weights[: len(batch)].sum()
+
+
+def transitions(batch: Batch, chi: Array, gamma: float) -> tuple[Array, Array, Array]:
+    """Rewards, feature flows ``gamma chi' - chi + (1 - gamma) chi_0``, and discounted visits."""
+    start = (1 - gamma) * chi[batch.starts].mean(axis=0)
+    flows = gamma * successors(chi, batch.terminated, batch.ends) - chi[: len(batch)] + start
+    visits = np.maximum(gamma**batch.t, 1e-12)
+    if not batch.terminated.any():
+        return batch.rewards, flows, visits
+    # A last row stays in a terminal state, whose value is 0. Without it, ending an episode would
+    # cost nothing, and the reward per step would be maximised.
+    stay = max(visits[batch.terminated].sum() * gamma / (1 - gamma), 1e-12)
+    return np.append(batch.rewards, 0.0), np.vstack([flows, start]), np.append(visits, stay)
+
+
 class REPS(ReweightingSearch):
     """Relative entropy policy search (Peters, Mülling and Altun, 2010).
 
@@ -39,24 +63,4 @@ class REPS(ReweightingSearch):
     step_size: Positive = 0.5
     form: Literal["episodic", "step"] = "episodic"
 
-    def _refit(self, z: Array, returns: Array) -> tuple[Array, Array]:
-        return fit_gaussian(z, kl_bounded_weights(returns, self.step_size))
-
-    def _step_weights(self, policy: Policy, batch: Batch) -> Array:
-        basis = ValueBasis.around(batch.obs, policy.observations.fixed_std > 0, 16, self._rng)
-        chi, gamma = basis(batch.all_obs).astype(float), min(self.gamma, 0.99)
-        weights = consistent_weights(*transitions(batch, chi, gamma), self.step_size, 1e-3)
-        return weights[: len(batch)] / weights[: len(batch)].sum()
-
-
-def transitions(batch: Batch, chi: Array, gamma: float) -> tuple[Array, Array, Array]:
-    """Rewards, feature flows ``gamma chi' - chi + (1 - gamma) chi_0``, and discounted visits."""
-    start = (1 - gamma) * chi[batch.starts].mean(axis=0)
-    flows = gamma * successors(chi, batch.terminated, batch.ends) - chi[: len(batch)] + start
-    visits = np.maximum(gamma**batch.t, 1e-12)
-    if not batch.terminated.any():
-        return batch.rewards, flows, visits
-    # A last row stays in a terminal state, whose value is 0. Without it, ending an episode would
-    # cost nothing, and the reward per step would be maximised.
-    stay = max(visits[batch.terminated].sum() * gamma / (1 - gamma), 1e-12)
-    return np.append(batch.rewards, 0.0), np.vstack([flows, start]), np.append(visits, stay)
+    _learner = Forms("form", episodic=EpisodicREPS, step=StepREPS)

@@ -1,18 +1,31 @@
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from .._base.reweighting import ReweightingSearch
-from .._maths.returns import sum_ahead
+from .._base import EpisodeReweighting, ReweightingSearch, StepReweighting
+from .._experience import Batch
+from .._maths import sum_ahead
 from .._maths.reweighting import exponential_weights, fit_gaussian, fit_variational
 from .._parameters import Positive
-from .._policies import Policy
-from .._sampling import Batch
-from .._typing import Array
+from .._training import Forms
+from .._utils import Array
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+class EpisodicRWR(EpisodeReweighting):
+    def refit(self, z: Array, returns: Array) -> tuple[Array, Array]:
+        return fit_gaussian(z, exponential_weights(returns, self.step_size))
+
+
+class VariationalRWR(EpisodeReweighting):
+    def refit(self, z: Array, returns: Array) -> tuple[Array, Array]:
+        return fit_variational(z, self.step_size * (returns - returns.max()) / np.ptp(returns))
+
+
+class StepRWR(StepReweighting):
+    def weights(self, batch: Batch) -> Array:
+        return exponential_weights(sum_ahead(batch.rewards, self.gamma, batch.ends), self.step_size)
+
+
 class RWR(ReweightingSearch):
     """Reward-weighted regression (Peters and Schaal, 2007).
 
@@ -38,10 +51,4 @@ class RWR(ReweightingSearch):
     step_size: Positive = 5.0
     form: Literal["episodic", "step", "variational"] = "episodic"
 
-    def _refit(self, z: Array, returns: Array) -> tuple[Array, Array]:
-        if self.form == "variational":
-            return fit_variational(z, self.step_size * (returns - returns.max()) / np.ptp(returns))
-        return fit_gaussian(z, exponential_weights(returns, self.step_size))
-
-    def _step_weights(self, policy: Policy, batch: Batch) -> Array:
-        return exponential_weights(sum_ahead(batch.rewards, self.gamma, batch.ends), self.step_size)
+    _learner = Forms("form", episodic=EpisodicRWR, step=StepRWR, variational=VariationalRWR)

@@ -1,19 +1,38 @@
-from dataclasses import dataclass
-from typing import ClassVar
-
 import numpy as np
 
-from .._base.estimator import Diagnostics, PolicySearch, UnsupportedTask
-from .._base.online import OnlineRule, Traces, Transition
+from .._base import OnlineLearner, PolicySearch, Traces, Transition
 from .._maths.temporal import step_size_for
 from .._parameters import Count, Fraction, Positive, Steps
 from .._policies import Policy
-from .._sampling import Sampler
-from .._typing import Array
+from .._training import Diagnostics, Parameter, TaskTags
+from .._utils import Array
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class SARSA(OnlineRule, PolicySearch):
+class SARSALearner(OnlineLearner):
+    tags, survey_steps = TaskTags(actions="Discrete"), 1024
+    looks_ahead, has_critic = True, False
+    epsilon, trace_decay, gamma = Parameter(), Parameter(), Parameter()
+
+    def iterate(self) -> Diagnostics:
+        return super().iterate() | {"epsilon": self.decayed(self.epsilon)}
+
+    def choose(self, policy: Policy, phi: Array) -> Array:
+        values = phi.dot(policy.weights.T)
+        explores = self.rng.random((len(phi), 1)) < self.decayed(self.epsilon)
+        candidates = explores | (values == values.max(axis=1, keepdims=True))
+        return candidates + self.rng.random(values.shape)  # the noise breaks ties
+
+    def learn(self, policy: Policy, step: Transition, traces: Traces) -> None:
+        W = policy.weights
+        q = np.einsum("na,na->n", step.actions, step.phi.dot(W.T))
+        next_q = np.einsum("na,na->n", step.next_actions, step.next_phi.dot(W.T))
+        gradients = (step.actions[:, :, None] * step.phi[:, None, :]).reshape(len(q), -1)
+        z = traces["q"].add(gradients, self.gamma * self.trace_decay, step.t)
+        rate = step_size_for(step.phi, self.decayed(self.step_size), self.phi_square)
+        policy.theta += rate * step.errors(q, next_q, self.gamma).dot(z)
+
+
+class SARSA(PolicySearch):
     """SARSA(lambda) (Rummery and Niranjan, 1994), for ``Discrete`` actions.
 
     Learns the value of each action by temporal differences, and takes the best. Its outputs are
@@ -48,34 +67,4 @@ class SARSA(OnlineRule, PolicySearch):
     gamma: Fraction = 0.99
     batch_size: Count = 2048
 
-    _survey_steps: ClassVar = 1024
-    _looks_ahead = True
-    _has_critic: ClassVar = False
-
-    def _check_task(self, sampler: Sampler) -> None:
-        if not sampler.actions.is_discrete:
-            raise UnsupportedTask(
-                f"SARSA needs Discrete actions; got {sampler.actions.space}. Use NPG."
-            )
-
-    def _start(self, policy: Policy, sampler: Sampler) -> None:
-        self._start_rule()
-
-    def _iterate(self, policy: Policy, sampler: Sampler) -> Diagnostics:
-        self._run_online(policy, sampler, self.batch_size)
-        return {"epsilon": self._decayed(self.epsilon)}
-
-    def _choose(self, policy: Policy, phi: Array) -> Array:
-        values = phi.dot(policy.weights.T)
-        explores = self._rng.random((len(phi), 1)) < self._decayed(self.epsilon)
-        candidates = explores | (values == values.max(axis=1, keepdims=True))
-        return candidates + self._rng.random(values.shape)  # the noise breaks ties
-
-    def _learn(self, policy: Policy, step: Transition, traces: Traces) -> None:
-        W = policy.weights
-        q = np.einsum("na,na->n", step.actions, step.phi.dot(W.T))
-        next_q = np.einsum("na,na->n", step.next_actions, step.next_phi.dot(W.T))
-        gradients = (step.actions[:, :, None] * step.phi[:, None, :]).reshape(len(q), -1)
-        z = traces["q"].add(gradients, self.gamma * self.trace_decay, step.t)
-        rate = step_size_for(step.phi, self._decayed(self.step_size), self._memory["phi_square"])
-        policy.theta += rate * step.errors(q, next_q, self.gamma).dot(z)
+    _learner = SARSALearner

@@ -1,14 +1,25 @@
-from dataclasses import dataclass
-
-from .._base.objective import Objective
-from .._base.parameter_space import GradientSearch
+from .._base import GradientLearner, Objective, ParameterSpaceSearch
 from .._parameters import Count, Positive
 from .._policies import Policy
-from .._typing import Array
+from .._training import Parameter
+from .._utils import Array
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class SPSA(GradientSearch):
+class SPSALearner(GradientLearner):
+    n_directions = Parameter()
+
+    def update(self, policy: Policy, f: Objective) -> None:
+        self.check_population(self.n_directions)
+        signs = self.rng.choice([-1.0, 1.0], (self.n_directions, policy.weights.size))
+        self.ascend(spsa_gradient(f, policy.theta, self.radius * signs))
+
+
+def spsa_gradient(f: Objective, theta: Array, offsets: Array) -> Array:
+    plus, minus = f.mirrored(theta, offsets)
+    return ((plus - minus)[:, None] / (2 * offsets)).mean(axis=0)
+
+
+class SPSA(ParameterSpaceSearch):
     """Simultaneous perturbation stochastic approximation (Spall, 1992).
 
     Estimates the whole gradient from two returns, by moving every weight up or down at once. Its
@@ -32,12 +43,4 @@ class SPSA(GradientSearch):
     step_size: Positive = 1.0
     n_directions: Count = 8
 
-    def _update(self, policy: Policy, f: Objective) -> None:
-        self._check_population(self.n_directions, policy)
-        signs = self._rng.choice([-1.0, 1.0], (self.n_directions, policy.weights.size))
-        self._ascend(policy, spsa_gradient(f, policy.theta, self._radius * signs))
-
-
-def spsa_gradient(f: Objective, theta: Array, offsets: Array) -> Array:
-    plus, minus = f.mirrored(theta, offsets)
-    return ((plus - minus)[:, None] / (2 * offsets)).mean(axis=0)
+    _learner = SPSALearner

@@ -1,18 +1,33 @@
-from dataclasses import dataclass
-
 import numpy as np
 
-from .._base.action_space import AdvantageSearch
-from .._maths.linalg import conjugate_gradients
-from .._maths.steps import backtrack, kl_step
+from .._base import AdvantageLearner, AdvantageSearch
+from .._experience import Batch
+from .._maths import backtrack, conjugate_gradients, kl_step
 from .._parameters import Count, OptionalNonNegative, Positive
-from .._policies import Distribution, Fisher, Policy
-from .._policies.fisher import default_damping
-from .._sampling import Batch
-from .._typing import Array
+from .._policies import Distribution, Fisher, Policy, default_damping
+from .._training import Parameter
+from .._utils import Array
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+class TRPOLearner(AdvantageLearner):
+    damping, cg_iterations = Parameter(), Parameter()
+
+    def update(self, policy: Policy, pi: Distribution, batch: Batch) -> None:
+        weights = self.advantages(batch) / len(batch)
+        max_kl, old_log_prob = self.decayed(self.step_size), pi.log_prob(batch.actions)
+
+        def acceptable(step: Array) -> bool:
+            new = pi.at(policy.within_bounds(pi.theta + step))
+            ratios = np.exp(new.log_prob(batch.actions) - old_log_prob)
+            return pi.kl(new) <= max_kl and ratios @ weights > weights.sum()
+
+        damping = default_damping(policy) if self.damping is None else self.damping
+        fisher, gradient = Fisher(pi, damping), pi.gradient(batch.actions, weights)
+        direction = conjugate_gradients(fisher.dot, gradient, self.cg_iterations)
+        full_step = kl_step(direction, fisher.dot, max_kl)
+        policy.theta += backtrack(full_step, acceptable)
+
+
 class TRPO(AdvantageSearch):
     """Trust region policy optimisation (Schulman et al., 2015).
 
@@ -41,17 +56,4 @@ class TRPO(AdvantageSearch):
     damping: OptionalNonNegative = None
     cg_iterations: Count = 20
 
-    def _update(self, policy: Policy, pi: Distribution, batch: Batch) -> None:
-        weights = self._advantages(batch) / len(batch)
-        max_kl, old_log_prob = self._decayed(self.step_size), pi.log_prob(batch.actions)
-
-        def acceptable(step: Array) -> bool:
-            new = pi.at(policy.within_bounds(pi.theta + step))
-            ratios = np.exp(new.log_prob(batch.actions) - old_log_prob)
-            return pi.kl(new) <= max_kl and ratios @ weights > weights.sum()
-
-        damping = default_damping(policy) if self.damping is None else self.damping
-        fisher, gradient = Fisher(pi, damping), pi.gradient(batch.actions, weights)
-        direction = conjugate_gradients(fisher.dot, gradient, self.cg_iterations)
-        full_step = kl_step(direction, fisher.dot, max_kl)
-        policy.theta += backtrack(full_step, acceptable)
+    _learner = TRPOLearner

@@ -1,1 +1,8 @@
-"""The fit loop, and a thin base for each family of algorithms."""
+"""The base of all estimators, and a base for each family: an estimator and its learner."""
+
+from .action_noise import ActionLearner, ActionSpaceSearch, AdvantageLearner, AdvantageSearch
+from .estimator import PolicySearch, all_estimators
+from .objective import Objective
+from .online import OnlineActor, OnlineLearner, Traces, Transition, zero_theta
+from .parameter_noise import GradientLearner, ParameterLearner, ParameterSpaceSearch
+from .reweighting import EpisodeReweighting, ReweightingSearch, StepReweighting

@@ -1,18 +1,20 @@
 """The base of every estimator."""
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from abc import ABC
+from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Annotated, Any, ClassVar, TypeVar
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, TargetTags
 from sklearn.utils.metadata_routing import UNUSED
 
+from .._declared import DECLARED, Declared, part_of
 from .._evaluation import evaluate
-from .._logs.episodes import as_episodes
-from .._logs.off_policy import evaluate_off_policy
-from .._logs.replay import Replay
+from .._experience import Experience
+from .._logs.episodes import as_log, open_experience
+from .._off_policy import evaluate_off_policy
 from .._parameters import (
     Flag,
     Jobs,
@@ -27,22 +29,16 @@ from .._parameters import (
     check_parameters,
     one_of,
 )
-from .._policies import Policy
-from .._sampling import Sampler, resolve
-from .._seeding import make_rng
-from .._spaces.leaves import same_space
+from .._predictor import Predictor
 from .._storage import Stored
-from .._threads import one_thread
-from .._warnings import warn
+from .._training import Learner, TaskTags, Training
+from .._training.checkpoints import Checkpoints
+from .._training.diagnosis import complaint
+from .._training.first_policy import first_policy
+from .._training.loop import Callback, Fit
+from .._utils import make_rng, one_thread, warn
 from ..features import FourierFeatures, RBFFeatures
-from .checkpoints import Checkpoints
-from .diagnosis import complaint
-from .first_policy import first_policy, from_logs
-from .fitting import Callback, Fit
-from .parts import NamedParts
-from .predicting import Predictor
 
-Diagnostics = dict[str, float]
 _Self = TypeVar("_Self", bound="PolicySearch")
 _NAMES = one_of("linear", "rbf", "fourier")
 _FEATURES = Rule(
@@ -58,12 +54,12 @@ _INITIAL = Rule(
 ).or_none()
 
 
-class UnsupportedTask(ValueError):
-    """The method cannot serve this task. The message names one that can."""
+@dataclass
+class PolicyTags(Tags):
+    task_tags: TaskTags = field(default_factory=TaskTags)
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class PolicySearch(Stored, Predictor, NamedParts, ABC):
+class PolicySearch(Stored, Predictor, Declared, ABC):
     """Base of all estimators.
 
     Parameters
@@ -139,8 +135,8 @@ class PolicySearch(Stored, Predictor, NamedParts, ABC):
     verbose: Verbosity = 0
 
     _named_parts: ClassVar = {"features": {"rbf": RBFFeatures, "fourier": FourierFeatures}}
-    _learns_from_logs: ClassVar = False
-    _survey_steps: ClassVar = 0  # to whiten linear features before the first update
+    _learner: ClassVar[Any]  # a Learner, or its Forms
+    _kind = "estimator"
 
     # scikit-learn takes any argument that is not named X or y for metadata.
     __metadata_request__fit: ClassVar = {"env": UNUSED}
@@ -149,7 +145,7 @@ class PolicySearch(Stored, Predictor, NamedParts, ABC):
     __metadata_request__predict_proba: ClassVar = {"obs": UNUSED}
 
     def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
+        tags = PolicyTags(None, TargetTags(required=False), task_tags=self._learner.tags)
         tags.input_tags.two_d_array = False
         return tags
 
@@ -176,14 +172,11 @@ class PolicySearch(Stored, Predictor, NamedParts, ABC):
         began = perf_counter()
         check_parameters(self)
         Rule("a function", callable).or_none().check("callback", callback)
-        sampler, seeds = self._open(env)
-        with sampler, one_thread():
-            self._check_task(sampler)
-            if self.warm_start and self.__sklearn_is_fitted__():
-                self._check_unchanged(sampler)
-            else:
-                self._begin(sampler, make_rng(self.random_state, *seeds))
-            fit = Fit(self, sampler, began)
+        options = "n_envs", "n_jobs", "use_simulator", "max_episode_steps"
+        experience = open_experience(env, **{name: getattr(self, name) for name in options})
+        with experience, one_thread():
+            self._learner.tags.check(self, experience)
+            fit = Fit(self._prepare(experience), began)
             fit.run(callback)
         if message := complaint(fit):
             warn(message, ConvergenceWarning)
@@ -207,72 +200,39 @@ class PolicySearch(Stored, Predictor, NamedParts, ABC):
         mean_return : float
             Higher is better.
         """
-        logs = as_episodes(env)
-        return (evaluate(self, env) if logs is None else evaluate_off_policy(self, logs)).mean
+        return (evaluate_off_policy if as_log(env) else evaluate)(self, env).mean
 
-    def _open(self, env: Any) -> tuple[Any, list[int]]:
-        """What to sample from, and the seeds that come with it."""
-        logs = as_episodes(env)
-        if logs is not None and self._learns_from_logs:
-            if self.target_return is not None:
-                raise ValueError("target_return needs an environment to validate on, and not logs.")
-            return Replay(logs), []
-        tasks = resolve(env)
-        sampler = Sampler(
-            tasks,
-            n_envs=self.n_envs,
-            n_jobs=self.n_jobs,
-            use_simulator=self.use_simulator,
-            max_episode_steps=self.max_episode_steps,
-        )
-        return sampler, [task.seed for task in tasks if task.seed is not None]
+    def _prepare(self, experience: Experience) -> Learner:
+        """A learner on the last fit's training for a warm start, and otherwise on a new one."""
+        if self.warm_start and self.__sklearn_is_fitted__():
+            self._training.check_resumable(experience, self._learner.tags.stochastic)
+            return self._learner(self, self._training, experience)
+        rng = make_rng(self.random_state, *experience.seeds)
+        experience.budget.limit = int(self.total_steps)
+        features = None if self.features == "linear" else part_of(self, "features")
+        survey_steps = self._learner.survey_steps
+        policy = first_policy(experience, features, self.initial_policy, survey_steps, rng)
+        training = Training(policy, policy, rng, experience.fingerprints)
+        learner = self._learner(self, training, experience)
+        learner.start()
+        training.checkpoints = Checkpoints(int(rng.integers(2**30)))
+        self._training = training
+        return learner
 
-    def _begin(self, sampler: Any, rng: np.random.Generator) -> None:
-        sampler.budget.limit = int(self.total_steps)
-        features = self._part("features", self.features)
-        features = None if isinstance(features, str) else features
-        if isinstance(sampler, Replay):
-            policy = from_logs(sampler, features, self.initial_policy, rng)
-        else:
-            policy = first_policy(sampler, features, self.initial_policy, self._survey_steps, rng)
-        self._rng = rng
-        self._start(policy, sampler)
-        self._policy, self._upstream = policy, sampler.fingerprints
-        self._checkpoints = Checkpoints(int(rng.integers(2**30)))
-        self._history = {"steps": [], "seconds": [], "mean_return": [], "validation_return": []}
-        self.n_steps_ = self.n_iter_ = 0
-        self._progress = 0.0
 
-    def _check_unchanged(self, sampler: Sampler) -> None:
-        advice = "Fit with warm_start=False to start again."
-        policy = self._policy
-        for old, new in (
-            (policy.observations, sampler.observations),
-            (policy.actions, sampler.actions),
-        ):
-            if not same_space(old.space, new.space):
-                raise ValueError(
-                    f"A warm start needs the same spaces, but {old.space} is now {new.space}. "
-                    + advice
-                )
-        if len(self._upstream) != len(sampler.fingerprints) or not all(
-            map(np.array_equal, self._upstream, sampler.fingerprints)
-        ):
-            raise ValueError(
-                "A warm start needs the same features, but a pipeline step before the estimator "
-                f"has changed. Give each step an integer random_state. {advice}"
-            )
+def all_estimators() -> list[tuple[str, Any]]:
+    """List the estimators.
 
-    def _decayed(self, step_size: float) -> float:
-        """Shrink a step size to a tenth over the budget, so that the policy settles."""
-        return step_size * (1 - 0.9 * self._progress)
+    Returns
+    -------
+    estimators : list of tuple
+        ``(name, class)`` pairs, sorted by name.
 
-    def _check_task(self, sampler: Sampler) -> None:
-        """Refuse what the method cannot serve, before any state is lost."""
-
-    def _start(self, policy: Policy, sampler: Sampler) -> None:
-        """Set up the method's own state. A warm start skips this."""
-
-    @abstractmethod
-    def _iterate(self, policy: Policy, sampler: Sampler) -> Diagnostics | None:
-        """Sample, and update ``policy`` once."""
+    Examples
+    --------
+    >>> from sklpg import NPG, all_estimators
+    >>> dict(all_estimators())["NPG"] is NPG
+    True
+    """
+    ours = [cls for cls in DECLARED if cls.__module__.startswith("sklpg._algorithms.")]
+    return sorted((cls.__name__, cls) for cls in ours)

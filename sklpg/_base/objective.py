@@ -3,10 +3,9 @@
 import numpy as np
 from scipy.stats import rankdata
 
-from .._policies import Policy
-from .._policies.population import PopulationActor
-from .._sampling import Sampler
-from .._typing import Array
+from .._experience import Environments
+from .._policies import Policy, PopulationActor
+from .._utils import Array
 
 
 class Objective:
@@ -21,13 +20,13 @@ class Objective:
     def __init__(
         self,
         policy: Policy,
-        sampler: Sampler,
+        envs: Environments,
         seeds: Array,
         gamma: float,
         ranked: bool = False,
         compared: bool = True,
     ) -> None:
-        self._policy, self._sampler, self._seeds, self._gamma = policy, sampler, seeds, gamma
+        self._policy, self._envs, self._seeds, self._gamma = policy, envs, seeds, gamma
         self._compared = compared  # with the current policy, which costs its run
         self._sums, self.n_steps = np.zeros((2, len(policy.mean))), 0
         self._ranked, self.success_rate, self.longest = ranked, np.nan, 0
@@ -50,9 +49,7 @@ class Objective:
         """Like a call, but with no run of the current policy to compare with."""
         n_seeds = len(self._seeds)
         actor = PopulationActor.of(self._policy, np.repeat(thetas, n_seeds, axis=0))
-        outcome = self._sampler.episodes(
-            actor, np.tile(self._seeds, len(thetas)), gamma=self._gamma
-        )
+        outcome = self._envs.episodes(actor, np.tile(self._seeds, len(thetas)), gamma=self._gamma)
         self._sums, self.n_steps = np.sum(outcome.notes, axis=0), outcome.lengths.sum()
         self.longest = int(outcome.lengths.max())
         return outcome.discounted.reshape(-1, n_seeds).mean(axis=1)

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._maths.ilqg import backward, expand, stencil
 from .._storage import stored
-from .._typing import Array
+from .._utils import Array
 from .model import Model, Paths
 
 Bonus = Callable[[Array, Array], Array]  # an extra reward for rows of states and actions

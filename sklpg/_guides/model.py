@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from .._sampling import Budget
-from .._sampling.runner import Runner
+from .._experience import Budget
+from .._experience.open_task import OpenTask
 from .._spaces import Actions
 from .._storage import stored
-from .._typing import Array
+from .._utils import Array
 
 
 @stored("paths")
@@ -40,10 +40,10 @@ class Paths:
 class Model:
     """Every evaluation of a state and an action counts as a step."""
 
-    def __init__(self, runner: Runner, actions: Actions, budget: Budget) -> None:
-        self.simulator: Any = runner.model
-        self.lanes: Any = runner.lanes
-        self.actions, self.budget, self.horizon = actions, budget, runner.lanes.horizon
+    def __init__(self, task: OpenTask, actions: Actions, budget: Budget) -> None:
+        self.simulator: Any = task.model
+        self.lanes: Any = task.lanes
+        self.actions, self.budget, self.horizon = actions, budget, task.lanes.horizon
         self.low, self.high = (
             (x - actions.centre) / actions.scale for x in (actions.low, actions.high)
         )
@@ -59,7 +59,7 @@ class Model:
 
     def observe(self, states: Array) -> Array:
         obs = self.lanes.observe(states)
-        return self.lanes.view(obs) if self.lanes.view else obs
+        return self.lanes.transform(obs) if self.lanes.transform else obs
 
     def step(
         self, states: Array, actions: Array, rng: np.random.Generator | None = None

@@ -5,7 +5,7 @@ from scipy.optimize import minimize
 
 from .._maths.importance import guided_objective
 from .._policies import Distribution, Policy
-from .._typing import Array
+from .._utils import Array
 from .model import Paths
 
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from .._spaces.leaves import Layout
-from .._typing import Array
+from .._spaces import Layout
+from .._utils import Array
 
 _TRUTH = {"true": 1.0, "false": 0.0}
 

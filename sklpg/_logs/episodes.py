@@ -1,19 +1,15 @@
 """Logged experience as a sequence of episodes."""
 
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
 
-from .._policies.transforms import Transform
-from .._sampling import Batch
-from .._sampling.batch import join
-from .._spaces import Actions, Observations
-from .._spaces.leaves import same_space
+from .._experience import Environments, Experience, Log, Replay, resolve
+from .._spaces import Observations
 from .._storage import Stored
-from .._typing import Array
+from .._utils import Array
 from . import columns
 from .table import Table
 
@@ -65,6 +61,8 @@ class Episodes(Stored, Sequence["Episodes"]):
     array([3., 5.])
     """
 
+    _kind = "episodes"
+
     def __init__(
         self,
         observation: Any,
@@ -82,13 +80,7 @@ class Episodes(Stored, Sequence["Episodes"]):
         action_space: Any = None,
     ) -> None:
         given = {name: value for name, value in locals().items() if name != "self"}
-        self._read(Table(given, {}, range(len(reward))))
-
-    def _read(self, table: Table) -> None:
-        self._observations = Observations(table.space("observation"))
-        self._actions = Actions(table.space("action"))
-        self._has_final_obs = table.has("next_observation")
-        self._batch, self._log_prob = table.read(self._observations, self._actions)
+        self._log = Table(given, {}, range(len(reward))).read()
 
     @classmethod
     def from_dataframe(
@@ -145,11 +137,10 @@ class Episodes(Stored, Sequence["Episodes"]):
                 # One at a time, so that an error names the column.
                 cells = [columns.numbers(frame[x].tolist(), x, frame.index) for x in parts]
                 given[role] = np.column_stack(cells)
-        episodes = cls.__new__(cls)
         titles = {role: ", ".join(map(str, parts)) for role, parts in wanted.items()}
-        episodes._read(Table(given, titles, frame.index))
-        episodes._observations = replace(episodes._observations, names=wanted["observation"])
-        return episodes
+        log = Table(given, titles, frame.index).read()
+        log.observations = replace(log.observations, names=wanted["observation"])
+        return episodes_of(log, cls)
 
     @classmethod
     def from_minari(cls, dataset: Any, *, log_probability: Any = None) -> "Episodes":
@@ -185,35 +176,26 @@ class Episodes(Stored, Sequence["Episodes"]):
                     action_space=dataset.action_space,
                 )
             )
-        return concatenate(parts)
-
-    @classmethod
-    def _of(
-        cls, batch: Batch, log_prob: Any, observations: Observations, actions: Actions
-    ) -> "Episodes":
-        self = cls.__new__(cls)
-        self._batch, self._log_prob, self._has_final_obs = batch, log_prob, True
-        self._observations, self._actions = observations, actions
-        return self
+        return episodes_of(as_log(parts), cls)
 
     @property
     def returns(self) -> Array:
-        return self._batch.totals(self._batch.rewards)
+        return self._log.batch.totals(self._log.batch.rewards)
 
     @property
     def lengths(self) -> Array:
-        return self._batch.lengths.copy()
+        return self._log.batch.lengths.copy()
 
     @property
     def observation_space(self) -> Any:
-        return self._observations.space
+        return self._log.observations.space
 
     @property
     def action_space(self) -> Any:
-        return self._actions.space
+        return self._log.actions.space
 
     def __len__(self) -> int:
-        return len(self._batch.starts)
+        return len(self._log.batch.starts)
 
     def __getitem__(self, index: Any) -> Any:
         """Some of the episodes, by a number, a slice, or an array of numbers or of booleans."""
@@ -221,75 +203,36 @@ class Episodes(Stored, Sequence["Episodes"]):
         chosen = np.array([range(len(self))[index]]) if scalar else np.arange(len(self))[index]
         if not len(chosen):
             raise IndexError("That selects no episode.")
-        rows, part = self._batch.rows_of(chosen), copy(self)
-        part._batch = self._batch.take(rows, self._batch.final_obs[chosen])
-        part._log_prob = None if self._log_prob is None else self._log_prob[rows]
-        return part
+        return episodes_of(replace(self._log, batch=self._log.batch.select(chosen)), type(self))
 
     def __add__(self, other: "Episodes") -> "Episodes":
-        return concatenate([self, other])
-
-    def __copy__(self) -> "Episodes":
-        twin = type(self).__new__(type(self))
-        vars(twin).update(vars(self))
-        return twin
+        if not isinstance(other, Episodes):
+            return NotImplemented
+        return episodes_of(as_log([self, other]), type(self))
 
     def __repr__(self) -> str:
-        return f"<Episodes: {len(self)} episodes, {len(self._batch)} steps>"
+        return f"<Episodes: {len(self)} episodes, {len(self._log.batch)} steps>"
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError(
             "Episodes is not an array. Wrap a transformer in sklpg.features.OnObservations."
         )
 
-    def _behaviour(self, user: str) -> Array:
-        """The log-probabilities, for a ``user`` that cannot do without them."""
-        if self._log_prob is None:
-            raise ValueError(
-                f"{user} needs the logging controller's probability of each action, but the column "
-                "'probability' (or 'log_probability') is missing, from row 0 on. DPG, and cloning "
-                "with initial_policy=, need none."
-            )
-        return self._log_prob
 
-    def _transitions(self) -> tuple[Batch, Array]:
-        """The steps whose next observation is known or does not matter, and their rows."""
-        batch = self._batch
-        unknown = batch.ends & ~batch.terminated & (not self._has_final_obs)
-        rows = np.flatnonzero(~unknown)
-        if not len(rows):
-            raise ValueError("No step has a next observation. Give next_observation or terminated.")
-        ends = (batch.ends | np.append(unknown[1:], False))[rows]
-        known = batch.take(rows, batch.final_obs[~unknown[batch.starts]])
-        return replace(known, ends=ends), rows
-
-    def _through(self, transform: Transform, observations: Observations) -> "Episodes":
-        seen, batch = copy(self), self._batch
-        seen._batch = replace(batch, obs=transform(batch.obs), final_obs=transform(batch.final_obs))
-        seen._observations = observations
-        return seen
+def episodes_of(log: Any, cls: type[Episodes] = Episodes) -> Episodes:
+    episodes = cls.__new__(cls)
+    episodes._log = log
+    return episodes
 
 
-Episodes.__module__ = "sklpg"  # the path that pickles record
-
-
-def concatenate(parts: Sequence[Episodes]) -> Episodes:
-    whole = copy(parts[0])
-    for part in parts:
-        for a, b in (whole._observations, part._observations), (whole._actions, part._actions):
-            if a is not b and not same_space(a.space, b.space):
-                raise ValueError(
-                    f"Episodes must have the same spaces; got {a.space} and {b.space}."
-                )
-    whole._batch = join([part._batch for part in parts])
-    whole._has_final_obs = all(part._has_final_obs for part in parts)
-    log_probs = [part._log_prob for part in parts if part._log_prob is not None]
-    whole._log_prob = np.concatenate(log_probs) if len(log_probs) == len(parts) else None
-    return whole
-
-
-def as_episodes(thing: Any) -> Episodes | None:
-    """Recognise episodes, also as the plain list that a splitter makes of them."""
+def as_log(thing: Any) -> Log | None:
+    """What Episodes hold, also as the plain list that a splitter makes of them."""
     if isinstance(thing, list | tuple) and thing and all(isinstance(x, Episodes) for x in thing):
-        return concatenate(thing)
-    return thing if isinstance(thing, Episodes) else None
+        return Log.join([part._log for part in thing])
+    return thing._log if isinstance(thing, Episodes) else None
+
+
+def open_experience(env: Any, **options: Any) -> Experience:
+    """The one place that tells logs from environments. The options are for the latter."""
+    log = as_log(env)
+    return Environments(resolve(env), **options) if log is None else Replay(log)

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .._sampling import Batch
+from .._experience import Batch, Log
 from .._spaces import Actions, Observations
-from .._typing import Array
-from .._warnings import warn
+from .._utils import Array, warn
 from . import columns
 
 
@@ -28,13 +27,15 @@ class Table:
     def has(self, role: str) -> bool:
         return self.given.get(role) is not None
 
-    def space(self, role: str) -> Any:
+    def _space(self, role: str) -> Any:
         if self.has(role + "_space"):
             return self.given[role + "_space"]
         return columns.guess_space(self._column(columns.numbers, role), role == "action")
 
-    def read(self, observations: Observations, actions: Actions) -> tuple[Batch, Array | None]:
-        """The whole episodes, and the log-probability of each of their steps."""
+    def read(self) -> Log:
+        """The whole episodes."""
+        observations = Observations(self._space("observation"))
+        actions = Actions(self._space("action"))
         terminated = self._column(columns.flags, "terminated")
         truncated = self._column(columns.flags, "truncated")
         order, last = self._order(terminated | truncated)
@@ -61,7 +62,8 @@ class Table:
         batch = Batch(
             obs[order], taken[order], rewards[order], t, terminated[order], ends, final_obs
         )
-        return batch, None if log_prob is None else log_prob[order]
+        batch.log_prob = None if log_prob is None else log_prob[order]
+        return Log(batch, observations, actions, self.has("next_observation"))
 
     def _order(self, done: Array) -> tuple[Array, Array]:
         """The rows by episode and step, and whether each row is its episode's last."""

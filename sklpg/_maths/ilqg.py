@@ -8,7 +8,7 @@ from itertools import combinations
 
 import numpy as np
 
-from .._typing import Array
+from .._utils import Array
 
 
 def stencil(size: int) -> Array:

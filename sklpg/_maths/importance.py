@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import logsumexp
 
-from .._typing import Array
+from .._utils import Array
 
 METHODS = "ordinary", "weighted", "per_decision", "weighted_per_decision"
 

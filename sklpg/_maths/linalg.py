@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import pinvh
 from scipy.linalg.lapack import dpotrf, dpotrs
 
-from .._typing import Array
+from .._utils import Array
 
 
 def damped_solver(matrix: Array, damping: float) -> Callable[[Array], Array]:

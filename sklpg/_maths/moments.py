@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from .._typing import Array
+from .._utils import Array
 
 
 def mean_and_std(x: Array) -> tuple[Array, Array]:

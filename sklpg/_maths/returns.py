@@ -7,7 +7,7 @@ segment, whether its episode terminated, was truncated, or goes on in the next b
 import numpy as np
 from scipy.linalg.lapack import dtbtrs
 
-from .._typing import Array
+from .._utils import Array
 
 
 def _recur(x: Array, decay: float, ends: Array, transpose: str) -> Array:

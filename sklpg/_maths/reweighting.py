@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import brentq, minimize
 from scipy.special import entr, softmax
 
-from .._typing import Array
+from .._utils import Array
 from .returns import standardize
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._storage import stored
-from .._typing import Array
+from .._utils import Array
 
 
 @stored("adam")

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg import lstsq
 
-from .._limits import MAX_UNKNOWNS, check_size
-from .._typing import Array
+from .._utils import Array, check_size
 from .returns import sum_behind
 
 
@@ -23,7 +22,7 @@ def lstd_sums(
 ) -> tuple[Array, Array]:
     """Both sides of LSTD's equations, summed over the steps."""
     advice = "Use NPG with its default critic, which needs no such matrix."
-    check_size("The number of unknowns in LSTD", x.shape[1], MAX_UNKNOWNS, advice)
+    check_size("The number of unknowns in LSTD", x.shape[1], "unknowns", advice)
     traces = sum_behind(x, gamma * decay, ends)
     return traces.T @ (x - gamma * next_x), rewards @ traces
 

@@ -1,8 +1,9 @@
 """Policies that are linear in their features, with Gaussian and softmax noise."""
 
-from .actors import Actor, LinearActor, RandomActor
+from .actors import Act, Actor, LinearActor, RandomActor, WatchedActor, draw_noise
 from .distribution import Distribution
-from .fisher import Fisher
+from .fisher import Fisher, default_damping
+from .likelihood import fit_likelihood
 from .policy import Policy
-
-__all__ = ["Actor", "Distribution", "Fisher", "LinearActor", "Policy", "RandomActor"]
+from .population import JitteredActor, PopulationActor
+from .transforms import Transform, as_function, chain, unit_of

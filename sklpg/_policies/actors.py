@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._spaces import Actions
-from .._typing import Array
+from .._utils import Array
 from .transforms import Transform
 
 # From the flat observations of the running lanes, and those lanes' episode numbers, to outputs.

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from .._spaces import Actions
-from .._typing import Array
+from .._utils import Array
 
 
 class Distribution:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .._maths.linalg import conjugate_gradients, damped_solver
-from .._typing import Array
+from .._maths import conjugate_gradients, damped_solver
+from .._utils import Array
 from .distribution import Distribution
 from .policy import Policy
 

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.optimize import minimize
 
-from .._maths.linalg import ridge
-from .._typing import Array
+from .._maths import ridge
+from .._utils import Array
 from .distribution import Distribution
 
 

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from .._limits import MAX_FEATURES, MAX_PARAMETERS, check_size
-from .._maths.moments import mean_and_std, reciprocal
+from .._maths import mean_and_std, reciprocal
 from .._spaces import Actions, Observations
 from .._storage import stored
-from .._typing import Array
+from .._utils import Array, check_size
 from .actors import LinearActor
 from .distribution import Distribution
-from .transforms import as_function
+from .transforms import as_function, unit_of
 
 # A Gaussian's deviation, in units of half the action range.
 INITIAL_STD = 0.5
@@ -49,8 +48,8 @@ class Policy:
     ) -> "Policy":
         """The policy of zero weights, with no noise."""
         advice = "Use fewer features."
-        check_size("The number of features", n_features, MAX_FEATURES, advice)
-        check_size("The number of weights", actions.size * (n_features + 1), MAX_PARAMETERS, advice)
+        check_size("The number of features", n_features, "features", advice)
+        check_size("The number of weights", actions.size * (n_features + 1), "weights", advice)
         weights = np.zeros((actions.size, n_features + 1))
         zeros = np.zeros(n_features)
         policy = cls(observations, actions, features, zeros, zeros, weights, None)
@@ -155,7 +154,7 @@ class Policy:
         # Whitening would magnify the indicators of rare states, and bumps that are seldom visited.
         if self.features is None:
             return self.observations.fixed_std
-        return np.full(len(self.mean), getattr(self.features, "_unit", 0.0))
+        return np.full(len(self.mean), unit_of(self.features))
 
     @property
     def adapts(self) -> bool:

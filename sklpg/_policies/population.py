@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._typing import Array
+from .._utils import Array
 from .actors import Act, Actor
 from .policy import Policy
 from .transforms import Transform

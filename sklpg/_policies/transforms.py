@@ -1,7 +1,7 @@
 """Fitted transformers as plain functions, without validation that costs more than a step."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, singledispatch
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,15 @@ from sklearn.kernel_approximation import RBFSampler
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MinMaxScaler, PolynomialFeatures, StandardScaler
 
-from .._typing import Array
+from .._utils import Array
 
 Transform = Callable[[Array], Array]
 
 
+@singledispatch
 def as_function(transformer: Any) -> Transform:
     """``transformer.transform``, from rows of floats to dense rows of floats. It can be pickled."""
     kind = type(transformer)
-    if hasattr(transformer, "_as_function"):
-        return transformer._as_function()
     if kind is Pipeline:
         steps = [step for _, step in transformer.steps if step not in (None, "passthrough")]
         return chain([as_function(step) for step in steps])
@@ -33,6 +32,12 @@ def as_function(transformer: Any) -> Transform:
     if kind is PolynomialFeatures and transformer.powers_.size <= 200:
         return partial(_monomials, transformer.powers_)
     return partial(_checked, transformer)
+
+
+@singledispatch
+def unit_of(transformer: Any) -> float:
+    """The one natural size of its features, or 0 if they need whitening."""
+    return 0.0
 
 
 def chain(functions: list[Transform]) -> Transform:

@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import spaces
 
 from .._storage import stored
-from .._typing import Array
+from .._utils import Array
 from .leaves import Layout
 
 _NO_BOUND = 1e9  # people write 1e10 or the largest float to mean "none"

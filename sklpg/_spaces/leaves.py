@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from .._limits import MAX_FEATURES, check_size
-from .._typing import Array
+from .._utils import Array, check_size
 
 
 class Leaf:
@@ -76,7 +75,7 @@ class Layout:
         if not self.size:
             raise ValueError(f"The {role} space {space} is empty. It needs one component or more.")
         advice = "Wrap the environment so that it has fewer, more informative components."
-        check_size(f"The flattened size of the {role} space", self.size, MAX_FEATURES, advice)
+        check_size(f"The flattened size of the {role} space", self.size, "features", advice)
         self.n_components = sum(leaf.size for leaf in self.leaves)
         self.nested = isinstance(space, spaces.Tuple | spaces.Dict)
 

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from .._storage import stored
-from .._typing import Array
+from .._utils import Array
 from .leaves import Layout
 
 

@@ -1,9 +1,5 @@
 """State-value critics. Each evaluates a policy by itself, and can be an estimator's ``critic``."""
 
-from .._publishing import publish
 from ._critics import LSTDCritic, RidgeCritic, TDCritic
 
 __all__ = ["LSTDCritic", "RidgeCritic", "TDCritic"]
-
-for _cls in LSTDCritic, RidgeCritic, TDCritic:
-    publish(_cls, __name__)

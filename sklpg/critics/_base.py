@@ -7,21 +7,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from .._logs.episodes import as_episodes
-from .._logs.replay import Replay
-from .._maths.moments import mean_and_std, whiten
-from .._maths.returns import generalized_advantages
+from .._declared import Declared
+from .._experience import Batch, Experience, OutOfBudget
+from .._logs.episodes import as_log, open_experience
+from .._maths import generalized_advantages, mean_and_std, whiten
 from .._parameters import Fraction, Seed, Size, Steps, check_parameters
 from .._running import actor_for
-from .._sampling import Batch, OutOfBudget, Sampler, resolve
-from .._seeding import make_rng
 from .._spaces import Observations
 from .._storage import Stored, stored
-from .._threads import one_thread
-from .._typing import Array
+from .._utils import Array, make_rng, one_thread, seeded_clone
 from ._values import ValueBasis, ValueFunction
 
 
@@ -31,8 +27,7 @@ def advantages(batch: Batch, values: Array, gamma: float, gae_lambda: float) -> 
     )
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class Critic(Stored, BaseEstimator, ABC):
+class Critic(Stored, Declared, ABC):
     """Base of the critics that are linear in features of their own.
 
     Parameters
@@ -61,6 +56,8 @@ class Critic(Stored, BaseEstimator, ABC):
     total_steps: Steps = 200_000
     random_state: Seed = None
 
+    _kind = "critic"
+
     def fit(self, env: Any, policy: Any = None, *, deterministic: bool = True) -> Any:
         """Learn the value of each state under a policy.
 
@@ -79,15 +76,14 @@ class Critic(Stored, BaseEstimator, ABC):
             The fitted critic.
         """
         check_parameters(self)
-        logs, rng = as_episodes(env), make_rng(self.random_state)
-        if (logs is None) == (policy is None):
+        if (as_log(env) is None) == (policy is None):
             raise ValueError("A critic fits on an environment and a policy, or on Episodes alone.")
-        source: Any = Replay(logs) if logs else Sampler(resolve(env))
-        with source, one_thread():
-            actor = None if logs else actor_for(policy, source, deterministic)
-            source.budget.limit = self.total_steps
-            self._start(source.observations)
-            self._evaluate(self._batches(source, actor, rng))
+        experience: Any = open_experience(env)
+        with experience, one_thread():
+            actor = None if policy is None else actor_for(policy, experience, deterministic)
+            experience.budget.limit = self.total_steps
+            self._start(experience.observations)
+            self._evaluate(self._batches(experience, actor, make_rng(self.random_state)))
         return self
 
     def predict(self, obs: Any) -> Any:
@@ -108,12 +104,14 @@ class Critic(Stored, BaseEstimator, ABC):
         values = np.zeros(len(flat)) if self._function is None else self._function(flat)
         return float(values[0]) if single else values
 
-    def _batches(self, source: Any, actor: Any, rng: np.random.Generator) -> Iterator[Batch]:
+    def _batches(
+        self, experience: Experience, actor: Any, rng: np.random.Generator
+    ) -> Iterator[Batch]:
         size = int(min(4096, self.total_steps // 20 + 1))
         with contextlib.suppress(OutOfBudget):
             while True:
-                batch = source.transitions(actor, size, rng) if actor else source.draw(size, rng)[0]
-                self._progress = source.budget.spent / self.total_steps
+                batch = experience.transitions(actor, size, rng)
+                self._progress = experience.budget.spent / self.total_steps
                 yield batch
 
     def _evaluate(self, batches: Iterator[Batch]) -> None:
@@ -173,3 +171,16 @@ class RegressorCritic:
         self.regressor.fit(whiten(batch.obs, mean, std), values[: len(batch)] + estimates)
         self.mean, self.std = mean, std
         return estimates
+
+
+def new_critic(critic: Any, observations: Observations, rng: np.random.Generator) -> Any:
+    """A seeded clone of a critic or a regressor, ready for `learn_advantages`."""
+    critic = seeded_clone(critic, rng)
+    if not isinstance(critic, Critic):
+        return RegressorCritic(critic, observations)
+    critic._start(observations)
+    return critic
+
+
+def learn_advantages(critic: Any, batch: Batch, gamma: float, gae_lambda: float) -> Array:
+    return critic._learn(batch, gamma, gae_lambda)

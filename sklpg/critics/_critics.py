@@ -1,23 +1,20 @@
 """Three ways to fit a linear value function."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import chain, islice
 
 import numpy as np
 
-from .._maths.linalg import ridge_solver, single_precision_dot
-from .._maths.returns import successors
+from .._experience import Batch
+from .._maths import ridge_solver, single_precision_dot, successors
 from .._maths.temporal import Trace, lockstep, lstd, lstd_solve, lstd_sums, step_size_for
 from .._parameters import Count, NonNegative, Positive
-from .._sampling import Batch
 from .._spaces import Observations
-from .._typing import Array
+from .._utils import Array
 from ._base import Critic, advantages
 from ._values import ValueFunction
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class RidgeCritic(Critic):
     """Ridge regression on lambda-returns, refitted a few times on one factorisation.
 
@@ -81,7 +78,6 @@ class RidgeCritic(Critic):
         return targets - fitted, weights[chi.shape[1] :]
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class LSTDCritic(Critic):
     """Least-squares temporal differences, LSTD(lambda) (Bradtke and Barto, 1996; Boyan, 1999).
 
@@ -123,7 +119,6 @@ class LSTDCritic(Critic):
         return advantages(batch, chi @ self._function.weights, gamma, gae_lambda)
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class TDCritic(Critic):
     """Temporal differences with eligibility traces, TD(lambda) (Sutton, 1988).
 
@@ -144,6 +139,11 @@ class TDCritic(Critic):
         # The last iterate alone would lean towards the ends of episodes, where all lanes stop.
         self._move_towards(np.mean(iterates[len(iterates) // 4 :], axis=0))
         return advantages(batch, chi @ self._function.weights, gamma, gae_lambda)
+
+
+def regress_with(critic: RidgeCritic, batch: Batch, gamma: float, extra: Array) -> Array:
+    """Fit one-step targets with ``extra`` features of the actions, and give their weights."""
+    return critic._regress(batch, gamma, 0.0, extra)[1]
 
 
 def td_lambda(

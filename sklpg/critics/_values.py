@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .._maths.linalg import ridge, single_precision_dot
-from .._maths.moments import mean_and_std, reciprocal
+from .._maths import mean_and_std, reciprocal, ridge, single_precision_dot
 from .._storage import stored
-from .._typing import Array
+from .._utils import Array
 
 _ALL_PRODUCTS = 8  # above this many components, the quadratic terms are the squares alone
 

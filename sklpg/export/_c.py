@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from .._parameters import one_of
-from .._typing import Array
+from .._utils import Array
 from ._program import Bumps, Choice, Numbers, OneHot, Program, Scale, Stage
 
 _KEYWORDS = """auto break case char const continue default do double else enum extern float for goto

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .._extras import require
-from .._spaces.leaves import Layout
+from .._spaces import Layout
+from .._utils import require
 from ._program import Bumps, Choice, Numbers, OneHot, Program, Scale, Stage
 
 _OPSET = 13

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from sklearn.preprocessing import StandardScaler
 
-from .._maths.moments import reciprocal
+from .._maths import reciprocal
 from .._running import chain_of
 from .._spaces import Actions, Observations
-from .._typing import Array
+from .._utils import Array
 from ..features import FourierFeatures, OnObservations, RBFFeatures
 
 

@@ -4,6 +4,3 @@ from ._bases import FourierFeatures, RBFFeatures
 from ._step import OnObservations
 
 __all__ = ["FourierFeatures", "OnObservations", "RBFFeatures"]
-
-for _cls in FourierFeatures, OnObservations, RBFFeatures:
-    _cls.__module__ = __name__  # the path that pickles record

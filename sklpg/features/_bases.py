@@ -7,11 +7,10 @@ import numpy as np
 from scipy.cluster.vq import vq
 from scipy.spatial.distance import cdist
 
-from .._limits import MAX_FEATURES, check_matrix, check_size
-from .._maths.moments import mean_and_std, reciprocal, whiten
+from .._maths import mean_and_std, reciprocal, whiten
 from .._parameters import Count, Positive, Seed, check_parameters
-from .._policies.transforms import Transform
-from .._typing import Array
+from .._policies import Transform
+from .._utils import Array, check_matrix, check_size
 from ._step import N_SAMPLES, ObservationTransformer
 
 
@@ -24,7 +23,7 @@ class _Basis(ObservationTransformer):
 
     def _check_parameters(self) -> int:
         check_parameters(self)
-        check_size("n_components", self.n_components, MAX_FEATURES, "Use fewer features.")
+        check_size("n_components", self.n_components, "features", "Use fewer features.")
         return N_SAMPLES
 
     def _whiten(self, X: Array) -> Array:

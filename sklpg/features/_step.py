@@ -9,18 +9,14 @@ from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._logs.episodes import as_episodes
+from .._experience import is_env, resolve
+from .._experience.tasks import PipelineStep, TransformedEnv
+from .._logs.episodes import as_log, episodes_of, open_experience
 from .._parameters import COUNT
-from .._policies import RandomActor
-from .._policies.transforms import Transform, as_function
-from .._sampling import Sampler, is_env, resolve
-from .._sampling.survey import measure_actions
-from .._sampling.tasks import View, ViewedEnv
-from .._seeding import make_rng, seeded_clone
+from .._policies import RandomActor, Transform, as_function, unit_of
 from .._spaces import Observations
 from .._storage import Stored
-from .._threads import one_thread
-from .._typing import Array
+from .._utils import Array, make_rng, one_thread, seeded_clone
 
 N_SAMPLES = 4096
 
@@ -62,32 +58,24 @@ class _OnEnvironments:
             environment with features as its observations.
         """
         check_is_fitted(self)
-        observations = self._observations
-        logs = as_episodes(X)
-        if logs is not None:
-            view = View(
-                observations or logs._observations,
-                self._as_function(),
-                self._fingerprint,
-                self._unit,
-            )
-            view.check_fits(logs._observations)
-            return logs._through(view.transform, view.output)
-        if not is_env(X):
+        observations, log = self._observations, as_log(X)
+        if log is None and not is_env(X):
             if observations is not None:
                 flat, single = observations.parse(X)
                 if single:
                     return self._as_function()(flat)[0]
             return super().transform(X)  # type: ignore[misc]
-        tasks = resolve(X)
         if observations is None:
-            with Sampler(tasks[:1]) as sampler:
-                observations = sampler.observations
-        view = View(observations, self._as_function(), self._fingerprint, self._unit)
+            with open_experience(X) as experience:
+                observations = experience.observations
+        step = PipelineStep(observations, self._as_function(), self._fingerprint, self._unit)
+        if log is not None:
+            step.check_fits(log.observations)
+            return episodes_of(log.through(step.transform, step.output))
         if isinstance(X, gym.Env):
-            return ViewedEnv(X, view)
-        viewed = [task.through(view) for task in tasks]
-        return viewed if isinstance(X, list | tuple) else viewed[0]
+            return TransformedEnv(X, step)
+        tasks = [task.through(step) for task in resolve(X)]
+        return tasks if isinstance(X, list | tuple) else tasks[0]
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """Fit, then transform.
@@ -111,6 +99,7 @@ class ObservationTransformer(Stored, _OnEnvironments, _OnArrays):
     """Base of the transformers that fit on an array, or on an environment by sampling it."""
 
     random_state: Any
+    _kind = "transformer"
 
     def fit(self, X: Any, y: Any = None) -> Any:
         """Fit on observations.
@@ -130,13 +119,13 @@ class ObservationTransformer(Stored, _OnEnvironments, _OnArrays):
         n_samples = self._check_parameters()
         rng, observations = make_rng(self.random_state), None
         with one_thread():
-            if (logs := as_episodes(X)) is not None:
-                observations, X = logs._observations, rng.permutation(logs._batch.obs)[:n_samples]
-            elif is_env(X):
-                with Sampler(resolve(X)) as sampler:
-                    actions = measure_actions(sampler, n_samples, rng)
-                    observations = sampler.observations
-                    X = sampler.survey(RandomActor(actions), n_samples, rng).all_obs
+            if is_env(X) or as_log(X):
+                with open_experience(X) as experience:
+                    actor = RandomActor(experience.measured_actions(n_samples, rng))
+                    observations, X = (
+                        experience.observations,
+                        experience.survey(actor, n_samples, rng),
+                    )
             X = validate_data(self, X, dtype=float)
             self._fit(X, rng)
         self._observations = observations
@@ -153,6 +142,17 @@ class ObservationTransformer(Stored, _OnEnvironments, _OnArrays):
 
     @abstractmethod
     def _as_function(self) -> Transform: ...
+
+
+as_function.register(ObservationTransformer, lambda step: step._as_function())
+unit_of.register(ObservationTransformer, lambda step: step._unit)
+
+
+def input_of(step: Any) -> Observations:
+    """What a fitted transformer takes."""
+    known = step._observations if isinstance(step, ObservationTransformer) else None
+    space = gym.spaces.Box(-np.inf, np.inf, (step.n_features_in_,), np.float64)
+    return known or Observations(space)
 
 
 class OnObservations(ObservationTransformer):

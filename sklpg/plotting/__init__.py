@@ -11,6 +11,3 @@ __all__ = [
     "ValueDisplay",
     "WeightsDisplay",
 ]
-
-for _name in __all__:
-    globals()[_name].__module__ = __name__

@@ -1,6 +1,7 @@
 """Returns against the budget, and against the step size."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Literal
 
@@ -9,11 +10,10 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.parallel import Parallel, delayed
 
-from .._maths.moments import confidence_radius
+from .._maths import confidence_radius
 from .._parameters import COUNT, one_of
 from .._running import unwrap
-from .._seeding import make_rng
-from .._typing import Array
+from .._utils import Array, make_rng
 from ._display import Display, plain, pyplot
 
 _AXES = {"steps": "Environment steps", "seconds": "Seconds"}
@@ -21,8 +21,8 @@ _RETURNS = {"mean_return": "Training return", "validation_return": "Validation r
 
 
 class _Curve(Display):
-    def _draw(self, ax: Any, x: Array, samples: Array, name: Any, kwargs: dict[str, Any]) -> None:
-        mean, ax = samples.mean(axis=0), self._open(ax)
+    def _draw_mean(self: Any, ax: Any, x: Array, kwargs: dict[str, Any]) -> None:
+        samples, mean, name = self.returns, self.returns.mean(axis=0), self.name
         (self.line_,) = ax.plot(x, mean, **{"label": name and plain(name), **kwargs})
         self.band_ = None
         if len(samples) > 1:
@@ -34,6 +34,7 @@ class _Curve(Display):
             ax.legend()
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class LearningCurveDisplay(_Curve):
     """The return during a fit: its mean over seeds, and a 95% interval for that mean.
 
@@ -66,31 +67,17 @@ class LearningCurveDisplay(_Curve):
     (5, 200)
     """
 
-    def __init__(
-        self, *, x: Array, returns: Array, xlabel: str, ylabel: str, name: str | None = None
-    ) -> None:
-        self.x, self.returns, self.xlabel, self.ylabel, self.name = x, returns, xlabel, ylabel, name
+    x: Array
+    returns: Array
+    xlabel: str
+    ylabel: str
+    name: str | None = None
 
-    def plot(self, ax: Any = None, **kwargs: Any) -> "LearningCurveDisplay":
-        """Draw the curve.
-
-        Parameters
-        ----------
-        ax : matplotlib Axes, default=None
-            Where to draw. By default, in a new figure.
-        **kwargs : dict
-            Passed to ``Axes.plot``.
-
-        Returns
-        -------
-        display : LearningCurveDisplay
-            This object.
-        """
-        self._draw(ax, self.x, self.returns, self.name, kwargs)
-        self.ax_.set(xlabel=plain(self.xlabel), ylabel=plain(self.ylabel))
+    def _draw(self, ax: Any, **kwargs: Any) -> None:
+        self._draw_mean(ax, self.x, kwargs)
+        ax.set(xlabel=plain(self.xlabel), ylabel=plain(self.ylabel))
         if self.xlabel == _AXES["steps"]:
-            self.ax_.xaxis.set_major_formatter(pyplot().matplotlib.ticker.EngFormatter(sep=""))
-        return self
+            ax.xaxis.set_major_formatter(pyplot().matplotlib.ticker.EngFormatter(sep=""))
 
     @classmethod
     def from_estimator(
@@ -194,6 +181,7 @@ def _history(estimator: Any, env: Any, seed: int) -> dict[str, Array]:
     return unwrap(estimator.fit(env))[0].history_
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class StepSizeDisplay(_Curve):
     """A search's return against the step size: its mean over folds, and a 95% interval.
 
@@ -227,31 +215,16 @@ class StepSizeDisplay(_Curve):
     array([0.001, 0.1  ])
     """
 
-    def __init__(
-        self, *, values: Array, returns: Array, xlabel: str = "step_size", name: str | None = None
-    ) -> None:
-        self.values, self.returns, self.xlabel, self.name = values, returns, xlabel, name
+    values: Array
+    returns: Array
+    xlabel: str = "step_size"
+    name: str | None = None
 
-    def plot(self, ax: Any = None, **kwargs: Any) -> "StepSizeDisplay":
-        """Draw the curve, on a logarithmic axis if the values span a factor of ten.
-
-        Parameters
-        ----------
-        ax : matplotlib Axes, default=None
-            Where to draw. By default, in a new figure.
-        **kwargs : dict
-            Passed to ``Axes.plot``.
-
-        Returns
-        -------
-        display : StepSizeDisplay
-            This object.
-        """
-        self._draw(ax, self.values, self.returns, self.name, {"marker": "o", **kwargs})
-        self.ax_.set(xlabel=plain(self.xlabel), ylabel="Return")
+    def _draw(self, ax: Any, **kwargs: Any) -> None:
+        self._draw_mean(ax, self.values, {"marker": "o", **kwargs})
+        ax.set(xlabel=plain(self.xlabel), ylabel="Return")
         if 0 < 9.99 * self.values[0] < self.values[-1]:
-            self.ax_.set_xscale("log")
-        return self
+            ax.set_xscale("log")
 
     @classmethod
     def from_estimator(

@@ -9,11 +9,11 @@ import numpy as np
 from gymnasium.spaces import Box
 from sklearn.base import clone
 
-from .._logs.episodes import as_episodes
-from .._logs.recording import rollout
+from .._evaluation import rollout
+from .._logs.episodes import as_log
 from .._parameters import COUNT, Rule
 from .._running import chain_of
-from .._typing import Array
+from .._utils import Array
 from ..critics import RidgeCritic
 from ._display import Display, plain, pyplot
 
@@ -41,10 +41,10 @@ class _Plane:
             raise ValueError(f"components must be two different ones; got {components!r}.")
         held = {_index(key, names, "Each key of at"): value for key, value in (at or {}).items()}
 
-        logs = as_episodes(env) or rollout(policy, env, deterministic=True)
-        if not layout.is_like(logs._observations):
-            raise ValueError(f"The policy takes {layout.space}, and not {logs.observation_space}.")
-        seen = layout.to_components(logs._batch.obs)
+        log: Any = as_log(env) or as_log(rollout(policy, env, deterministic=True))
+        if not layout.is_like(log.observations):
+            raise ValueError(f"The policy takes {layout.space}, and not {log.observations.space}.")
+        seen = layout.to_components(log.batch.obs)
         is_real = np.repeat(
             [isinstance(x.space, Box) and x.space.dtype.kind == "f" for x in layout.leaves],
             [x.size for x in layout.leaves],
@@ -288,7 +288,7 @@ class ValueDisplay(_Map):
         display : ValueDisplay
             With the data and the artists.
         """
-        if as_episodes(env) is not None:
+        if as_log(env) is not None:
             raise TypeError("ValueDisplay needs an environment: logs show another policy's value.")
         plane = _Plane(estimator, env, components, at, feature_names, grid_resolution)
         default = RidgeCritic(n_components=200, total_steps=100_000, random_state=0)

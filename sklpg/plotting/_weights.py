@@ -8,7 +8,7 @@ import numpy as np
 
 from .._parameters import COUNT
 from .._running import chain_of
-from .._typing import Array
+from .._utils import Array
 from ._display import Display, plain
 
 
@@ -47,22 +47,8 @@ class WeightsDisplay(Display):
     output_names: list[str]
     xlabel: str = "Weight"
 
-    def plot(self, ax: Any = None, **kwargs: Any) -> "WeightsDisplay":
-        """Draw the bars.
-
-        Parameters
-        ----------
-        ax : matplotlib Axes, default=None
-            Where to draw. By default, in a new figure.
-        **kwargs : dict
-            Passed to ``Axes.barh``.
-
-        Returns
-        -------
-        display : WeightsDisplay
-            This object.
-        """
-        ax, (n_outputs, n_features) = self._open(ax), self.weights.shape
+    def _draw(self, ax: Any, **kwargs: Any) -> None:
+        n_outputs, n_features = self.weights.shape
         rows, height = np.arange(n_features), 0.8 / n_outputs
         self.bars_ = [
             ax.barh(rows - 0.4 + (i + 0.5) * height, weights, **{"height": height, **kwargs})
@@ -73,7 +59,6 @@ class WeightsDisplay(Display):
         ax.set(xlabel=plain(self.xlabel), ylim=(n_features - 0.5, -0.5))
         if n_outputs > 1:
             ax.legend(self.bars_, list(map(plain, self.output_names)))
-        return self
 
     @classmethod
     def from_estimator(

@@ -13,6 +13,3 @@ __all__ = [
     "Pendulum",
     "Simulator",
 ]
-
-for _name in __all__:
-    globals()[_name].__module__ = __name__  # the path that pickles record

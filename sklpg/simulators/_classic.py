@@ -7,7 +7,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box, Discrete
 from scipy.special import ndtr
 
-from .._typing import Array
+from .._utils import Array
 from ._simulator import Simulator
 
 

@@ -5,7 +5,7 @@ from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 from scipy.linalg import solve_discrete_are
 
-from .._typing import Array
+from .._utils import Array
 from ._simulator import Simulator
 
 

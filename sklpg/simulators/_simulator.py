@@ -8,12 +8,13 @@ import numpy as np
 
 from .._parameters import COUNT, SIZE, Rule
 from .._spaces import Actions, Observations
-from .._typing import Array
+from .._storage import PublicName
+from .._utils import Array
 
 _FUNCTION = Rule("a function", callable)
 
 
-class Simulator:
+class Simulator(PublicName):
     """A model of an environment, as NumPy functions that step many states at once.
 
     It goes wherever an environment does, and is much faster: Python's overhead is paid once per

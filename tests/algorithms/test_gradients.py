@@ -21,16 +21,16 @@ from problems import (
 
 from sklpg import ENAC, NPG, PPO, REINFORCE, TRPO, Simulator
 from sklpg._algorithms.ppo import clipped_weights
+from sklpg._experience import Environments, resolve
 from sklpg._maths.returns import generalized_advantages, leave_one_out_mean
 from sklpg._policies import Fisher
-from sklpg._sampling import Sampler, resolve
 
 
 def update(estimator, policy, batch, advantages):
     """One update with the given advantages. Returns the step."""
-    prepared(estimator, policy)._advantages = lambda batch: advantages
-    before = policy.theta
-    estimator._update(policy, policy.distribution(batch.obs), batch)
+    learner = estimator.learner = prepared(estimator, policy)
+    learner.advantages, before = lambda batch: advantages, policy.theta
+    learner.update(policy, policy.distribution(batch.obs), batch)
     return policy.theta - before
 
 
@@ -48,7 +48,7 @@ def test_the_score_uses_the_unclipped_action():
         step=lambda x, a, noise: (x, a[:, 0] + 10, True),
     )
     policy = make_policy(model.observation_space, model.action_space, [[0, 0.5]], [0])
-    with Sampler(resolve(model), n_envs=500) as sampler:
+    with Environments(resolve(model), n_envs=500) as sampler:
         batch = sampler.transitions(policy.actor(noisy=True), 500_000, np.random.default_rng(0))
     gradient = policy.distribution(batch.obs).gradient(batch.actions, batch.rewards / len(batch))
     assert gradient[1] == pytest.approx(0.6247, abs=0.05)
@@ -60,8 +60,8 @@ def test_reinforce_gives_the_exact_gradient(form, baseline, mdp_batch):
     policy = THREE_STATES.policy()
     estimator = prepared(REINFORCE(form=form, baseline=baseline, gamma=0.9), policy)
     earlier = THREE_STATES.sample(5000, seed=1)
-    estimator._gradient(policy.distribution(earlier.obs), earlier)
-    gradient = estimator._gradient(policy.distribution(mdp_batch.obs), mdp_batch)
+    estimator.gradient(policy.distribution(earlier.obs), earlier)
+    gradient = estimator.gradient(policy.distribution(mdp_batch.obs), mdp_batch)
     assert_allclose(action_one(gradient), EXACT_GRADIENT, atol=0.08)
 
 
@@ -72,7 +72,8 @@ def test_gpomdp_without_a_baseline_is_reward_to_go():
     expected = np.mean([rewards[e] @ scores[e].cumsum(axis=0) for e in batch.segments], axis=0)
     for form in "gpomdp", "reward_to_go":
         assert_allclose(
-            REINFORCE(form=form, baseline=None, gamma=0.9)._gradient(pi, batch), expected
+            prepared(REINFORCE(form=form, baseline=None, gamma=0.9), policy).gradient(pi, batch),
+            expected,
         )
 
 
@@ -83,21 +84,23 @@ def test_the_optimal_baseline_is_not_the_mean():
     baseline = leave_one_out_mean(batch.rewards, score**2)
     assert_allclose(baseline, 2.6, atol=1e-3)
     assert_allclose(score * (batch.rewards - baseline), 0.32, atol=1e-3)
-    assert REINFORCE(baseline="optimal")._gradient(pi, batch)[3] == pytest.approx(0.32, abs=1e-3)
+    assert prepared(REINFORCE(baseline="optimal"), policy).gradient(pi, batch)[3] == pytest.approx(
+        0.32, abs=1e-3
+    )
 
 
 @pytest.mark.parametrize("baseline", ["value", "optimal"])
 def test_a_baseline_does_not_cancel_a_lone_episode(baseline):
     policy, batch = bandit([0.8, 0.2], [1], [1, 3])
     estimator = prepared(REINFORCE(baseline=baseline), policy)
-    assert estimator._gradient(policy.distribution(batch.obs), batch)[3] == pytest.approx(2.4)
+    assert estimator.gradient(policy.distribution(batch.obs), batch)[3] == pytest.approx(2.4)
 
 
 def test_the_value_baseline_removes_an_offset():
     policy, batch = bandit([0.5, 0.5], [1, 1, 1], [0, 100])
     estimator, pi = prepared(REINFORCE(), policy), policy.distribution(batch.obs)
-    assert estimator._gradient(pi, batch)[3] == pytest.approx(50)
-    assert estimator._gradient(pi, batch)[3] == pytest.approx(0)
+    assert estimator.gradient(pi, batch)[3] == pytest.approx(50)
+    assert estimator.gradient(pi, batch)[3] == pytest.approx(0)
 
 
 @pytest.mark.parametrize("gae_lambda", [0, 0.8, 1])
@@ -138,7 +141,7 @@ def test_the_natural_gradient_is_the_advantage(mdp_batch):
 def test_enac_on_a_bandit():
     policy, batch = bandit([0.5, 0.3, 0.2], [0, 1, 1, 2, 2, 2, 0], [1, 0, 5])
     pi = policy.distribution(batch.obs)
-    w = ENAC(damping=0)._natural_gradient(pi, batch)
+    w = prepared(ENAC(damping=0), policy).natural_gradient(pi, batch)
     assert_allclose(w[1::2], [-1, -2, 3])
     assert_allclose(batch.rewards - pi.scores(batch.actions) @ w, 1.5)
 
@@ -146,7 +149,7 @@ def test_enac_on_a_bandit():
 def test_enac_on_the_mdp(mdp_batch):
     b = mdp_batch
     pi = THREE_STATES.policy().distribution(b.obs)
-    w = ENAC(gamma=0.9, damping=1e-6)._natural_gradient(pi, b)
+    w = prepared(ENAC(gamma=0.9, damping=1e-6), THREE_STATES.policy()).natural_gradient(pi, b)
     assert_allclose(row_difference(w), DELTA_Q, atol=0.25)
     residuals = b.totals(0.9**b.t * (b.rewards - pi.scores(b.actions) @ w))
     assert residuals.mean() == pytest.approx(1.197, abs=0.25)
@@ -182,7 +185,7 @@ def surrogate(ratios, advantages):
 def test_ppo_climbs_its_objective(objective):
     batch, policy = THREE_STATES.sample(640), THREE_STATES.policy()
     estimator = prepared(PPO(objective=objective), policy)
-    estimator._penalty = 0.7
+    estimator.penalty = 0.7
     pi = policy.distribution(batch.obs)
     theta = pi.theta + 0.3 * np.random.default_rng(0).normal(size=8)
 
@@ -195,7 +198,7 @@ def test_ppo_climbs_its_objective(objective):
         return (ratios(theta) * batch.rewards).mean() - 0.7 * pi.kl(pi.at(theta))
 
     rows = np.arange(len(batch))
-    gradient = estimator._gradient(
+    gradient = estimator.gradient(
         pi, pi.at(theta), rows, batch.actions, ratios(theta), batch.rewards
     )
     assert_allclose(gradient, central_differences(value, theta), atol=1e-7)
@@ -207,4 +210,4 @@ def test_ppo_penalty_has_its_known_maximiser_and_adapts(target_kl, penalty):
     ppo = PPO(objective="penalty", n_epochs=600, step_size=0.003, target_kl=target_kl)
     update(ppo, policy, batch, batch.rewards)
     assert policy.distribution(batch.obs).probabilities[0, 1] == pytest.approx(2**-0.5, abs=1e-3)
-    assert ppo._penalty == penalty
+    assert ppo.learner.penalty == penalty

@@ -9,11 +9,11 @@ from problems import central_differences, make_policy
 from scipy import stats
 
 from sklpg import GuidedPolicySearch, Simulator
+from sklpg._experience import Environments, resolve
 from sklpg._guides.guides import optimize
 from sklpg._guides.model import Model
 from sklpg._guides.objective import GuidedObjective
 from sklpg._maths.ilqg import backward, expand
-from sklpg._sampling import Sampler, resolve
 from sklpg.simulators import LQR
 
 PLANT = LQR(
@@ -22,8 +22,8 @@ PLANT = LQR(
 
 
 def model_of(simulator):
-    sampler = Sampler(resolve(simulator))
-    return Model(sampler.runners[0], sampler.actions, sampler.budget)
+    sampler = Environments(resolve(simulator))
+    return Model(sampler.tasks[0], sampler.actions, sampler.budget)
 
 
 def idle_paths(model, starts):

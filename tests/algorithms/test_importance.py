@@ -70,10 +70,11 @@ def test_a_mixture_weighs_each_policy_by_its_episodes():
 def test_the_pool_keeps_each_episode_under_each_policy():
     pg = ImportanceSampledPG(n_rounds=3, random_state=0)
     pg.fit(THREE_STATES.simulator(), callback=lambda pg: pg.n_iter_ == 5)
-    assert len(pg._pool) == 3
-    for _, batch, rows in pg._pool:
+    assert len(pg._training.state.pool) == 3
+    for _, batch, rows in pg._training.state.pool:
         expected = [
-            batch.totals(p.distribution(batch.obs).log_prob(batch.actions)) for p, _, _ in pg._pool
+            batch.totals(p.distribution(batch.obs).log_prob(batch.actions))
+            for p, _, _ in pg._training.state.pool
         ]
         assert_allclose(rows, expected)
 

@@ -18,7 +18,7 @@ from sklpg._algorithms.kiefer_wolfowitz import central_gradient
 from sklpg._algorithms.pgpe import pgpe_gradients
 from sklpg._algorithms.spsa import spsa_gradient
 from sklpg._base.objective import Objective
-from sklpg._sampling import Sampler, resolve
+from sklpg._experience import Environments, resolve
 from sklpg.simulators import LQR
 
 GRADIENT, ZERO = np.array([1, -1.5, 1]), np.zeros(3)
@@ -36,7 +36,8 @@ class Quadratic(Objective):
 def step_on_the_quadratic(estimator):
     policy = make_policy(Box(-1, 1, (2,)), Box(-1, 1, (1,)), [ZERO])
     policy.log_std = None
-    prepared(estimator, policy)._update(policy, Quadratic())
+    estimator.learner = prepared(estimator, policy)
+    estimator.learner.update(policy, Quadratic())
     return policy.theta
 
 
@@ -80,7 +81,9 @@ def test_pgpe_update():
     pgpe = PGPE(n_directions=10**6, step_size=2, std_step_size=0.1, radius=0.5)
     spread = quadratic(0.5 * np.random.default_rng(1).normal(size=(10**6, 3))).std()
     assert_allclose(step_on_the_quadratic(pgpe), 2 * 0.25 * GRADIENT / spread, rtol=0.02)
-    assert_allclose(np.log(pgpe._radius / 0.5), -0.025 * np.array([2, 3, 4]) / spread, rtol=0.02)
+    assert_allclose(
+        np.log(pgpe.learner.radius / 0.5), -0.025 * np.array([2, 3, 4]) / spread, rtol=0.02
+    )
 
 
 def test_ars():
@@ -92,7 +95,7 @@ def test_ars():
 
 
 def objective(env, seeds, gamma=1.0, **options):
-    sampler = Sampler(resolve(env), **options)
+    sampler = Environments(resolve(env), **options)
     weights = np.zeros((sampler.actions.size, sampler.observations.size + 1))
     policy = make_policy(sampler.observations.space, sampler.actions.space, weights)
     return Objective(policy, sampler, np.array(seeds), gamma)
@@ -118,7 +121,7 @@ def test_an_episode_depends_on_its_seed_and_weights_alone(as_env):
 def test_finished_lanes_cost_nothing():
     f = objective(lambda: Clock((2, 50)), [0, 1])
     assert_array_equal(f.returns(np.zeros((3, 6))), 26)
-    assert f._sampler.budget.spent == 3 * 52
+    assert f._envs.budget.spent == 3 * 52
 
 
 @pytest.mark.parametrize(
@@ -134,7 +137,7 @@ def test_pegasus_finds_the_riccati_gain(optimizer):
     plant = LQR([[1]], [[1]], max_action=3, max_episode_steps=20)
     pegasus = PEGASUS(optimizer=optimizer, gamma=0.9, max_evaluations=60, random_state=0)
     pegasus.fit(plant, callback=lambda pegasus: pegasus.n_iter_ == 12)
-    assert pegasus._policy.actor().coef[0, 0] == pytest.approx(-0.588403, abs=1e-3)
+    assert pegasus._training.policy.actor().coef[0, 0] == pytest.approx(-0.588403, abs=1e-3)
 
 
 class Unseeded(Toy):

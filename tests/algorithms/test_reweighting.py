@@ -31,7 +31,7 @@ def test_reps_weights_at_the_extremes():
 
 
 def test_reps_on_a_slope_moves_by_its_kl_and_keeps_its_spread():
-    mean, std = REPS(step_size=0.5)._refit(Z, 3 * 2 * Z[:, 0])
+    mean, std = prepared(REPS(step_size=0.5), THREE_STATES.policy()).refit(Z, 3 * 2 * Z[:, 0])
     assert_allclose([2 * mean, 2 * std], 2, atol=0.04)
 
 
@@ -49,7 +49,9 @@ def test_step_based_reps_meets_its_constraints():
 @pytest.mark.parametrize("form", ["episodic", "variational"])
 def test_rwr(form):
     returns = -((Z[:, 0] - 2) ** 2) / 2
-    mean, std = RWR(form=form, step_size=3 * np.ptp(returns))._refit(Z, returns)
+    mean, std = prepared(
+        RWR(form=form, step_size=3 * np.ptp(returns)), THREE_STATES.policy()
+    ).refit(Z, returns)
     assert_allclose([mean[0], std[0] ** 2], [1.5, 0.25], atol=0.02)
 
 
@@ -62,7 +64,7 @@ def test_the_variational_gradient():
 def test_step_based_rwr_reweights_the_arms():
     policy, batch = bandit([0.75, 0.25], [0, 0, 0, 1], [0, 5])
     pi = policy.distribution(batch.obs)
-    weights = RWR(step_size=np.log(6))._step_weights(policy, batch)
+    weights = prepared(RWR(form="step", step_size=np.log(6)), policy).weights(batch)
     theta = fit_likelihood(pi, batch.actions, weights, 0)
     assert_allclose(pi.at(theta).probabilities[0], [1 / 3, 2 / 3], atol=1e-5)
 
@@ -95,10 +97,10 @@ def test_episodic_power():
 
     def f(thetas):
         returns = -((thetas[:, 1] - 2) ** 2) / 2
-        power.step_size = np.ptp(returns)  # so that the reward is exp(returns)
+        power.params.step_size = np.ptp(returns)  # so that the reward is exp(returns)
         return returns
 
-    power._update(policy, f)
+    power.update(policy, f)
     assert_allclose(policy.theta, [0, 1], atol=0.02)
 
 

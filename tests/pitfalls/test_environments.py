@@ -126,14 +126,14 @@ def test_an_interruption_closes_all_and_leaves_the_best_policy(cls, error):
         return Altered(made[-1], reward=reward)
 
     def note(estimator):
-        if estimator._checkpoints.best and not validated:
-            validated[estimator.n_iter_] = estimator._checkpoints.best
+        if estimator._training.checkpoints.best and not validated:
+            validated[estimator.n_iter_] = estimator._training.checkpoints.best
 
     estimator = quick(cls, total_steps=6000)
     with pytest.raises(error):
         estimator.fit(make, callback=note)
     assert all(env.closed for env in made) and estimator.n_steps_ < 6000
-    assert estimator._active is estimator._checkpoints.best is not None
+    assert estimator._training.active is estimator._training.checkpoints.best is not None
 
 
 @pytest.mark.parametrize("cls", [NPG, ARS])
@@ -149,7 +149,7 @@ def test_an_instance_trains_as_it_was_changed(cls, name):
 
     first = fitted(-9)
     assert_same(first, fitted(-9))
-    assert not np.allclose(first._policy.std, fitted(-1)._policy.std)
+    assert not np.allclose(first._training.policy.std, fitted(-1)._training.policy.std)
 
 
 @pytest.mark.parametrize("fault", ["ignores its seed", "keeps state"])

@@ -80,7 +80,7 @@ def test_a_component_that_is_constant_and_then_varies(cls):
     outputs = []
 
     def look(fitting):
-        outputs.append(fitting._policy.actor().outputs(PROBES * [1, spread[0]] + [0, 7]))
+        outputs.append(fitting._training.policy.actor().outputs(PROBES * [1, spread[0]] + [0, 7]))
         return True
 
     for size in 0, 1e-6:  # one more update, without and with the change
@@ -165,7 +165,7 @@ def test_batches_of_one(cls):
 def test_a_lone_step_keeps_its_signal(cls):
     policy = make_policy(Box(-1, 1, (1,)), Discrete(2), np.zeros((2, 2)))
     batch = one_step_episodes(np.array([[0.0, 1]]), np.ones(1))
-    prepared(cls(), policy)._update(policy, policy.distribution(batch.obs), batch)
+    prepared(cls(), policy).update(policy, policy.distribution(batch.obs), batch)
     assert policy.distribution(batch.obs).probabilities[0, 1] > 0.5
 
 
@@ -180,7 +180,7 @@ def test_duplicate_features_and_a_deterministic_policy(cls, damping, space, shar
     outputs = policy.actor(noisy=True).start(200, rng)(obs, None)
     batch = one_step_episodes(policy.actions.taken(outputs), rng.normal(size=200))
     batch.obs, batch.final_obs, pi = obs, obs, policy.distribution(obs)
-    prepared(cls(step_size=0.01, damping=damping), policy)._update(policy, pi, batch)
+    prepared(cls(step_size=0.01, damping=damping), policy).update(policy, pi, batch)
     assert pi.kl(pi.at(policy.theta)) <= 0.015
 
 

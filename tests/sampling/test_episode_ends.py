@@ -8,13 +8,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from problems import Clock, Toy
 
 from sklpg import NPG, evaluate
+from sklpg._experience import Environments, resolve
 from sklpg._policies import RandomActor
-from sklpg._sampling import Sampler, resolve
 
 
 def collect(env, *sizes, **options):
     rng = np.random.default_rng(0)
-    with Sampler(resolve(env), **options) as sampler:
+    with Environments(resolve(env), **options) as sampler:
         return [sampler.transitions(RandomActor(sampler.actions), n, rng) for n in sizes]
 
 

@@ -16,7 +16,7 @@ from sklearn.model_selection import GridSearchCV
 
 import sklpg
 from sklpg import ARS, NPG, REINFORCE, make_envs
-from sklpg._base.parameter_space import ParameterSpaceSearch
+from sklpg._base import ParameterSpaceSearch
 
 PARAMETER_SPACE = [
     cls for _, cls in sklpg.all_estimators() if issubclass(cls, ParameterSpaceSearch)
@@ -30,8 +30,8 @@ def fitted(cls, env="Pendulum-v1", callback=None, **params):
 
 def assert_same(a, b):
     assert a.n_iter_ == b.n_iter_ > 1 and a.n_steps_ == b.n_steps_
-    assert_array_equal(a._policy.theta, b._policy.theta)
-    assert_array_equal(a._active.theta, b._active.theta)
+    assert_array_equal(a._training.policy.theta, b._training.policy.theta)
+    assert_array_equal(a._training.active.theta, b._training.active.theta)
 
 
 def logging_env(folder, crash_once=False):
@@ -100,9 +100,10 @@ def test_workers_sample_distinct_streams_reproducibly():
     batches = []
 
     class Spy(NPG):
-        def _update(self, policy, pi, batch):
-            batches.append(batch)
-            super()._update(policy, pi, batch)
+        class _learner(NPG._learner):
+            def update(self, policy, pi, batch):
+                batches.append(batch)
+                super().update(policy, pi, batch)
 
     assert_same(*(fitted(Spy, n_jobs=2, batch_size=320) for _ in range(2)))
     assert len(batches[0]) == 320
@@ -148,7 +149,7 @@ def test_a_dead_worker_gives_an_error_and_leaves_the_best_policy(tmp_path):
 
     with pytest.raises(RuntimeError, match="worker process died.*warm_start"):
         ars.fit(logging_env(tmp_path), callback=sabotage)
-    assert ars.n_iter_ == 10 and ars._active is ars._checkpoints.best
+    assert ars.n_iter_ == 10 and ars._training.active is ars._training.checkpoints.best
     assert ars.set_params(warm_start=True, total_steps=2000).fit("Pendulum-v1").n_iter_ > 10
 
 

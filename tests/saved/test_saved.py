@@ -10,7 +10,7 @@ from gymnasium.vector.utils import batch_space
 from numpy.testing import assert_allclose
 
 from sklpg import all_estimators
-from sklpg._storage import FORMAT
+from sklpg._format import FORMAT
 
 FILES = sorted(Path(__file__).parent.glob("*.pkl.xz"))
 SAVED = {

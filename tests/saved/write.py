@@ -16,7 +16,7 @@ from problems import Toy
 
 import sklpg
 from sklpg import critics, features
-from sklpg._storage import FORMAT
+from sklpg._format import FORMAT
 
 SHORT = {"total_steps": 3000, "max_episode_steps": 5, "random_state": 0}
 

@@ -1,0 +1,142 @@
+"""Bases of the methods that explore with noise in their actions."""
+
+from abc import abstractmethod
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+from sklearn.base import BaseEstimator, is_regressor
+
+from .._declared import part_of
+from .._experience import Batch
+from .._maths import backtrack, kl_step, standardize
+from .._parameters import Fraction, OptionalCount, Positive, Rule, one_of
+from .._policies import Distribution, Fisher, Policy
+from .._predictor import training_of
+from .._training import Diagnostics, Learner, Parameter, State, TaskTags
+from .._utils import Array, draw_seeds
+from ..critics import LSTDCritic, RidgeCritic, TDCritic
+from ..critics._base import Critic, learn_advantages, new_critic
+from .estimator import PolicySearch
+
+
+def collect_episodes(learner: Learner, n_episodes: int) -> Batch:
+    """Whole episodes of the stochastic policy."""
+    policy, experience = learner.policy, learner.experience
+    experience.check_memory(n_episodes * experience.horizon, len(policy.mean))
+    seeds = draw_seeds(learner.rng, n_episodes)
+    return experience.episodes(policy.actor(noisy=True), seeds, record=True).batch
+
+
+class ActionLearner(Learner):
+    """Samples a batch with the stochastic policy, and updates on it."""
+
+    tags = TaskTags(stochastic=True)
+    gamma, initial_std = Parameter(), Parameter()
+    had_signal = State(False)
+
+    def start(self) -> None:
+        self.policy.add_noise(self.initial_std)
+
+    def iterate(self) -> Diagnostics:
+        batch = self.collect()
+        pi = self.policy.distribution(batch.obs, adapt=True)
+        diagnostics = self.update(self.policy, pi, batch) or {}
+        return {"kl": pi.kl(pi.at(self.policy.theta)), "entropy": pi.entropy(), **diagnostics}
+
+    @abstractmethod
+    def collect(self) -> Batch: ...
+
+    @abstractmethod
+    def update(self, policy: Policy, pi: Distribution, batch: Batch) -> Diagnostics | None:
+        """Change ``policy.theta``. ``pi`` is the policy's distribution at ``batch.obs``."""
+
+    def is_informative(self, batch: Batch) -> bool:
+        """Whether to learn from a batch.
+
+        If all steps pay the same and none terminates, only the critic's errors tell them apart,
+        and the policy would drift. Before the first signal that drift is welcome, as exploration.
+        """
+        signal = bool(np.ptp(batch.rewards) or batch.terminated.any())
+        self.had_signal |= signal
+        return signal or not self.had_signal
+
+    def natural_step(self, pi: Distribution, fisher: Fisher, direction: Array) -> Array:
+        """The step along ``direction`` whose KL divergence is about ``step_size``."""
+        kl = self.decayed(self.step_size)
+        step = kl_step(direction, fisher.dot, kl)
+        # The quadratic model of the KL fails where a softmax has become nearly deterministic.
+        return backtrack(step, lambda step: pi.kl(pi.at(pi.theta + step)) <= 1.5 * kl, 30)
+
+
+def first_critic(learner: Learner) -> Any:
+    return new_critic(part_of(learner.params, "critic"), learner.policy.observations, learner.rng)
+
+
+class AdvantageLearner(ActionLearner):
+    """Samples a fixed number of steps, and has a critic estimate their advantages."""
+
+    batch_size, gae_lambda, given_critic = Parameter(), Parameter(), Parameter("critic")
+    critic = State(first_critic)
+
+    def collect(self) -> Batch:
+        size = self.batch_size or min(max(self.training.n_steps // 48, 2048), 8192)
+        self.experience.check_memory(size, len(self.policy.mean))
+        return self.experience.transitions(self.policy.actor(noisy=True), size, self.rng)
+
+    def advantages(self, batch: Batch) -> Array:
+        """Update the critic, and estimate standardised advantages."""
+        advantages = learn_advantages(self.critic, batch, self.gamma, self.gae_lambda)
+        return standardize(advantages) if self.is_informative(batch) else np.zeros(len(batch))
+
+
+class ActionSpaceSearch(PolicySearch):
+    """Base of the methods that learn from batches sampled by a stochastic policy.
+
+    Parameters
+    ----------
+    gamma : float
+        The discount. ``1 / (1 - gamma)`` is about how many steps ahead the method looks.
+    initial_std : float
+        The first deviation of the noise in ``Box`` actions, in units of half their range.
+    """
+
+    gamma: Fraction = 0.99
+    initial_std: Positive = 0.5
+
+
+_CRITICS = {"ridge": RidgeCritic, "lstd": LSTDCritic, "td": TDCritic}
+_CRITIC = Rule(
+    f"{one_of(*_CRITICS).text}, a critic from sklpg.critics, or a scikit-learn regressor",
+    lambda x: (
+        one_of(*_CRITICS).accepts(x)
+        or isinstance(x, Critic)
+        or (isinstance(x, BaseEstimator) and is_regressor(x))
+    ),
+)
+
+
+class AdvantageSearch(ActionSpaceSearch):
+    """Base of the methods that learn from a fixed number of steps and their advantages.
+
+    Parameters
+    ----------
+    batch_size : int or None
+        Environment steps per update. By default it grows from 2048 to 8192 as the fit goes on:
+        early gradients are plain to see, and late ones are mostly noise.
+    gae_lambda : float
+        0 leans fully on the critic (more bias), 1 on sampled returns (more variance).
+    critic : {"ridge", "lstd", "td"}, critic or regressor
+        Estimates the value of states: one of `sklpg.critics`, or any scikit-learn regressor,
+        which sees whitened observations. It is cloned, and fitted as ``critic_``.
+    """
+
+    batch_size: OptionalCount = None
+    gae_lambda: Fraction = 0.97
+    critic: Annotated[Any, _CRITIC] = "ridge"
+
+    _named_parts: ClassVar = {**PolicySearch._named_parts, "critic": _CRITICS}
+
+    @property
+    def critic_(self) -> Any:
+        """The critic that was trained."""
+        return training_of(self).state.critic

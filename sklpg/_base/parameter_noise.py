@@ -1,0 +1,103 @@
+"""Bases of the methods that explore with noise in their parameters."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from .._parameters import Flag, Fraction, OptionalCount, Positive, Steps
+from .._policies import Policy
+from .._training import Diagnostics, Learner, Parameter, State
+from .._utils import Array, check_matrix, draw_seeds
+from .estimator import PolicySearch
+from .objective import Objective
+
+
+class ParameterLearner(Learner):
+    """Sees only the returns of deterministic policies near the current one."""
+
+    survey_steps = 1024
+    first_radius, adapt_radius, n_episodes = Parameter("radius"), Parameter(), Parameter()
+    gamma = Parameter()
+    use_ranks: Any = Parameter()
+    radius = State(lambda self: self.first_radius)
+    longest = State(0)  # of the episodes so far
+
+    def iterate(self) -> Diagnostics:
+        policy, seeds = self.policy, self.scenarios()
+        f = Objective(policy, self.experience, seeds, self.gamma, self.use_ranks, self.adapt_radius)
+        diagnostics = self.update(policy, f) or {}
+        self.longest = max(self.longest, f.longest)
+        if self.adapt_radius:
+            self.radius = np.clip(self.radius * self.widening(f), 1e-6, max(2.0, self.first_radius))
+        if policy.adapts and f.n_steps:
+            policy.follow(*f.moments(), rate=0.2)
+        return {"radius": float(np.mean(self.radius)), **diagnostics}
+
+    @abstractmethod
+    def update(self, policy: Policy, f: Objective) -> Diagnostics | None:
+        """Change ``policy.theta``, from the returns that ``f`` gives."""
+
+    def scenarios(self) -> Array:
+        return draw_seeds(self.rng, self.episodes_each() * self.experience.n_tasks)
+
+    def episodes_each(self) -> int:
+        # Judged on a few states, a wild policy often wins, and the search would widen for ever.
+        return self.n_episodes or -(-32 // (self.longest or 32))
+
+    def widening(self, f: Objective) -> float:
+        """The factor for the radius: a success rule, as in evolution strategies."""
+        return 1.0 if np.isnan(f.success_rate) else float(np.exp(f.success_rate - 0.25))
+
+    def normal(self, n_rows: int) -> Array:
+        self.check_population(n_rows)
+        return self.rng.standard_normal((n_rows, self.policy.weights.size))
+
+    def check_population(self, n_rows: int) -> None:
+        advice = "Use fewer features, or a method with a smaller population, such as ARS."
+        n_lanes = 2 * n_rows * self.episodes_each()
+        check_matrix("the population", n_lanes, self.policy.weights.size, advice)
+
+
+class GradientLearner(ParameterLearner):
+    """Estimates a gradient from differences of returns."""
+
+    gradient_size = State(0.0)
+
+    def ascend(self, gradient: Array) -> None:
+        """Take a step of at most ``step_size`` radii in each weight, in any units of reward."""
+        size = float(np.abs(gradient).max())
+        # The memory keeps a small gradient a small step, and is short enough to forget an outlier.
+        self.gradient_size = max(size, min(0.8 * self.gradient_size, 4 * size))
+        if size:
+            gain = self.decayed(self.step_size) * self.radius / self.gradient_size
+            self.policy.theta += gain * gradient
+
+
+class ParameterSpaceSearch(PolicySearch):
+    """Base of the methods that see only the returns of deterministic policies.
+
+    Parameters
+    ----------
+    radius : float
+        The first size of the noise in the weights. These act on whitened features, and an output
+        of 1 is half the action range.
+    adapt_radius : bool
+        Widen the search while the perturbed policies do as well as the current one, ties
+        included, and narrow it when nearly all do worse.
+    use_ranks : bool
+        Replace a population's returns by their ranks, so that one unstable policy cannot decide
+        the step.
+    n_episodes : int or None
+        Episodes per policy and environment. By default one, or enough for 32 steps if all are
+        shorter. Raise it if the environment is very noisy.
+    gamma : float
+        The discount in the returns that are compared.
+    """
+
+    total_steps: Steps = 1_000_000
+    radius: Positive = 0.5
+    adapt_radius: Flag = True
+    use_ranks: Flag = True
+    n_episodes: OptionalCount = None
+    gamma: Fraction = 1.0

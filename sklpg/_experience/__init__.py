@@ -1,0 +1,8 @@
+"""Environments, simulators and logs behind one interface."""
+
+from .batch import Batch, Outcome, join
+from .environments import Environments
+from .interface import Budget, Experience, OutOfBudget
+from .logs import Log, Replay
+from .rollouts import Stream
+from .tasks import Task, is_env, resolve

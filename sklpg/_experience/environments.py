@@ -1,0 +1,241 @@
+"""Experience from environments and simulators."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from joblib import effective_n_jobs
+
+from .._policies import Actor
+from .._spaces import Actions, same_space
+from .._utils import Array, draw_seeds, warn
+from .batch import Batch, Outcome, join
+from .interface import Experience, OutOfBudget
+from .lanes import DEFAULT_EPISODE_STEPS
+from .open_task import OpenTask
+from .rollouts import Stream
+from .tasks import Task
+from .units import measure_actions
+from .workers import Job, Workers, is_nested
+
+_SIMULATOR_LANES, _ENV_LANES = 64, 16
+_SHORTEST_SEGMENT = 32
+
+
+class Environments(Experience):
+    """Runs actors on a list of tasks, within a budget."""
+
+    def __init__(
+        self,
+        tasks: Sequence[Task],
+        *,
+        n_envs: int | None = None,
+        n_jobs: int | None = 1,
+        use_simulator: bool = True,
+        max_episode_steps: int | None = None,
+    ) -> None:
+        self.n_envs, self.n_jobs, self._warned = n_envs, effective_n_jobs(n_jobs), False
+        self._new_returns: list[Array] = []
+        self._reward_rate = np.nan
+        self.tasks: list[OpenTask] = []
+        with ExitStack() as self._stack:
+            # Items of make_envs differ only in their seeds, and can share one batch.
+            for task in {(task.source, task.steps): task for task in tasks}.values():
+                self.tasks.append(OpenTask(self._prepared(task), use_simulator, max_episode_steps))
+                self._stack.callback(self.tasks[-1].close)
+                self._check(self.tasks[-1])
+                # Copies that are made only for the workers' sake still run one lane each.
+                self.tasks[-1].n_lanes = n_envs or (None if task.source.instance is None else 1)
+            if self.n_jobs > 1:
+                self._workers = Workers(self.tasks, self.n_jobs)
+                self._stack.callback(self._workers.close)
+            self._stack = self._stack.pop_all()
+        first = self.tasks[0]
+        horizon = max(task.lanes.horizon for task in self.tasks)
+        super().__init__(first.lanes.observations, first.lanes.actions, horizon)
+        self.fingerprints = [step.fingerprint for step in first.recipe.steps]
+        self.seeds = [task.seed for task in tasks if task.seed is not None]
+        self.n_tasks = len(self.tasks)
+        self.has_simulator = all(task.model is not None for task in self.tasks)
+        self.takes_seeds = all(task.lanes.seedable for task in self.tasks)
+        self.n_trials = 16 if first.model else 8  # on a simulator, more lanes take no more time
+
+    def __exit__(self, *exc_info: Any) -> None:
+        self._stack.close()
+
+    def _prepared(self, task: Task) -> Task:
+        vector_width = getattr(task.source.instance, "num_envs", 1)
+        if self.n_envs not in (None, vector_width):
+            return replace(task, source=task.source.copyable(f"n_envs={self.n_envs}"))
+        if self.n_jobs > 1 and isinstance(task.source.instance, gym.Env):
+            return replace(task, source=task.source.copyable(f"n_jobs={self.n_jobs}"))
+        return task
+
+    def _check(self, task: OpenTask) -> None:
+        first, lanes = self.tasks[0].lanes, task.lanes
+        for a, b in (first.observations, lanes.observations), (first.actions, lanes.actions):
+            if not same_space(a.space, b.space):
+                raise ValueError(
+                    f"A list of environments needs the same spaces; got {a.space} and {b.space}."
+                )
+        if lanes.width and self.n_envs not in (None, lanes.width):
+            raise ValueError(
+                f"n_envs={self.n_envs}, but the function gives {lanes.width} lane(s): the same "
+                "instance at each call, or a VectorEnv. Make it build a new Env each time."
+            )
+
+    def episodes(
+        self,
+        actor: Actor,
+        seeds: Array,
+        *,
+        record: bool = False,
+        gamma: float = 1.0,
+        training: bool = True,
+    ) -> Outcome:
+        """Run a whole episode for each seed. The seed also picks the task."""
+        groups = []
+        for index, task in enumerate(self.tasks):
+            rows = np.flatnonzero(seeds % len(self.tasks) == index)
+            size = self._group_size(task, len(rows))
+            groups += [(index, rows[i : i + size]) for i in range(0, len(rows), size)]
+        # The groups do not depend on n_jobs, and so neither does any bit of the result.
+        jobs = [
+            (i, "episodes", (actor.part(rows), seeds[rows], record, gamma)) for i, rows in groups
+        ]
+        parts = self._run(jobs, [len(rows) * self.horizon for _, rows in groups])
+        order = np.concatenate([rows for _, rows in groups])
+        outcome = self._merge(parts, training)
+        if not record:  # a batch stays in the order of running, and the returns with it
+            outcome.returns, outcome.lengths, outcome.discounted = (
+                x[np.argsort(order)] for x in (outcome.returns, outcome.lengths, outcome.discounted)
+            )
+        return outcome
+
+    def _group_size(self, task: OpenTask, n_episodes: int) -> int:
+        default = 4096 if task.model else min(max(n_episodes // 8, 4), _ENV_LANES)
+        return task.lanes.width or task.n_lanes or default
+
+    def _run(self, jobs: list[Job], most_steps: list[int]) -> list[Outcome]:
+        """Run jobs side by side, as many at a time as the budget is sure to cover."""
+        parallel = self.n_jobs > 1 and not is_nested()
+        parallel = parallel and not any(self.tasks[job[0]].lanes.width for job in jobs)
+        outcomes: list[Outcome] = []
+        while (done := len(outcomes)) < len(jobs):
+            n = int(np.sum(np.cumsum(most_steps[done:]) <= self.budget.left)) if parallel else 1
+            if n > 1:
+                outcomes += self._workers.run(jobs[done : done + n], self.budget)
+            else:
+                index, method, args = jobs[done]
+                outcomes.append(getattr(self.tasks[index], method)(self.budget, *args))
+        return outcomes
+
+    def transitions(self, actor: Actor, n_steps: int, rng: np.random.Generator) -> Batch:
+        """Take about ``n_steps``, going on from where the last call stopped."""
+        if self.n_jobs > 1 and not any(r.model or r.lanes.width for r in self.tasks):
+            parts = self._from_fresh_starts(actor, n_steps, rng)
+        else:
+            parts = [
+                stream.collect(actor, length, self.budget, int(rng.integers(2**63)))
+                for stream, length in self.streams(n_steps, rng)
+            ]
+        batch = self._merge(parts, training=True).batch
+        if not len(batch):  # the budget's last step was a reset
+            raise OutOfBudget
+        return batch
+
+    def _from_fresh_starts(
+        self, actor: Actor, n_steps: int, rng: np.random.Generator
+    ) -> list[Outcome]:
+        """A worker cannot go on from a state, so each lane starts anew and runs a whole horizon."""
+        n_parts = -(-self.n_jobs // len(self.tasks)) * len(self.tasks)
+        share = int(min(max(n_steps // n_parts, self.horizon), self.budget.left / n_parts))
+        if not share:
+            raise OutOfBudget
+        jobs: list[Job] = []
+        for index in np.arange(n_parts) % len(self.tasks):
+            most = self.tasks[index].n_lanes or _ENV_LANES
+            n_lanes = min(max(share // self.horizon, 1), most)
+            jobs.append((index, "fresh_steps", (actor, draw_seeds(rng, n_lanes), share // n_lanes)))
+        return self._run(jobs, [share] * n_parts)
+
+    def streams(
+        self, n_steps: int, rng: np.random.Generator, max_lanes: int = _SIMULATOR_LANES
+    ) -> list[tuple[Stream, int]]:
+        """Each task's stream, and the steps per lane that make ``n_steps`` in all."""
+        share = int(min(n_steps, self.budget.left)) // len(self.tasks)
+        plan = []
+        for task in self.tasks:
+            stream = task.stream
+            if stream is None:
+                n_lanes = self._n_lanes(task, share, max_lanes, _SHORTEST_SEGMENT)
+                stream = task.start_stream(draw_seeds(rng, n_lanes))
+            n_lanes = len(stream.obs)
+            if self.budget.left < n_lanes * len(self.tasks):
+                raise OutOfBudget
+            plan.append((stream, max(1, share // n_lanes)))
+        return plan
+
+    def _n_lanes(self, task: OpenTask, n_steps: int, most: int, depth: int) -> int:
+        most = most if task.model else min(most, _ENV_LANES)
+        wanted = min(task.n_lanes, n_steps) if task.n_lanes else min(most, n_steps // depth)
+        return task.lanes.width or max(1, wanted)
+
+    def survey(self, actor: Actor, n_steps: int, rng: np.random.Generator) -> Array:
+        return self.from_the_start(actor, n_steps, rng).all_obs
+
+    def from_the_start(self, actor: Actor, n_steps: int, rng: np.random.Generator) -> Batch:
+        """Take about ``n_steps`` from fresh starts, deep into episodes."""
+        share, parts = max(1, n_steps // len(self.tasks)), []
+        for task in self.tasks:
+            n_lanes = self._n_lanes(task, share, _SIMULATOR_LANES, min(self.horizon, 256))
+            seeds = draw_seeds(rng, n_lanes)
+            parts.append(task.fresh_steps(self.budget, actor, seeds, max(1, share // n_lanes)))
+        return self._merge(parts, training=False).batch
+
+    def measured_actions(self, max_steps: float, rng: np.random.Generator) -> Actions:
+        return measure_actions(self.tasks[0], self.budget, max_steps, rng)
+
+    def _merge(self, parts: list[Outcome], training: bool) -> Outcome:
+        merged = Outcome(
+            np.concatenate([part.returns for part in parts]),
+            np.concatenate([part.lengths for part in parts]),
+            notes=[note for part in parts for note in part.notes],
+            hit_default_limit=any(part.hit_default_limit for part in parts),
+        )
+        if parts[0].batch is not None:
+            merged.batch = join([part.batch for part in parts])
+        if parts[0].discounted is not None:
+            merged.discounted = np.concatenate([part.discounted for part in parts])
+        self.note(merged, merged.batch.rewards if merged.batch else None, training)
+        return merged
+
+    def note(self, outcome: Outcome, rewards: Array | None, training: bool = True) -> None:
+        """Take note of finished episodes, and of the latest rewards."""
+        if outcome.hit_default_limit and not self._warned:
+            self._warned = True
+            warn(
+                f"An episode was still running after {DEFAULT_EPISODE_STEPS} steps, and no "
+                "TimeLimit wrapper says how long it may last, so it was cut. Set max_episode_steps "
+                "to choose the length."
+            )
+        if training:
+            self._new_returns.append(outcome.returns)
+            self.recent_returns.extend(outcome.returns[-20:])
+            if rewards is not None and len(rewards):
+                self._reward_rate = float(rewards.mean())
+
+    def mean_return(self) -> float:
+        """Of the episodes since the last call, or the latest 20 if those are few.
+
+        Until an episode has ended, it is the mean reward times the time limit.
+        """
+        new, self._new_returns = np.concatenate([[], *self._new_returns]), []
+        low, high = self.return_range
+        self.return_range = float(new.min(initial=low)), float(new.max(initial=high))
+        if not self.recent_returns:
+            return self._reward_rate * self.horizon
+        return float(np.mean(new if len(new) >= 10 else self.recent_returns))

@@ -1,0 +1,81 @@
+"""What a fit learns from, and the budget that it may spend."""
+
+import math
+from abc import ABC, abstractmethod
+from collections import deque
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from .._policies import Actor
+from .._spaces import Actions, Observations
+from .._utils import Array, check_batch
+from .batch import Batch
+
+
+class OutOfBudget(Exception):
+    """The next step would pass the limit on steps or on time."""
+
+
+@dataclass
+class Budget:
+    """Steps spent and allowed, and a deadline on the `perf_counter` clock."""
+
+    limit: float = math.inf
+    deadline: float = math.inf
+    spent: int = 0
+
+    @property
+    def left(self) -> float:
+        return self.limit - self.spent
+
+    def spend(self, steps: int) -> None:
+        if self.spent + steps > self.limit or perf_counter() > self.deadline:
+            raise OutOfBudget
+        self.spent += steps
+
+
+class Experience(ABC):
+    """Steps from environments, simulators or logs, within a budget. Use it in a ``with``.
+
+    A learner that asks for more than is declared here says so in its tags.
+    """
+
+    log: Any = None  # the steps, if they are fixed before the fit
+    n_trials = 0  # the episodes that it takes to try a policy out
+    n_tasks, has_simulator, takes_seeds = 1, False, False
+
+    def __init__(self, observations: Observations, actions: Actions, horizon: int) -> None:
+        self.observations, self.actions, self.horizon = observations, actions, horizon
+        self.budget = Budget()
+        self.fingerprints: list[Array] = []  # of the pipeline steps before the estimator
+        self.seeds: list[int] = []  # those of make_envs
+        self.recent_returns: deque[float] = deque(maxlen=20)  # of training episodes
+        self.return_range = math.inf, -math.inf
+
+    def __enter__(self) -> Any:
+        return self
+
+    def __exit__(self, *exc_info: Any) -> None:  # noqa: B027
+        """Close what was opened."""
+
+    @abstractmethod
+    def transitions(self, actor: Actor, n_steps: int, rng: np.random.Generator) -> Batch:
+        """About ``n_steps`` to learn from."""
+
+    @abstractmethod
+    def survey(self, actor: Actor, n_steps: int, rng: np.random.Generator) -> Array:
+        """About ``n_steps`` observations from all over the episodes, to fit features on."""
+
+    @abstractmethod
+    def mean_return(self) -> float:
+        """Of the training episodes since the last call."""
+
+    def measured_actions(self, max_steps: float, rng: np.random.Generator) -> Actions:
+        """``actions``, with units for the components that have no bounds."""
+        return self.actions
+
+    def check_memory(self, n_steps: int, n_features: int) -> None:
+        check_batch(int(min(n_steps, self.budget.limit)), max(n_features, self.observations.size))

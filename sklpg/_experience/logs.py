@@ -1,0 +1,88 @@
+"""Logs in the place of an environment."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from .._policies import Actor, Transform
+from .._spaces import Actions, Observations, same_space
+from .._storage import stored
+from .._utils import Array
+from .batch import Batch, join
+from .interface import Experience, OutOfBudget
+
+
+@stored("log")
+@dataclass(eq=False)
+class Log:
+    """Whole episodes and their spaces: what `Episodes` holds."""
+
+    batch: Batch
+    observations: Observations
+    actions: Actions
+    has_final_obs: bool = True
+
+    @staticmethod
+    def join(parts: Sequence["Log"]) -> "Log":
+        first = parts[0]
+        for part in parts:
+            for a, b in (first.observations, part.observations), (first.actions, part.actions):
+                if a is not b and not same_space(a.space, b.space):
+                    raise ValueError(
+                        f"Episodes must have the same spaces; got {a.space} and {b.space}."
+                    )
+        has_final_obs = all(part.has_final_obs for part in parts)
+        return replace(first, batch=join([x.batch for x in parts]), has_final_obs=has_final_obs)
+
+    def log_prob(self, user: str) -> Array:
+        """Of the logged actions, for a ``user`` that cannot do without them."""
+        if self.batch.log_prob is None:
+            raise ValueError(
+                f"{user} needs the logging controller's probability of each action, but the column "
+                "'probability' (or 'log_probability') is missing, from row 0 on. DPG, and cloning "
+                "with initial_policy=, need none."
+            )
+        return self.batch.log_prob
+
+    @cached_property
+    def transitions(self) -> Batch:
+        """The steps whose next observation is known or does not matter."""
+        batch = self.batch
+        unknown = batch.ends & ~batch.terminated & (not self.has_final_obs)
+        rows = np.flatnonzero(~unknown)
+        if not len(rows):
+            raise ValueError("No step has a next observation. Give next_observation or terminated.")
+        ends = (batch.ends | np.append(unknown[1:], False))[rows]
+        return replace(batch.take(rows, batch.final_obs[~unknown[batch.starts]]), ends=ends)
+
+    def through(self, transform: Transform, observations: Observations) -> "Log":
+        obs, final_obs = transform(self.batch.obs), transform(self.batch.final_obs)
+        batch = replace(self.batch, obs=obs, final_obs=final_obs)
+        return replace(self, batch=batch, observations=observations)
+
+
+class Replay(Experience):
+    """Gives what was logged, whatever the actor. A step costs a step each time it is read."""
+
+    log: Log
+
+    def __init__(self, log: Log) -> None:
+        super().__init__(log.observations, log.actions, int(log.batch.lengths.max()))
+        self.log = log
+
+    def transitions(self, actor: Actor, n_steps: int, rng: np.random.Generator) -> Batch:
+        batch, n_steps = self.log.transitions, int(min(n_steps, self.budget.left))
+        if not n_steps:
+            raise OutOfBudget
+        order = rng.choice(len(batch.starts), min(len(batch.starts), n_steps), replace=False)
+        chosen = order[: np.searchsorted(np.cumsum(batch.lengths[order]), n_steps) + 1]
+        self.budget.spend(int(batch.lengths[chosen].sum()))
+        return batch.select(chosen)
+
+    def survey(self, actor: Actor, n_steps: int, rng: np.random.Generator) -> Array:
+        return rng.permutation(self.log.batch.obs)[:n_steps]
+
+    def mean_return(self) -> float:
+        return float(self.log.batch.totals(self.log.batch.rewards).mean())

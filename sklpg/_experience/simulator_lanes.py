@@ -1,0 +1,93 @@
+"""Lanes of a batched simulator."""
+
+from typing import Any
+
+import numpy as np
+
+from .._utils import Array
+from ..simulators import Simulator
+from .lanes import Lanes, Step
+
+_BLOCK = 32  # steps of noise drawn at a time
+
+
+class SimulatorLanes(Lanes):
+    """Holds the states, and draws the noise. An episode's noise depends on its seed alone."""
+
+    def __init__(self, model: Simulator) -> None:
+        super().__init__(model.observation_space, model.action_space, model.max_episode_steps)
+        self.model = model
+
+    def _reset(self, seeds: Array) -> Array:
+        unique, self._stream = np.unique(seeds, return_inverse=True)
+        self._rngs = [np.random.default_rng(seed) for seed in unique.tolist()]
+        self._noise = np.empty((_BLOCK, len(unique), 0))
+        self.states = self.initial(self._draw(self.model.n_initial_noise)[self._stream])
+        return self.observe(self.states)
+
+    def _draw(self, *shape: int) -> Array:
+        return np.stack([rng.standard_normal(shape) for rng in self._rngs], axis=-2)
+
+    def initial(self, noise: Array) -> Array:
+        states = np.array(self.model.initial(noise))
+        if states.shape[:1] != (len(noise),):
+            raise ValueError(
+                f"The simulator's initial must give a state for each of the {len(noise)} rows of "
+                f"noise; got shape {states.shape}."
+            )
+        return states
+
+    def observe(self, states: Array) -> Array:
+        obs: Any = self.model.observe(states)
+        try:
+            if self.native.is_box:
+                return np.array(obs, float).reshape(len(states), self.native.size)
+            return self.native.flatten(obs)
+        except (TypeError, ValueError, LookupError) as error:
+            raise ValueError(
+                f"The simulator must give {len(states)} observations from {self.native.space}; "
+                f"got {self.native.describe(obs)}. {error}"
+            ) from error
+
+    def _step(self, outputs: Array) -> Step:
+        model = self.model
+        if not model.n_step_noise:
+            noise = outputs[:, :0]
+        else:
+            if self.clock % _BLOCK == 0:
+                self._noise = self._draw(_BLOCK, model.n_step_noise)
+            noise = self._noise[self.clock % _BLOCK, self._stream]
+        actions = self.actions.decode(outputs)
+        self.states, rewards, terminated = self.transition(self.states, actions, noise)
+        return self.observe(self.states), rewards, terminated, terminated
+
+    def transition(self, states: Array, actions: Any, noise: Array) -> tuple[Array, Array, Array]:
+        following, rewards, terminated = self.model.step(states, actions, noise)
+        rewards = _per_lane(rewards, float, len(states), "rewards")
+        return (
+            np.asarray(following),
+            rewards,
+            _per_lane(terminated, bool, len(states), "terminated"),
+        )
+
+    def _restart(self, done: Array) -> Array:
+        shape = np.count_nonzero(done), self.model.n_initial_noise
+        first = self.initial(self._rngs[0].standard_normal(shape))
+        self.states = self.states.copy("K")
+        self.states[done] = first
+        return self.observe(first)
+
+    def _keep(self, running: Array) -> None:
+        self.states, self._stream = self.states[running], self._stream[running]
+
+
+def _per_lane(values: Any, dtype: type, n: int, name: str) -> Array:
+    array: Array = np.array(values, dtype)
+    if array.shape == (n,):
+        return array
+    if array.ndim and array.size != n:
+        raise ValueError(
+            f"The simulator's step must give {name} of shape ({n},), one for each state; got "
+            f"shape {array.shape}."
+        )
+    return array.reshape(n) if array.ndim else array.repeat(n)

@@ -1,0 +1,150 @@
+"""Where environments come from: an instance, a function that makes them, or a simulator."""
+
+import contextlib
+import io
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import cloudpickle
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.utils import EzPickle
+from gymnasium.vector import VectorEnv
+
+from ..simulators import Simulator
+from ..simulators._classic import simulator_for
+
+OLD_API = (
+    "sklpg needs the Gymnasium API: reset(seed=...) returns (obs, info), and step returns five "
+    "values. Convert an environment for the old Gym API with Shimmy (shimmy.GymV21CompatibilityV0)."
+)
+NOT_LOGS = (
+    "This needs an environment, and got Episodes. DPG, OffPAC and ImportanceSampledPG fit on logs, "
+    "any estimator starts from them with initial_policy=, and evaluate_off_policy judges a policy "
+    "by them."
+)
+PASS_A_FUNCTION = "Pass a function that makes a new environment at each call."
+
+
+@dataclass(eq=False, repr=False)
+class Source:
+    """One environment. With both ``make`` and ``simulator``, the second stands in for the first."""
+
+    name: str
+    make: Callable[[], Any] | None = None
+    instance: Any = None
+    simulator: Simulator | None = None
+
+    def copyable(self, why: str) -> "Source":
+        """This source, able to make further environments."""
+        if self.instance is None:
+            return self
+        if isinstance(self.instance, VectorEnv):
+            raise ValueError(
+                f"{why} needs copies, and a VectorEnv is run as it is. {PASS_A_FUNCTION}"
+            )
+        snapshot = io.BytesIO()
+        try:
+            _FaithfulPickler(snapshot).dump(self.instance)
+        except (pickle.PicklingError, TypeError, ValueError, RuntimeError) as error:
+            raise ValueError(
+                f"{why} needs copies of {self.name}, which cannot be copied faithfully: {error}. "
+                + PASS_A_FUNCTION
+            ) from error
+        return Source(self.name, make=partial(pickle.loads, snapshot.getvalue()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A worker is a new interpreter, which lacks what the user has registered here.
+        return _arrive, (cloudpickle.dumps(vars(self)), _registrations() if self.make else [])
+
+
+class _FaithfulPickler(cloudpickle.Pickler):
+    def persistent_id(self, obj: Any) -> None:
+        if isinstance(obj, EzPickle):
+            raise pickle.PicklingError(
+                f"a copy of {type(obj).__name__} would drop changes made after its construction"
+            )
+
+
+def _portable(spec: EnvSpec) -> EnvSpec:
+    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+        creator: Any = load_env_creator(spec.entry_point)
+        return replace(spec, entry_point=creator)
+    return spec
+
+
+def _registrations() -> list[tuple[str, bytes]]:
+    found = []
+    for name, spec in gym.registry.items():
+        if not str(spec.entry_point).startswith("gymnasium.") or name not in _STOCK_IDS:
+            # One that cannot travel matters only if it is used, and then the worker says so.
+            with contextlib.suppress(Exception):
+                found.append((name, cloudpickle.dumps(_portable(spec))))
+    return found
+
+
+def _arrive(state: bytes, registrations: list[tuple[str, bytes]]) -> Source:
+    for name, spec in registrations:
+        if name not in gym.registry or name in _imported_ids:
+            with contextlib.suppress(ImportError):
+                gym.registry[name] = pickle.loads(spec)
+                _imported_ids.add(name)  # a reused worker must follow a later registration
+    return Source(**pickle.loads(state))
+
+
+_STOCK_IDS = frozenset(gym.registry)
+_imported_ids: set[str] = set()
+
+
+def _find_spec(name: str) -> EnvSpec:
+    if name in gym.registry:
+        return gym.registry[name]
+    try:  # Gymnasium also takes "module:Name-v0", and a name without its version
+        with contextlib.closing(gym.make(name)) as env:
+            spec: Any = env.unwrapped.spec
+            return gym.spec(spec.id)
+    except gym.error.Error as error:
+        raise ValueError(
+            f"Unknown environment id {name!r}. {error} Register it with gymnasium.register, or "
+            "pass the environment itself."
+        ) from error
+
+
+def as_source(env: Any, **make_kwargs: Any) -> Source:
+    """Recognise one environment in any of its forms."""
+    if isinstance(env, str | EnvSpec):
+        spec = _portable(_find_spec(env) if isinstance(env, str) else env)
+        kwargs = dict(make_kwargs)
+        limit = kwargs.pop("max_episode_steps", None) or spec.max_episode_steps
+        kwargs.pop("disable_env_checker", None)
+        spec = replace(
+            spec, kwargs=spec.kwargs | kwargs, max_episode_steps=None if limit == -1 else limit
+        )
+        make = partial(gym.make, spec, disable_env_checker=True)
+        return Source(spec.id, make=make, simulator=simulator_for(spec))
+    if isinstance(env, gym.Env | VectorEnv | Simulator):
+        if make_kwargs:
+            raise TypeError(
+                f"The keywords {sorted(make_kwargs)} cannot apply to an environment that is "
+                "already made. Pass an id or a function."
+            )
+        if isinstance(env, Simulator):
+            return Source(type(env).__name__, simulator=env)
+        return Source(type(env.unwrapped).__name__, instance=env)
+    if callable(env):
+        return Source(getattr(env, "__name__", "function"), make=partial(env, **make_kwargs))
+    raise not_an_env(env)
+
+
+def not_an_env(thing: Any) -> TypeError:
+    if hasattr(thing, "from_dataframe"):
+        return TypeError(NOT_LOGS)
+    if hasattr(thing, "step") and hasattr(thing, "reset"):
+        return TypeError(f"{type(thing).__name__} is not a gymnasium.Env. {OLD_API}")
+    return TypeError(
+        "Expected an environment: a Gymnasium id, EnvSpec, Env or VectorEnv, a function that "
+        f"makes an Env, a sklpg.Simulator, or a list of these; got {type(thing).__name__}."
+    )

@@ -1,0 +1,97 @@
+"""An environment with its seed, seen through the pipeline steps before the estimator."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import VectorEnv
+
+from .._policies import Transform
+from .._spaces import Observations
+from .._utils import Array
+from ..simulators import Simulator
+from .sources import Source, as_source
+
+
+@dataclass(frozen=True, eq=False)
+class PipelineStep:
+    """A fitted pipeline step. ``fingerprint``, some of its output, changes if it is refitted."""
+
+    observations: Observations
+    transform: Transform
+    fingerprint: Array
+    unit: float
+
+    @property
+    def output(self) -> Observations:
+        space = gym.spaces.Box(-np.inf, np.inf, self.fingerprint.shape[1:], np.float64)
+        return Observations(space, unit=self.unit)
+
+    def check_fits(self, observations: Observations) -> None:
+        if not self.observations.is_like(observations):
+            raise ValueError(
+                f"The pipeline step was fitted on observations from {self.observations.space}, and "
+                f"not {observations.space}."
+            )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Task:
+    """An item of `make_envs`."""
+
+    source: Source
+    seed: int | None = None
+    steps: tuple[PipelineStep, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"<{self.source.name}, seed {self.seed}>"
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError(
+            "An environment is not an array. To use a scikit-learn transformer on its "
+            "observations, wrap it in sklpg.features.OnObservations, or pass it as features=."
+        )
+
+    def through(self, step: PipelineStep) -> "Task":
+        return replace(self, steps=(*self.steps, step))
+
+
+class TransformedEnv(gym.ObservationWrapper[Any, Any, Any]):
+    """An environment instance behind a pipeline step."""
+
+    def __init__(self, env: gym.Env[Any, Any], step: PipelineStep) -> None:
+        super().__init__(env)
+        self.pipeline_step, self.observation_space = step, step.output.space
+
+    def observation(self, observation: Any) -> Array:
+        return self.pipeline_step.transform(
+            self.pipeline_step.observations.flatten_list([observation])
+        )[0]
+
+
+def is_env(thing: Any) -> bool:
+    """Tell environments from observations."""
+    if isinstance(thing, list | tuple):
+        return len(thing) > 0 and is_env(thing[0])
+    kinds = str, EnvSpec, gym.Env, VectorEnv, Simulator, Task
+    return isinstance(thing, kinds) or callable(thing)
+
+
+def resolve(env: Any) -> list[Task]:
+    """The tasks in any form of ``env``."""
+    if isinstance(env, Task):
+        return [env]
+    if isinstance(env, TransformedEnv):
+        return [task.through(env.pipeline_step) for task in resolve(env.env)]
+    if not isinstance(env, list | tuple):
+        return [Task(as_source(env))]
+    if not env:
+        raise ValueError("The list of environments is empty.")
+    if all(isinstance(item, str) and len(item) == 1 for item in env):
+        raise ValueError(
+            "Got the letters of an environment id, which scikit-learn has split as if they were "
+            "samples. Pass sklpg.make_envs(id), or use sklpg.model_selection.GridSearchCV."
+        )
+    return [task for item in env for task in resolve(item)]

@@ -1,0 +1,85 @@
+"""The pickle format, and the migrations from earlier ones.
+
+A public object is saved as ``{"format": n, "public": ..., "private": ...}``. ``public`` holds its
+parameters and documented attributes, whose names never change, and whatever a user's subclass has
+added. ``private`` holds the rest under the keys below. A private object is a dict of such keys,
+with its tag under ``TAG``. Spaces and generators are tagged dicts too; see ``_storage.py``.
+
+In the tables, ``key=name`` says which attribute a key is kept in, if not in its namesake. So to
+rename an attribute, change what follows the ``=``. A new key needs a default in its class. Any
+other change needs a new ``FORMAT`` and a migration.
+"""
+
+from typing import Any
+
+FORMAT = 2
+TAG = "__sklpg__"
+
+PUBLIC_CLASSES = {
+    "estimator": "training=_training",
+    "critic": "observations=_observations function=_function progress=_progress "
+    "reward_range=_reward_range",
+    "transformer": "observations=_observations fingerprint=_fingerprint unit=_unit "
+    "n_features_out=_n_features_out",
+    "episodes": "log=_log",
+}
+PRIVATE_CLASSES = {
+    "training": "policy active rng fingerprints checkpoints history n_steps n_iter progress state",
+    "checkpoints": "seed best best_return cost last_step last_iteration saturation",
+    "learner_state": "adam baseline critic had_signal penalty pool search "  # noise in actions
+    "radius longest gradient_size kept scenario_seed "  # noise in parameters
+    "value signal count phi_square chi_square mean_reward w h U",  # online rules
+    "policy": "observations actions features mean std weights log_std",
+    "observations": "space names unit",
+    "actions": "space unit",
+    "log": "batch observations actions has_final_obs",
+    "batch": "obs actions rewards t terminated ends final_obs log_prob",
+    "adam": "mean square count",
+    "value_function": "basis weights",
+    "value_basis": "indicators mean std frequencies",
+    "baseline": "function limits",
+    "regressor_critic": "regressor observations mean std",
+    "guides": "states actions gains roots",
+    "paths": "states obs actions rewards alive",
+}
+
+
+def attributes(table: str) -> dict[str, str]:
+    """From each key in a row of the tables to its attribute."""
+    return {word.partition("=")[0]: word.rpartition("=")[2] for word in table.split()}
+
+
+def from_format_1(kind: str, saved: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 was the object's ``__dict__``, and an estimator's held all of a fit's state."""
+    old, private = dict(saved["attributes"]), {}
+
+    def take(names: str) -> dict[str, Any]:
+        return {key: old.pop(name) for key, name in attributes(names).items() if name in old}
+
+    if kind == "episodes":
+        log = take("observations=_observations actions=_actions has_final_obs=_has_final_obs")
+        batch = old.pop("_batch") | take("log_prob=_log_prob")
+        private = {"log": {TAG: "log", "batch": batch, **log}}
+    elif kind != "estimator":
+        private = take(
+            "observations=_observations function=_function progress=_progress unit=_unit "
+            "reward_range=_reward_range fingerprint=_fingerprint n_features_out=_n_features_out"
+        )
+    elif "_active" in old:
+        state = old.pop("_memory", {}) | take("critic=_critic travel=_travel")
+        state.pop("travel", None)
+        state |= take(
+            "adam=_adam baseline=_baseline critic=critic_ had_signal=_has_had_signal "
+            "penalty=_penalty pool=_pool search=_search radius=_radius longest=_longest "
+            "gradient_size=_gradient_size kept=_kept scenario_seed=_seed value=_value"
+        )
+        training = take(
+            "policy=_policy active=_active rng=_rng fingerprints=_upstream history=_history "
+            "checkpoints=_checkpoints n_steps=n_steps_ n_iter=n_iter_ progress=_progress"
+        )
+        training["state"] = {TAG: "learner_state", **state}
+        private = {"training": {TAG: "training", **training}}
+    return {"format": 2, "public": old, "private": private}
+
+
+MIGRATIONS = {1: from_format_1}

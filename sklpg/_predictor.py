@@ -1,0 +1,166 @@
+"""What a fitted estimator offers."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Dict
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import get_tags
+from sklearn.utils.metaestimators import available_if
+
+from ._policies import Policy, draw_noise
+from ._training import Training
+from ._utils import Array, make_rng
+
+
+def training_of(estimator: Any) -> Training:
+    """The state of an estimator's fit, for the tools that work on fitted estimators."""
+    if not estimator.__sklearn_is_fitted__():
+        raise NotFittedError(
+            f"This {type(estimator).__name__} is not fitted yet. Call fit with an environment."
+        )
+    return estimator._training
+
+
+def policy_of(estimator: Any) -> Policy:
+    return training_of(estimator).active
+
+
+def _is_stochastic(estimator: Any) -> bool:
+    if estimator.__sklearn_is_fitted__():
+        return policy_of(estimator).log_std is not None
+    return get_tags(estimator).task_tags.stochastic
+
+
+def _has_probabilities(estimator: Any) -> bool:
+    unfitted = not estimator.__sklearn_is_fitted__()
+    return _is_stochastic(estimator) and (unfitted or policy_of(estimator).actions.is_discrete)
+
+
+class Predictor:
+    """Predictions from the policy in place: the last iterate during a fit, then the best."""
+
+    _training: Training
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_training" in vars(self)
+
+    def predict(self, obs: Any) -> Any:
+        """Compute the deterministic action.
+
+        Parameters
+        ----------
+        obs : observation or batch of observations
+            Input with exactly the space's structure and shape is one observation. A batch is a
+            list of them, the rows of a DataFrame, or Gymnasium's batched form.
+
+        Returns
+        -------
+        action : action or batch of actions
+            A member of the action space, or Gymnasium's batched form.
+        """
+        policy = policy_of(self)
+        flat, single = policy.observations.parse(obs)
+        actions = policy.actions.decode(policy.actor().outputs(flat))
+        return policy.actions.split(actions, 1)[0] if single else actions
+
+    @available_if(_is_stochastic)
+    def sample(self, obs: Any, random_state: Any = None) -> Any:
+        """Draw an action from the stochastic policy.
+
+        Parameters
+        ----------
+        obs : observation or batch of observations
+            As for `predict`.
+        random_state : int, RandomState, Generator or None, default=None
+            Seeds the draw. In a loop pass a Generator, since an int repeats its noise.
+
+        Returns
+        -------
+        action : action or batch of actions
+            As from `predict`.
+        """
+        policy = policy_of(self)
+        flat, single = policy.observations.parse(obs)
+        actor: Any = policy.actor(noisy=True)
+        noise = draw_noise(policy.actions, actor.std, (len(flat),), make_rng(random_state))
+        actions = policy.actions.decode(actor.outputs(flat) + noise)
+        return policy.actions.split(actions, 1)[0] if single else actions
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, obs: Any) -> Array:
+        """Compute the probability of each action of a ``Discrete`` space.
+
+        Parameters
+        ----------
+        obs : observation or batch of observations
+            As for `predict`.
+
+        Returns
+        -------
+        probabilities : ndarray of shape (n_actions,) or (n_observations, n_actions)
+            Column ``i`` is for the action ``start + i``.
+        """
+        policy = policy_of(self)
+        flat, single = policy.observations.parse(obs)
+        probabilities = np.ascontiguousarray(policy.distribution(flat).probabilities)
+        return probabilities[0] if single else probabilities
+
+    def _linear_policy(self) -> Policy:
+        policy = policy_of(self)
+        if policy.features is not None:
+            raise AttributeError("coef_ and intercept_ exist only with features='linear'.")
+        return policy
+
+    @property
+    def coef_(self) -> Array:
+        """Weights of shape (n_outputs, n_features), in the spaces' own units."""
+        return self._linear_policy().actor().coef.T.copy()
+
+    @property
+    def intercept_(self) -> Array:
+        """The outputs at an observation of zeros."""
+        return self._linear_policy().actor().intercept.copy()
+
+    @property
+    def features_(self) -> Any:
+        """The fitted transformer, or None for linear features."""
+        return policy_of(self).features
+
+    @property
+    def history_(self) -> dict[str, Array]:
+        """Arrays of equal length, with a row per update."""
+        return {name: np.array(column) for name, column in training_of(self).history.items()}
+
+    @property
+    def n_steps_(self) -> int:
+        """Environment steps taken."""
+        return training_of(self).n_steps
+
+    @property
+    def n_iter_(self) -> int:
+        """Updates made."""
+        return training_of(self).n_iter
+
+    @property
+    def observation_space_(self) -> Any:
+        """The observation space seen in `fit`."""
+        return policy_of(self).observations.space
+
+    @property
+    def action_space_(self) -> Any:
+        """The action space seen in `fit`."""
+        return policy_of(self).actions.space
+
+    @property
+    def n_features_in_(self) -> int:
+        """The size of a flattened observation."""
+        return policy_of(self).observations.size
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """Names for the columns of ``coef_``, if the observations have keys or column names."""
+        observations = policy_of(self).observations
+        if observations.names is None and not isinstance(observations.space, Dict):
+            raise AttributeError("feature_names_in_ needs a Dict space, or logs from a DataFrame.")
+        return np.array(observations.column_names(observations.component_names()), object)

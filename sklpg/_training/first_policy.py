@@ -1,0 +1,123 @@
+"""The policy that a fit starts from: its features, its units and its weights."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._experience import Experience, Log, OutOfBudget
+from .._logs.episodes import as_log
+from .._maths import mean_and_std, ridge
+from .._policies import LinearActor, Policy, RandomActor, as_function, fit_likelihood
+from .._spaces import Actions
+from .._utils import Array, check_batch
+from ..features._step import N_SAMPLES, fit_on_arrays
+
+_MOST_CLONED = 50_000
+
+
+def first_policy(
+    experience: Experience, features: Any, initial: Any, survey_steps: int, rng: np.random.Generator
+) -> Policy:
+    """``features`` is None or a transformer, and ``initial`` None, logs or linear weights."""
+    log, total = as_log(initial), int(experience.budget.limit)
+    n_steps = min(survey_steps if features is None else N_SAMPLES, max(1, total // 5))
+    if log or experience.log:
+        policy = _clone(experience, features, log or experience.log, rng)
+        if log is None and initial is not None:
+            controller = _controller(experience, initial)
+            _imitate(policy, controller.outputs, experience.survey(controller, N_SAMPLES, rng))
+        if experience.log is None:  # a deterministic expert would leave no noise to explore with
+            policy.log_std = None
+        return policy
+    if initial is None:
+        actions = experience.measured_actions(total / 10, rng)
+        obs = _survey(experience, RandomActor(actions), n_steps, rng) if n_steps else None
+        return _blank(experience, actions, features, obs, rng)
+    controller = _controller(experience, initial)
+    obs = _survey(experience, controller, max(n_steps, min(1024, total // 5), 1), rng)
+    actions = _sized_like(experience.actions, controller.outputs(obs))
+    policy = _blank(experience, actions, features, obs, rng)
+    _imitate(policy, controller.outputs, obs)
+    return policy
+
+
+def _survey(experience: Any, actor: Any, n_steps: int, rng: np.random.Generator) -> Array:
+    try:
+        return experience.survey(actor, n_steps, rng)
+    except OutOfBudget:
+        raise ValueError(
+            f"total_steps={experience.budget.limit} is too small to sample observations: the "
+            f"minimum here is {sum(task.lanes.width or 1 for task in experience.tasks)}."
+        ) from None
+
+
+def _blank(
+    experience: Experience, actions: Actions, features: Any, obs: Any, rng: np.random.Generator
+) -> Policy:
+    size = experience.observations.size
+    if features is not None:
+        features = fit_on_arrays(features, obs, rng)
+        size = as_function(features)(obs[:1]).shape[1]
+    policy = Policy.blank(experience.observations, actions, features, size)
+    if obs is not None and policy.adapts:
+        check_batch(len(obs), size)
+        policy.set_whitening(*mean_and_std(policy.raw_features(obs)))
+    return policy
+
+
+def _sized_like(actions: Actions, outputs: Array) -> Actions:
+    """Unbounded actions take their units from those that the user's controller gives."""
+    std = mean_and_std(outputs)[1]
+    return replace(actions, unit=np.where(std > 0, 2 * std, 1.0))
+
+
+def _clone(experience: Experience, features: Any, log: Log, rng: np.random.Generator) -> Policy:
+    """Behaviour cloning (Pomerleau, 1989). The policy keeps the noise that fits the logs."""
+    rows = rng.permutation(len(log.batch))[:_MOST_CLONED]
+    obs, taken = log.batch.obs[rows], log.batch.actions[rows]
+    if not (
+        log.observations.is_like(experience.observations)
+        and log.actions.is_like(experience.actions)
+    ):
+        raise ValueError(
+            f"initial_policy has the spaces {log.observations.space} and {log.actions.space}, but "
+            f"the task has {experience.observations.space} and {experience.actions.space}. Pass "
+            "observation_space and action_space when you make the Episodes."
+        )
+    policy = _blank(experience, _sized_like(experience.actions, taken), features, obs, rng)
+    check_batch(len(obs), len(policy.mean))
+    policy.add_noise()
+    policy.theta = fit_likelihood(
+        policy.distribution(obs), taken, np.full(len(obs), 1 / len(obs)), 1e-4
+    )
+    return policy
+
+
+def _controller(experience: Experience, weights: Any) -> LinearActor:
+    shape = experience.actions.size, experience.observations.size
+    pair = isinstance(weights, tuple) and len(weights) == 2 and np.ndim(weights[0]) > 0
+    coef, intercept = weights if pair else (weights, 0.0)
+    coef, intercept = np.array(coef, float, ndmin=2), np.array(intercept, float).ravel()
+    if coef.shape != shape or intercept.size not in (1, shape[0]):
+        raise ValueError(
+            f"initial_policy needs coef of shape {shape} and intercept of shape {shape[:1]}; got "
+            f"{coef.shape} and {intercept.shape}."
+        )
+    if not np.isfinite(coef.sum() + intercept.sum()):
+        raise ValueError("initial_policy holds NaN or inf.")
+    return LinearActor(experience.actions, None, coef.T, np.resize(intercept, shape[0]))
+
+
+def _imitate(policy: Policy, outputs: Callable[[Array], Array], obs: Array) -> None:
+    def targets(obs: Array) -> Array:
+        return (outputs(obs) - policy.actions.centre) / policy.actions.scale
+
+    if policy.features is not None:
+        policy.weights = ridge(policy.phi(obs), targets(obs), 1e-6).T
+        return
+    # Exactly, also in components that the survey did not see vary.
+    policy.std = np.where(policy.std > 0, policy.std, 1.0)
+    bias = targets(policy.mean[None])
+    policy.weights = np.vstack([targets(policy.mean + np.diag(policy.std)) - bias, bias]).T

@@ -1,0 +1,130 @@
+"""The extension point: an update rule, with the tasks, parameters and state that it declares."""
+
+from abc import ABC, abstractmethod
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from gymnasium.spaces import Box
+
+from .._experience import Experience
+from .._experience.sources import NOT_LOGS, PASS_A_FUNCTION
+from .state import Diagnostics, Training
+
+
+class UnsupportedTask(ValueError):
+    """The method cannot serve this task. The message names one that can."""
+
+
+@dataclass(frozen=True)
+class TaskTags:
+    """``sklearn.utils.get_tags(estimator).task_tags``."""
+
+    actions: Literal["any", "Discrete", "Box", "real"] = "any"  # "real" is one Box of floats
+    stochastic: bool = False  # it has `sample`
+    logs: bool = False  # it fits on Episodes too
+    needs_probabilities: bool = False  # in those Episodes
+    needs_simulator: bool = False
+    needs_seeds: bool = False  # one for each episode
+    instead: str = "NPG"  # what to use for other actions
+
+    def check(self, estimator: Any, experience: Experience) -> None:
+        name, actions, space = (
+            type(estimator).__name__,
+            experience.actions,
+            experience.actions.space,
+        )
+        if experience.log and not self.logs:
+            raise TypeError(NOT_LOGS)
+        if experience.log and estimator.target_return is not None:
+            raise ValueError("target_return needs an environment to validate on, and not logs.")
+        real = isinstance(space, Box) and space.dtype is not None and space.dtype.kind == "f"
+        served = {"Discrete": actions.is_discrete, "Box": not actions.groups, "real": real}
+        if not served.get(self.actions, True):
+            raise UnsupportedTask(
+                f"{name} needs {self.actions} actions; got {space}. Use {self.instead}."
+            )
+        if self.needs_simulator and not experience.has_simulator:
+            raise UnsupportedTask(
+                f"{name} needs a model that it can step from any state. Write the task as a "
+                "sklpg.Simulator, or use NPG, which needs none."
+            )
+        if self.needs_seeds and not experience.takes_seeds:
+            raise ValueError(
+                f"{name} needs a seed for each episode, and this VectorEnv cannot seed single "
+                f"lanes. {PASS_A_FUNCTION}"
+            )
+        if self.needs_probabilities and experience.log:
+            experience.log.log_prob(name)
+
+
+class Parameter:
+    """Declares that a learner reads one of the estimator's parameters: by default, its namesake."""
+
+    def __init__(self, name: str = "") -> None:
+        self.name = name
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = self.name or name
+
+    def __get__(self, learner: Any, owner: type) -> Any:
+        return self if learner is None else getattr(learner.params, self.name)
+
+
+class State:
+    """Declares a value that lasts between updates, and is saved. A function gives it a start."""
+
+    def __init__(self, initial: Any = None) -> None:
+        self.initial = initial
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, learner: Any, owner: type) -> Any:
+        return self if learner is None else getattr(learner.training.state, self.name)
+
+    def __set__(self, learner: Any, value: Any) -> None:
+        setattr(learner.training.state, self.name, value)
+
+
+class Learner(ABC):
+    """One update rule, for one call of ``fit``. What must outlast that is a `State`."""
+
+    tags = TaskTags()
+    survey_steps = 0  # to whiten linear features before the first update
+    step_size = Parameter()
+    experience: Any
+
+    def __init__(self, params: Any, training: Training, experience: Experience) -> None:
+        self.params, self.training, self.experience = params, training, experience
+        self.policy, self.rng = training.policy, training.rng
+        for state in self.declared(State):
+            if not hasattr(training.state, state.name):  # a warm start may change the form
+                start = state.initial
+                state.__set__(self, start(self) if callable(start) else deepcopy(start))
+
+    @classmethod
+    def declared(cls, kind: type) -> list[Any]:
+        return [x for name in dir(cls) if isinstance(x := getattr(cls, name), kind)]
+
+    def start(self) -> None:  # noqa: B027
+        """Prepare the first policy. A warm start skips this."""
+
+    @abstractmethod
+    def iterate(self) -> Diagnostics | None:
+        """Take some experience, and update the policy once."""
+
+    def decayed(self, step_size: float) -> float:
+        """Shrink a step size to a tenth over the budget, so that the policy settles."""
+        return step_size * (1 - 0.9 * self.training.progress)
+
+
+class Forms:
+    """An estimator's ``_learner``, where a parameter picks among several."""
+
+    def __init__(self, parameter: str, **learners: type[Learner]) -> None:
+        self.parameter, self.learners = parameter, learners
+
+    def __get__(self, estimator: Any, owner: type) -> Any:
+        form = str(getattr(estimator or owner, self.parameter))
+        return self.learners.get(form, next(iter(self.learners.values())))  # fit refuses others
