@@ -3,14 +3,16 @@ from typing import Any, Literal
 import numpy as np
 
 from .._base import OnlineActor, Traces, Transition, zero_theta
-from .._base.action_noise import AdvantageLearner, AdvantageSearch, first_critic
+from .._base.action_noise import AdvantageLearner, AdvantageSearch
 from .._experience import Batch
 from .._maths import Adam, ridge
 from .._maths.temporal import step_size_for
 from .._parameters import Count, NonNegative, Positive, Steps
 from .._policies import Distribution, Fisher, Policy
-from .._training import Forms, Parameter, State
+from .._training import Diagnostics, Forms, Parameter, State
 from .._utils import Array, check_matrix
+from ..critics import TDCritic
+from ..critics._base import holding, new_critic
 
 
 class BatchActorCritic(AdvantageLearner):
@@ -22,7 +24,7 @@ class BatchActorCritic(AdvantageLearner):
         gradient = self.gradient(pi, batch.actions, self.advantages(batch))
         if self.entropy_bonus:
             gradient += self.entropy_bonus * pi.entropy_gradient()
-        policy.theta += self.adam.step(gradient, self.decayed(self.step_size) * policy.step_scale())
+        policy.theta += self.adam.step(gradient, self.decayed(self.step_size) * self.step_scale())
 
     def gradient(self, pi: Distribution, actions: Array, advantages: Array) -> Array:
         return pi.gradient(actions, advantages / len(pi))
@@ -37,11 +39,21 @@ class CompatibleActorCritic(BatchActorCritic):
 class OnlineActorCritic(OnlineActor):
     gamma: Any = Parameter()
     gae_lambda = Parameter()
-    critic = State(first_critic)
+    critic = State()
+
+    def iterate(self) -> Diagnostics:
+        diagnostics = super().iterate()
+        critic = new_critic(TDCritic(random_state=0), self.policy.observations, self.rng)
+        self.critic = holding(critic, self.value)
+        return diagnostics
 
     def per_trace(self, step_size: float) -> float:
         """A long trace adds each error in many times, and needs a shorter step."""
-        return step_size * min(1.0, 2 * (1 - min(self.gae_lambda, 0.99)))
+        return (
+            step_size
+            if self.published
+            else step_size * min(1.0, 2 * (1 - min(self.gae_lambda, 0.99)))
+        )
 
     def learn(self, policy: Policy, step: Transition, traces: Traces) -> None:
         psi = self.pi(policy, step.phi).scores(step.actions)
@@ -70,10 +82,11 @@ class AverageRewardActorCritic(OnlineActorCritic):
         )
         z = traces["w"].add(x, self.gae_lambda, np.ones(len(x)))  # resets do not clear it
         q = x @ w * real
+        increment = q @ psi / (1 + np.linalg.norm(w)) if self.published else q @ psi
         w = w + rate * ((surplus + next_x @ w - q) * real) @ z
         self.mean_reward += rate * float(surplus.sum())
         self.w, self.value.weights = np.split(w, [psi.shape[1]])
-        self.move(policy, step.phi, q @ psi, q, self.per_trace(self.step_size) / 3)
+        self.move(policy, step.phi, increment, q, self.per_trace(self.step_size) / 3)
 
 
 class ActorCritic(AdvantageSearch):
@@ -89,11 +102,39 @@ class ActorCritic(AdvantageSearch):
         projects them on the scores (Sutton et al., 2000). ``"online"`` learns after every step,
         with traces that decay by ``gae_lambda``. ``"average_reward"`` does so with a compatible
         critic (Konda and Tsitsiklis, 2000); it maximises the reward per step, so it learns
-        nothing where all steps pay the same. The last two have a TD critic of their own.
+        nothing where all steps pay the same. The last two train a TD critic of their own, which is
+        ``critic_``, and do not read ``critic``.
     entropy_bonus : float
         In the batch forms, the weight of the policy's entropy against standardised advantages.
     critic_step_size : float
         In the online forms, the critic's learning rate.
+
+    Notes
+    -----
+    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+
+    - The skipping of batches in which all steps pay the same.
+    - The scaling of a Gaussian mean's step by its deviation.
+    - In the online forms, the division of the actor's step by the running size of the TD errors,
+      and the shorter steps for long traces. ``"average_reward"`` divides by ``1 + |w|`` instead,
+      for the critic's weights ``w``.
+
+    The rule of the first two papers is ``form="online"``, with ``gae_lambda=0`` for
+    one-step errors. Its actor's rate is ``step_size / 10``, and that of ``"average_reward"`` is
+    ``step_size / 3``. The batch forms use Adam and standardised advantages. No form weights a step
+    by ``gamma**t``.
+
+    References
+    ----------
+    - Witten (1977). An adaptive optimal controller for discrete-time Markov environments.
+      Information and Control 34.
+    - Sutton (1984). Temporal credit assignment in reinforcement learning. PhD thesis, University of
+      Massachusetts.
+    - Sutton, McAllester, Singh and Mansour (2000). Policy gradient methods for reinforcement
+      learning with function approximation. NIPS 12.
+    - Konda and Tsitsiklis (2000). Actor-critic algorithms. NIPS 12.
+    - Schulman, Moritz, Levine, Jordan and Abbeel (2016). High-dimensional continuous control using
+      generalized advantage estimation. ICLR.
 
     Examples
     --------

@@ -3,18 +3,33 @@ import numpy as np
 from .._base import Objective, ParameterLearner, ParameterSpaceSearch
 from .._parameters import Count, Positive
 from .._policies import Policy
-from .._training import Parameter
+from .._training import Parameter, State
 from .._utils import Array
 
 
 class ARSLearner(ParameterLearner):
     n_directions, n_best = Parameter(), Parameter()
+    moments = State(0.0)  # the sums of 1, x and x**2 over all steps
+
+    def start(self) -> None:
+        policy = self.policy
+        if self.published and not policy.weights.any():  # a given controller must stay as it is
+            policy.set_whitening(np.zeros_like(policy.mean), np.ones_like(policy.std))
 
     def update(self, policy: Policy, f: Objective) -> None:
         directions = self.normal(self.n_directions)
         plus, minus = f.mirrored(policy.theta, self.radius * directions)
         learning_rate = self.decayed(self.step_size) * self.radius
         policy.theta += learning_rate * ars_direction(directions, plus, minus, self.n_best)
+        self.n_seen = f.n_steps
+
+    def whiten(self, policy: Policy, mean: Array, std: Array) -> None:
+        if not self.published:
+            return super().whiten(policy, mean, std)
+        self.moments = self.moments + self.n_seen * np.array([mean**0, mean, mean**2 + std**2])
+        _, mean, square = self.moments / self.moments[0]
+        variance = square - mean**2
+        return policy.set_whitening(mean, np.sqrt(np.where(variance < 1e-8, 0, variance)))
 
 
 def ars_direction(directions: Array, plus: Array, minus: Array, n_best: int) -> Array:
@@ -27,8 +42,7 @@ class ARS(ParameterSpaceSearch):
     """Augmented random search, version V2-t (Mania, Guy and Recht, 2018).
 
     Tries random directions both ways, keeps those with the best returns, and steps along them in
-    proportion to the differences. It copes well with sparse rewards and long episodes. Unlike in
-    the paper, the weights move with the whitening, so that the policy does not jump.
+    proportion to the differences. It copes well with sparse rewards and long episodes.
 
     Parameters
     ----------
@@ -38,6 +52,24 @@ class ARS(ParameterSpaceSearch):
         Directions tried per update.
     n_best : int
         Directions kept, if there are as many.
+
+    Notes
+    -----
+    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+
+    - Ranks in place of returns (or ``use_ranks=False``), and the adaptive radius (or
+      ``adapt_radius=False``).
+    - Whitening that follows recent observations and keeps the policy as it is. In its place come
+      the mean and variance of all training observations so far, from 0 and 1, with no change to the
+      weights.
+
+    The paper's learning rate is ``step_size * radius``. The policy has an intercept,
+    which the paper's lacks.
+
+    References
+    ----------
+    - Mania, Guy and Recht (2018). Simple random search provides a competitive approach to
+      reinforcement learning. arXiv:1803.07055.
 
     Examples
     --------

@@ -5,9 +5,9 @@ import numpy as np
 from .._base import OnlineLearner, PolicySearch, Traces, Transition
 from .._experience import Batch
 from .._maths.temporal import step_size_for
-from .._parameters import Count, Flag, Fraction, Positive
+from .._parameters import AutoFlag, Count, Fraction, Positive
 from .._policies import Policy
-from .._training import Diagnostics, Forms, Parameter, State, TaskTags
+from .._training import Diagnostics, Forms, Parameter, State, TaskTags, unless_published
 from .._utils import Array
 from ..critics import RidgeCritic
 from ..critics._base import new_critic
@@ -18,12 +18,14 @@ _CRITIC = RidgeCritic(n_refits=20, n_components=32)
 
 class DPGLearner(OnlineLearner):
     tags = TaskTags(actions="Box", stochastic=True, logs=True, instead="OffPAC")
-    natural, noise, gamma = Parameter(), Parameter(), Parameter()
-    critic = State(lambda self: new_critic(_CRITIC, self.policy.observations, self.rng))
+    natural, noise, gamma = Parameter(auto=unless_published), Parameter(), Parameter()
 
     def start(self) -> None:
         if self.policy.log_std is None:
             self.policy.add_noise(self.noise)
+
+    def unused(self) -> dict[str, str]:
+        return {"noise": "on logs"} if self.experience.log else {}
 
     def iterate(self) -> Diagnostics:
         policy, experience = self.policy, self.experience
@@ -46,6 +48,8 @@ class DPGLearner(OnlineLearner):
 
 
 class LeastSquaresDPG(DPGLearner):
+    critic = State(lambda self: new_critic(_CRITIC, self.policy.observations, self.rng))
+
     def update(self, policy: Policy, batch: Batch) -> None:
         phi = policy.phi(batch.obs, adapt=True)
         offsets, products = self.offsets(policy, phi, batch.actions)
@@ -73,7 +77,7 @@ class COPDAC(DPGLearner):
         errors = step.errors(products @ U + step.chi @ v, step.next_chi @ v, self.gamma)
         slopes = step.phi @ U.reshape(policy.weights.shape).T
         direction = len(errors) * U if self.natural else (slopes.T @ step.phi).ravel()
-        increment = np.append(direction, np.zeros(policy.actions.size)) / policy.step_scale()
+        increment = np.append(direction, np.zeros(policy.actions.size)) / self.step_scale()
         self.move(policy, step.phi, increment, errors, self.step_size / 300)
         rate = step_size_for(products, self.critic_step_size / 3, self.phi_square)
         self.U = U + rate * errors @ products
@@ -81,7 +85,7 @@ class COPDAC(DPGLearner):
 
 
 class DPG(PolicySearch):
-    """Deterministic policy gradient, COPDAC-Q (Silver et al., 2014), for ``Box`` actions.
+    """Deterministic policy gradient (Silver et al., 2014), for ``Box`` actions.
 
     The critic ``Q(s, a) = (a - mu(s)) @ U @ phi(s) + V(s)`` says which way the action ``mu(s)``
     should move. No importance ratios are needed, so it also fits on `Episodes` that have no
@@ -92,11 +96,12 @@ class DPG(PolicySearch):
     step_size : float
         The change in the actions per batch, over the deviation of the noise. With
         ``solver="td"``, a learning rate. It falls to a tenth over the budget.
-    solver : {"least_squares", "td"}
+    solver : {"auto", "least_squares", "td"}
         Fit the critic to each batch, with a term for its curvature in the action, or move the
-        critic and the actor after every step as in the paper.
-    natural : bool
+        critic and the actor after every step. ``"auto"`` is the first, unless ``published``.
+    natural : bool or "auto"
         Move along ``U``, which is the natural gradient, and not along ``U @ mean(phi phi')``.
+        ``"auto"`` does, unless ``published``.
     noise : float
         The deviation of the exploration, in units of half the action range. It falls to a tenth
         over the budget. On logs, ``sample`` keeps the logs' own noise.
@@ -107,6 +112,24 @@ class DPG(PolicySearch):
     batch_size : int
         Steps per update.
 
+    Notes
+    -----
+    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+
+    - The least-squares critic and its trust region (or ``solver="td"``).
+    - The natural gradient (or ``natural=False``).
+    - The division of the actor's step by the running size of the TD errors, and the shrinking of
+      the noise.
+
+    That leaves the paper's COPDAC-Q, which the default is not. The actor's rate is
+    ``step_size / 300``. Steps are sampled a batch at a time and then learned from in turn;
+    ``batch_size`` sets that lag.
+
+    References
+    ----------
+    - Silver, Lever, Heess, Degris, Wierstra and Riedmiller (2014). Deterministic policy gradient
+      algorithms. ICML.
+
     Examples
     --------
     >>> from sklpg import DPG
@@ -116,8 +139,8 @@ class DPG(PolicySearch):
     """
 
     step_size: Positive = 0.3
-    solver: Literal["least_squares", "td"] = "least_squares"
-    natural: Flag = True
+    solver: Literal["auto", "least_squares", "td"] = "auto"
+    natural: AutoFlag = "auto"
     noise: Positive = 0.3
     critic_step_size: Positive = 0.1
     gamma: Fraction = 0.99

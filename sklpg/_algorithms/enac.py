@@ -50,6 +50,19 @@ class ENAC(ActionSpaceSearch):
     damping : float
         Added to the diagonal of the Fisher matrix, as a ridge penalty in the regression.
 
+    Notes
+    -----
+    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+
+    - The line search that holds the true KL divergence to 1.5 times ``step_size``.
+
+    Only ``damping=0`` removes the ridge penalty. The step is sized by KL divergence, after a
+    fixed number of episodes.
+
+    References
+    ----------
+    - Peters and Schaal (2008). Natural actor-critic. Neurocomputing 71.
+
     Examples
     --------
     >>> from sklpg import ENAC

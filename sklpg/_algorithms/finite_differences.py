@@ -31,10 +31,25 @@ class FiniteDifferences(ParameterSpaceSearch):
     ----------
     step_size : float
         The largest change of a weight, in units of the radius. It falls to a tenth over the
-        budget.
+        budget. With ``published`` it is the size of the first step, and the cap on later ones.
     n_directions : int or None
         Pairs per update. By default twice the number of weights, and 8 or more; for over 32
         weights, half their number up to 64. About as many pairs as weights amplifies noise.
+
+    Notes
+    -----
+    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+
+    - Ranks in place of returns (or ``use_ranks=False``), and the adaptive radius (or
+      ``adapt_radius=False``).
+    - The division of each step by the size of recent gradients. In its place comes the gain
+      ``a / (k + 1 + k0)**0.602``, as in `SPSA`.
+
+    Even then, the perturbations come in mirrored pairs, so the regression needs no intercept.
+
+    References
+    ----------
+    - Peters and Schaal (2006). Policy gradient methods for robotics. IROS.
 
     Examples
     --------

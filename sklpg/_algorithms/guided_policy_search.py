@@ -49,11 +49,14 @@ class GuidedLearner(Learner):
         guide = np.repeat(np.arange(guides.states.shape[1]), self.n_episodes)
         means = np.array([guides.mean(t, states, guide) for t, states in enumerate(samples.states)])
         used = samples.alive.copy()
-        used[-(-2 * model.horizon // 3) :] = False  # a guide's last steps are short-sighted
+        if not self.published:
+            used[-(-2 * model.horizon // 3) :] = False  # a guide's last steps are short-sighted
         pi = policy.distribution(samples.obs[used], adapt=True)
         # Where both are at a bound they agree, and must not pull the policy's slopes flat.
         targets = np.clip(means[used], model.low, model.high)
         targets += pi.mean - np.clip(pi.mean, model.low, model.high)
+        if self.published:
+            targets = samples.actions[used]
         taken = policy.actions.centre + policy.actions.scale * targets
         policy.theta = fit_likelihood(pi, taken, np.full(len(pi), 1 / len(pi)), 1e-3)
         policy.add_noise(self.decayed(self.step_size))
@@ -62,7 +65,7 @@ class GuidedLearner(Learner):
     def plan(self, policy: Policy, model: Model, n_passes: int) -> tuple[Array, int]:
         """Start states and passes of iLQG that take at most a sixth of the budget."""
         starts = model.initial(self.n_guides, self.rng)
-        affordable = max(1, int(self.params.total_steps / 6 / pass_cost(model, starts.shape[1])))
+        affordable = max(1, int(self.total_steps / 6 / pass_cost(model, starts.shape[1])))
         starts, size = starts[:affordable], starts.shape[1] + model.actions.size
         n_rows = model.horizon * len(starts) * size**2
         advice = "Use fewer guides, or NPG, which needs no derivatives."
@@ -81,9 +84,10 @@ class VariationalGuidance(GuidedLearner):
         tau = 0.02 * paths.rewards[paths.alive].std() / self.step_size**2  # in the rewards' units
         # Far from the optimum, iLQG finds only poor local optima over a whole episode. So the
         # first guides are many and short, and start both in and along the policy's episodes.
-        model.horizon = min(limit, max(10, int(limit * (0.2 + self.training.progress**6))))
+        if not self.published:
+            model.horizon = min(limit, max(10, int(limit * (0.2 + self.training.progress**6))))
         n_guides = len(starts) * limit // model.horizon
-        along = self.rng.choice(paths.states[paths.alive], n_guides // 4)
+        along = self.rng.choice(paths.states[paths.alive], 0 if self.published else n_guides // 4)
         short = self.run(model, np.vstack([model.initial(n_guides - len(along), self.rng), along]))
         std = self.decayed(self.step_size)
         self.clone(policy, model, optimize(model, short, self.gamma, n_passes, std, bonus))
@@ -152,10 +156,11 @@ class GuidedPolicySearch(PolicySearch):
     step_size : float
         The deviation of the noise in guides and policy, in units of half the action range. In the
         variational form it also sets how far a guide strays from the policy.
-    form : {"variational", "importance"}
+    form : {"auto", "variational", "importance"}
         ``"variational"`` draws new guides each round, from the policy's own trajectories and with
         a reward for staying near it, and clones them. ``"importance"`` clones one set of guides,
         then climbs the importance-sampled return on the guides' and the policy's episodes.
+        ``"auto"`` is the first, unless ``published``.
     n_guides : int
         Start states, each with a guide.
     n_episodes : int
@@ -164,6 +169,26 @@ class GuidedPolicySearch(PolicySearch):
         The most passes of iLQG per set of guides. A small budget gets fewer passes and guides.
     gamma : float
         The discount.
+
+    Notes
+    -----
+    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+
+    - The variational form (or ``form="importance"``), which is that of the second paper.
+    - Cloning the guides' clipped means over the first two thirds of their steps, in place of all
+      their samples.
+    - In the variational form, the short guides and their starts along the episodes.
+
+    Even then, the guides' noise has the shape of ``-inv(Q_aa)``, but ``step_size`` sets its size,
+    and the first noise of the policy. The importance form makes its guides once, and pools their
+    samples with the policy's last three rounds.
+
+    References
+    ----------
+    - Levine and Koltun (2013). Guided policy search. ICML.
+    - Levine and Koltun (2013). Variational policy search via trajectory optimization. NIPS 26.
+    - Todorov and Li (2005). A generalized iterative LQG method for locally-optimal feedback control
+      of constrained nonlinear stochastic systems. American Control Conference.
 
     Examples
     --------
@@ -176,7 +201,7 @@ class GuidedPolicySearch(PolicySearch):
 
     step_size: Positive = 0.2
     total_steps: Steps = 3_000_000
-    form: Literal["variational", "importance"] = "variational"
+    form: Literal["auto", "variational", "importance"] = "auto"
     n_guides: Count = 12
     n_episodes: Count = 2
     n_passes: Count = 3

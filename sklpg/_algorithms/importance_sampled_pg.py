@@ -56,6 +56,9 @@ class PoolLearner(Learner):
         if self.policy.log_std is None:
             self.policy.add_noise()
 
+    def unused(self) -> dict[str, str]:
+        return dict.fromkeys(("n_episodes", "n_rounds") if self.experience.log else (), "on logs")
+
     def iterate(self) -> Diagnostics:
         policy, experience = self.policy, self.experience
         if experience.log:  # the log is the pool
@@ -69,7 +72,8 @@ class PoolLearner(Learner):
         estimate = Estimate(
             pi, batch, batch.totals(self.gamma**batch.t * batch.rewards), log_behaviour
         )
-        estimate = _without_the_luck_of_the_start(estimate)
+        if not self.published:
+            estimate = _without_the_luck_of_the_start(estimate)
         size = max(len(log_behaviour) * bool(experience.log), estimate.sample_size)
         floor = min(self.min_sample_share * size, estimate.sample_size)
         if np.ptp(estimate.returns):
@@ -117,7 +121,7 @@ class LineSearch(PoolLearner):
 class QuasiNewton(PoolLearner):
     def climb(self, policy: Policy, estimate: Estimate, floor: float) -> Estimate:
         spread, best = estimate.returns.std(), estimate
-        unit = np.sqrt(2 * self.decayed(self.step_size)) * policy.step_scale()
+        unit = np.sqrt(2 * self.decayed(self.step_size)) * self.step_scale()
 
         def loss(x: Array) -> tuple[float, Array]:
             nonlocal best
@@ -178,6 +182,22 @@ class ImportanceSampledPG(PolicySearch):
         Added to the diagonal of the Fisher matrix in ``"line_search"``.
     gamma : float
         The discount in the returns.
+
+    Notes
+    -----
+    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+
+    - The subtraction from each return of what the first observation predicts of it.
+
+    Even then, the line search follows the damped natural gradient; ``optimizer="lbfgs"`` uses the
+    plain one. The pool forgets old episodes unless ``n_rounds`` is large. Peshkin and Shelton have
+    no floor on the sample size, which ``min_sample_share=0`` removes.
+
+    References
+    ----------
+    - Peshkin and Shelton (2002). Learning from scarce experience. ICML.
+    - Tang and Abbeel (2010). On a connection between importance sampling and the likelihood ratio
+      policy gradient. NIPS 23.
 
     Examples
     --------

@@ -9,7 +9,7 @@ from .._maths import successors
 from .._maths.temporal import lstd, step_size_for
 from .._parameters import Count, Fraction, NonNegative, Positive
 from .._policies import Distribution, Fisher, Policy
-from .._training import Forms, Parameter, State
+from .._training import Diagnostics, Forms, Parameter, State
 from .._utils import Array, check_size
 
 
@@ -28,10 +28,11 @@ class LeastSquaresNAC(ActionLearner, OnlineLearner):
         self.adapt(self.policy, batch.all_obs)
         return batch
 
-    def update(self, policy: Policy, pi: Distribution, batch: Batch) -> None:
+    def update(self, policy: Policy, pi: Distribution, batch: Batch) -> Diagnostics:
         w = self.natural_gradient(pi, batch, self.value.basis(batch.all_obs).astype(float))
         if self.is_informative(batch):
             policy.theta += self.natural_step(pi, Fisher(pi, self.damping), w)
+        return {"gamma": self.gamma_used}
 
     def natural_gradient(self, pi: Distribution, batch: Batch, chi: Array) -> Array:
         psi, v = pi.scores(batch.actions), self.value.weights
@@ -44,7 +45,8 @@ class LeastSquaresNAC(ActionLearner, OnlineLearner):
             solution = lstd(x, next_x, errors, batch.ends, gamma, self.trace_decay, self.damping)
             rate = (1 - gamma) * np.percentile(chi @ (v + solution[: len(v)]), [10, 90])
             slack = 0.2 * np.abs(batch.rewards).mean()
-            if low - slack <= rate[0] and rate[1] <= high + slack:
+            self.gamma_used = gamma
+            if self.published or (low - slack <= rate[0] and rate[1] <= high + slack):
                 break
             # These rewards cannot give such values: the plant diverges. Look less far ahead.
             gamma = max(0.0, 1 - 3 * (1 - gamma))
@@ -63,7 +65,7 @@ class IncrementalNAC(OnlineActor):
         rate = step_size_for(psi, self.critic_step_size / 10, self.phi_square / 4)
         self.w = self.w + rate * ((errors - psi @ self.w) * (step.t >= 0)) @ psi
         # w is natural already, so it must not shrink with the noise as a plain gradient does.
-        increment = len(psi) * self.w / policy.step_scale() ** 2
+        increment = len(psi) * self.w / self.step_scale() ** 2
         self.move(policy, step.phi, increment, errors, self.step_size / 30)
 
 
@@ -88,6 +90,28 @@ class NAC(ActionSpaceSearch):
         Environment steps per update.
     critic_step_size : float
         In the incremental form, the critic's learning rate.
+
+    Notes
+    -----
+    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+
+    - The lowering of ``gamma`` for one batch, where the values are beyond what its rewards could
+      give. It is tried up to four times, each with a third of the horizon. ``history_["gamma"]``
+      has the discount that was used.
+    - The line search that holds the true KL divergence to 1.5 times ``step_size``.
+    - The skipping of batches in which all steps pay the same.
+    - In the incremental form, the division of the actor's step by the running size of the TD
+      errors.
+
+    Only ``damping=0`` removes the damping, which pulls ``v`` towards its last value and ``w``
+    towards 0. The step is sized by KL divergence, and LSTD's sums start afresh with each batch. The
+    incremental form discounts, where its paper averages the reward, and its actor's rate is
+    ``step_size / 30``.
+
+    References
+    ----------
+    - Peters and Schaal (2008). Natural actor-critic. Neurocomputing 71.
+    - Bhatnagar, Sutton, Ghavamzadeh and Lee (2009). Natural actor-critic algorithms. Automatica 45.
 
     Examples
     --------

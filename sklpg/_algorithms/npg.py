@@ -1,17 +1,16 @@
-from .._base import AdvantageLearner, AdvantageSearch
+from .._base.action_noise import AdvantageLearner, AdvantageSearch, default_damping
 from .._experience import Batch
 from .._parameters import OptionalNonNegative, Positive
-from .._policies import Distribution, Fisher, Policy, default_damping
+from .._policies import Distribution, Fisher, Policy
 from .._training import Parameter
 
 
 class NPGLearner(AdvantageLearner):
-    damping = Parameter()
+    damping = Parameter(auto=default_damping)
 
     def update(self, policy: Policy, pi: Distribution, batch: Batch) -> None:
         gradient = pi.gradient(batch.actions, self.advantages(batch) / len(batch))
-        damping = default_damping(policy) if self.damping is None else self.damping
-        fisher = Fisher(pi, damping)
+        fisher = Fisher(pi, self.damping)
         policy.theta += self.natural_step(pi, fisher, fisher.solve(gradient))
 
 
@@ -19,8 +18,8 @@ class NPG(AdvantageSearch):
     """Natural policy gradient (Kakade, 2001), with each step sized by KL divergence.
 
     Moves along ``d = inv(F) @ g``, where ``g`` is the policy gradient and ``F`` the Fisher matrix,
-    by ``sqrt(2 * step_size / (d @ F @ d))``. The step does not depend on how the policy is
-    parametrised, which makes this a good first choice.
+    by ``sqrt(2 * step_size / (d @ F @ d))``. That sizes the step by its effect on the
+    actions, which makes this a good first choice.
 
     Parameters
     ----------
@@ -29,7 +28,25 @@ class NPG(AdvantageSearch):
         it if returns collapse.
     damping : float or None
         Added to the diagonal of the Fisher matrix, which also shortens the step. By default it is 1
-        for ``Box`` actions on whitened features, and otherwise 0.03.
+        for ``Box`` actions on whitened features, and otherwise 0.03; with ``published``, 0.
+
+    Notes
+    -----
+    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+
+    - The damping (or ``damping=0``). With damping, the step depends on how the features are scaled
+      and mixed; the natural gradient itself does not.
+    - The line search that holds the true KL divergence to 1.5 times ``step_size``.
+    - The skipping of batches in which all steps pay the same.
+
+    Even then, the step is sized by KL divergence, where the paper has a learning rate. Advantages
+    are standardised, and come from GAE.
+
+    References
+    ----------
+    - Kakade (2001). A natural policy gradient. NIPS 14.
+    - Schulman, Moritz, Levine, Jordan and Abbeel (2016). High-dimensional continuous control using
+      generalized advantage estimation. ICLR.
 
     Examples
     --------

@@ -23,7 +23,7 @@ class OffPACLearner(OnlineLearner):
             self.policy.add_noise()
 
     def iterate(self) -> Diagnostics:
-        policy, fixed = self.policy, self.experience.log
+        policy, fixed = self.policy, self.experience.log and not self.published
         batch, before = self.collect(policy), policy.copy()
         for step, traces in self.replay(policy, batch):
             self.learn(policy, step, traces)
@@ -46,7 +46,9 @@ class OffPACLearner(OnlineLearner):
     def learn(self, policy: Policy, step: Transition, traces: Traces) -> None:
         pi, chi, v = self.pi(policy, step.phi), step.chi, self.value.weights
         log_ratios = pi.log_prob(step.actions) - step.log_prob
-        rho = np.exp(np.minimum(log_ratios, np.log(_LARGEST_RATIO)))
+        rho = np.exp(
+            log_ratios if self.published else np.minimum(log_ratios, np.log(_LARGEST_RATIO))
+        )
         errors = step.errors(chi @ v, step.next_chi @ v, self.gamma)
         decay = rho * self.gamma * self.trace_decay
         z_v = traces["v"].add(rho[:, None] * chi, decay, step.t)
@@ -56,7 +58,8 @@ class OffPACLearner(OnlineLearner):
         correction = (
             self.gamma * (1 - self.trace_decay) * (z_v @ h * ~step.terminated) @ step.next_chi
         )
-        rate = self.critic_rate(z_v, self.critic_step_size)
+        # A rate that shrinks with the trace is safer, but depends on the action, and so has a bias.
+        rate = self.critic_rate(chi if self.published else z_v, self.critic_step_size)
         self.value.weights = v + rate * (errors @ z_v - correction)
         self.h = h + self.h_share * rate * (errors @ z_v - chi @ h @ chi)
         self.move(policy, step.phi, errors @ z_theta, rho * errors, self.step_size)
@@ -89,6 +92,23 @@ class OffPAC(PolicySearch):
         The discount.
     batch_size : int
         Steps sampled at a time, and per row of ``history_``.
+
+    Notes
+    -----
+    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+
+    - The cap of 100 on the ratios.
+    - The division of the actor's step by the running size of the TD errors, and the scaling of a
+      Gaussian mean's step by its deviation.
+    - The shorter step of the critic where its trace is large.
+    - On logs, the fixed deviation, and the undoing of updates that leave the logged actions.
+
+    Even then, for ``Box`` actions the behaviour follows the mean of the policy from batch to batch;
+    fit on `Episodes` for one that is fixed. Traces start afresh with each batch.
+
+    References
+    ----------
+    - Degris, White and Sutton (2012). Off-policy actor-critic. ICML.
 
     Examples
     --------

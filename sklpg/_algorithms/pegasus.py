@@ -32,7 +32,9 @@ class PEGASUSLearner(ParameterLearner):
         return self.scenario_seed + np.arange(self.episodes_each() * self.experience.n_tasks)
 
     def update(self, policy: Policy, f: Objective) -> dict[str, float]:
-        theta, n = policy.theta, min(policy.weights.size, _MOST_DIMENSIONS)
+        theta, size = policy.theta, policy.weights.size
+        n = size if self.published else min(size, _MOST_DIMENSIONS)
+        most = self.max_evaluations or (np.inf if self.published else 5 * (n + 1))
         if not self.training.n_iter and not f.repeats(theta + self.radius * self.normal(1)):
             warn(
                 "PEGASUS needs scenarios that repeat, but the same seeds and actions gave other "
@@ -44,7 +46,7 @@ class PEGASUSLearner(ParameterLearner):
         points, returns = [np.zeros(n)], [f.returns(theta[None])[0]]
 
         def loss(x: Array) -> float:
-            if len(points) > (self.max_evaluations or 5 * (n + 1)):
+            if len(points) > most:
                 raise _RoundOver
             if not np.any(x):
                 return -returns[0]
@@ -90,13 +92,27 @@ class PEGASUS(ParameterSpaceSearch):
         The optimiser's first steps, in units of the radius.
     n_episodes : int
         Scenarios per environment. The policy may overfit a few.
-    use_ranks : bool
+    use_ranks : bool or "auto"
         Has no effect here: the optimiser sees one return at a time.
     optimizer : str or callable
         A method of `scipy.optimize.minimize`, or ``optimizer(fun, x0)``, where a step of 1 in
         ``x`` is a sensible size. Methods with gradients need smooth dynamics, rewards and actions.
     max_evaluations : int or None
         Evaluations between restarts. By default, five for each axis and five more.
+
+    Notes
+    -----
+    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+
+    - The limit of 16 axes.
+    - The restarts before the optimiser has finished, unless ``max_evaluations`` is set.
+    - The radius that follows the distance travelled (or ``adapt_radius=False``).
+
+    The paper leaves the optimiser open.
+
+    References
+    ----------
+    - Ng and Jordan (2000). PEGASUS: a policy search method for large MDPs and POMDPs. UAI.
 
     Examples
     --------

@@ -44,6 +44,21 @@ class PGPE(ParameterSpaceSearch):
     n_directions : int
         Pairs per update. The deviations learn only from two or more.
 
+    Notes
+    -----
+    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+
+    - Ranks in place of returns (or ``use_ranks=False``), and the adaptive radius (or
+      ``adapt_radius=False``).
+
+    Even then, the baseline is the mean return of the population, and both steps are divided by the
+    deviation of its returns. The deviations move on a log scale, which keeps them positive.
+
+    References
+    ----------
+    - Sehnke, Osendorfer, Rückstieß, Graves, Peters and Schmidhuber (2010). Parameter-exploring
+      policy gradients. Neural Networks 23.
+
     Examples
     --------
     >>> from sklpg import PGPE

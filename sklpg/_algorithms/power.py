@@ -14,15 +14,18 @@ from .._utils import Array, draw_seeds
 class EpisodicPoWER(ParameterLearner):
     population_size, n_best = Parameter(), Parameter()
     kept = State(lambda self: np.empty((0, self.policy.weights.size)))
+    kept_returns = State(np.empty(0))
 
     def update(self, policy: Policy, f: Objective) -> None:
         noise = np.vstack([self.radius * self.normal(self.population_size), self.kept])
-        returns = f(policy.theta + noise)
+        # Running the kept ones again stops a lucky one from lasting. Old ranks mean nothing.
+        known = self.kept_returns if self.published and not self.use_ranks else []
+        returns = np.append(f(policy.theta + noise[: len(noise) - len(known)]), known)
         if np.ptp(returns):
             best = np.argsort(-returns, kind="stable")[: self.n_best]
-            step = exponential_weights(returns[best], self.step_size) @ noise[best]
+            step = _weights(self, returns[best]) @ noise[best]
             policy.theta += step
-            self.kept = noise[best] - step
+            self.kept, self.kept_returns = noise[best] - step, returns[best]
 
 
 class StepPoWER(Learner):
@@ -35,7 +38,7 @@ class StepPoWER(Learner):
         envs.check_memory(self.population_size * envs.horizon, len(policy.mean))
         radius, seeds = self.decayed(self.radius), draw_seeds(self.rng, self.population_size)
         # With one start for all, the best rollouts are the best explored and not the luckiest.
-        seeds = np.repeat(seeds[:1], len(seeds))
+        seeds = seeds if self.published else np.repeat(seeds[:1], len(seeds))
         batch = envs.episodes(JitteredActor(policy, radius), seeds, record=True).batch
         to_go = sum_ahead(batch.rewards, self.gamma, batch.ends)
         best = np.argsort(-to_go[batch.starts], kind="stable")[: self.n_best]
@@ -44,10 +47,16 @@ class StepPoWER(Learner):
         noise = (
             batch.actions[rows] - policy.actor().outputs(batch.obs[rows])
         ) / policy.actions.scale
-        weights = exponential_weights(to_go[rows], self.step_size)
+        weights = _weights(self, to_go[rows])
         policy.theta += power_step(phi, noise, weights, 1e-6).ravel()
         policy.phi(batch.obs, adapt=True)
         return {"radius": radius}
+
+
+def _weights(learner: Learner, returns: Array) -> Array:
+    if learner.published and returns.min() >= 0 and returns.any():
+        return returns / returns.sum()
+    return exponential_weights(returns, learner.step_size)
 
 
 def power_step(phi: Array, action_noise: Array, returns: Array, alpha: float) -> Array:
@@ -61,7 +70,7 @@ class PoWER(ParameterSpaceSearch):
     """Policy learning by weighting exploration with the returns (Kober and Peters, 2009).
 
     Moves the weights by the return-weighted mean of their noise, over the best rollouts. The
-    method needs returns that are not negative, so they are exponentiated.
+    method needs returns that are not negative, so by default they are exponentiated.
 
     Parameters
     ----------
@@ -73,8 +82,25 @@ class PoWER(ParameterSpaceSearch):
     population_size : int
         New rollouts per update.
     n_best : int
-        Rollouts that count. The episodic form keeps their weights for the next update, where it
-        runs them again so that a lucky one does not last.
+        Rollouts that count. The episodic form keeps them for the next update.
+
+    Notes
+    -----
+    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+
+    - Ranks in place of returns (or ``use_ranks=False``), and the adaptive radius (or
+      ``adapt_radius=False``).
+    - The exponential. The weights are then the returns themselves, and ``step_size`` counts only in
+      an update where one of them is negative.
+    - Running the kept rollouts again, so that a lucky one does not last.
+    - In the step form, one start for all rollouts, and the shrinking radius.
+
+    Even then, the step form keeps no rollouts between updates. Neither form learns the variance of
+    its noise.
+
+    References
+    ----------
+    - Kober and Peters (2009). Policy search for motor primitives in robotics. NIPS.
 
     Examples
     --------

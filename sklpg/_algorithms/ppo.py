@@ -19,8 +19,9 @@ class PPOLearner(AdvantageLearner):
     def update(self, policy: Policy, pi: Distribution, batch: Batch) -> Diagnostics:
         advantages, old_log_prob = self.advantages(batch), pi.log_prob(batch.actions)
         theta, n_minibatches = pi.theta, -(-len(batch) // self.minibatch_size)
-        rates = self.decayed(self.step_size) * policy.step_scale()
-        rates[policy.weights.size :] /= 2  # or the noise fades before the mean has arrived
+        rates = self.decayed(self.step_size) * self.step_scale()
+        if not self.published:  # or the noise fades before the mean has arrived
+            rates[policy.weights.size :] /= 2
         for _ in range(self.n_epochs):
             for rows in np.array_split(self.rng.permutation(len(batch)), n_minibatches):
                 new, actions = pi.at(theta, rows), batch.actions[rows]
@@ -28,7 +29,7 @@ class PPOLearner(AdvantageLearner):
                 gradient = self.gradient(pi, new, rows, actions, ratios, advantages[rows])
                 theta = policy.within_bounds(theta + self.adam.step(gradient, rates))
             kl = pi.kl(pi.at(theta))
-            if kl > 4 * self.target_kl:
+            if kl > 4 * self.target_kl and not self.published:
                 break
         policy.theta = theta
         return self.conclude(kl, ratios)
@@ -43,6 +44,9 @@ class PPOLearner(AdvantageLearner):
 
 class ClippedPPO(PPOLearner):
     clip_range = Parameter()
+
+    def unused(self) -> dict[str, str]:
+        return super().unused() | ({"target_kl": "in the published rule"} if self.published else {})
 
     def gradient(self, old: Distribution, new: Distribution, rows: Array, *steps: Array) -> Array:
         actions, ratios, advantages = steps
@@ -92,11 +96,30 @@ class PPO(AdvantageSearch):
         With ``"clip"``, how far from 1 a probability ratio still earns credit.
     target_kl : float
         The KL divergence per batch that ``"penalty"`` adapts to. With either objective the epochs
-        end early at four times this.
+        end early at four times this, unless ``published``.
     n_epochs : int
         Passes over each batch.
     minibatch_size : int
         Steps per gradient.
+
+    Notes
+    -----
+    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+
+    - The early end of the epochs.
+    - The scaling of a Gaussian mean's step by its deviation, and the halved rate of the log
+      deviations.
+    - The skipping of batches in which all steps pay the same.
+
+    Even then, advantages are standardised. The critic is fitted apart from the policy, and there is
+    no entropy bonus.
+
+    References
+    ----------
+    - Schulman, Wolski, Dhariwal, Radford and Klimov (2017). Proximal policy optimization
+      algorithms. arXiv:1707.06347.
+    - Schulman, Moritz, Levine, Jordan and Abbeel (2016). High-dimensional continuous control using
+      generalized advantage estimation. ICLR.
 
     Examples
     --------

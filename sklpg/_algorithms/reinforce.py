@@ -25,7 +25,7 @@ class RewardToGo(ActionLearner):
 
     def update(self, policy: Policy, pi: Distribution, batch: Batch) -> None:
         step = self.adam.step(self.gradient(pi, batch), self.decayed(self.step_size))
-        policy.theta += step * policy.step_scale()
+        policy.theta += step * self.step_scale()
 
     def gradient(self, pi: Distribution, batch: Batch) -> Array:
         discounts = self.gamma**batch.t
@@ -48,6 +48,10 @@ class RewardToGo(ActionLearner):
 
 class GPOMDP(RewardToGo):
     """Credits each reward to the actions before it."""
+
+    def unused(self) -> dict[str, str]:
+        reason = "unless baseline='optimal': the gradient is that of 'reward_to_go'"
+        return super().unused() | ({} if self.baseline_kind == "optimal" else {"form": reason})
 
     def scores_and_payoffs(self, pi: Distribution, batch: Batch, rewards: Array) -> Pair:
         return _scores(pi, batch).cumsum(axis=1), batch.padded(rewards[:, None])
@@ -95,6 +99,23 @@ class REINFORCE(ActionSpaceSearch):
         the least-variance constant for each parameter (Peters and Schaal, 2006).
     n_episodes : int
         Episodes per update.
+
+    Notes
+    -----
+    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+
+    - The scaling of a Gaussian mean's step by its deviation.
+
+    Even then, the step is Adam's, where the paper has a constant rate.
+    ``form="episodic", baseline=None`` gives the plainest gradient of the paper.
+
+    References
+    ----------
+    - Williams (1992). Simple statistical gradient-following algorithms for connectionist
+      reinforcement learning. Machine Learning 8.
+    - Baxter and Bartlett (2001). Infinite-horizon policy-gradient estimation. Journal of Artificial
+      Intelligence Research 15.
+    - Peters and Schaal (2006). Policy gradient methods for robotics. IROS.
 
     Examples
     --------

@@ -5,7 +5,7 @@ import numpy as np
 from .._base import EpisodeReweighting, ReweightingSearch, StepReweighting
 from .._experience import Batch
 from .._maths import successors
-from .._maths.reweighting import consistent_weights, fit_gaussian, kl_bounded_weights
+from .._maths.reweighting import consistent_weights, kl_bounded_weights
 from .._parameters import Positive
 from .._training import Forms
 from .._utils import Array
@@ -13,8 +13,8 @@ from ..critics._values import ValueBasis
 
 
 class EpisodicREPS(EpisodeReweighting):
-    def refit(self, z: Array, returns: Array) -> tuple[Array, Array]:
-        return fit_gaussian(z, kl_bounded_weights(returns, self.step_size))
+    def weights(self, returns: Array) -> Array:
+        return kl_bounded_weights(returns, self.step_size)
 
 
 class StepREPS(StepReweighting):
@@ -52,6 +52,23 @@ class REPS(ReweightingSearch):
         Weight parameter vectors by their returns, or transitions by their Bellman errors under a
         value function that keeps the weighted states true to the dynamics. ``"step"`` is
         optimistic where the dynamics are random, and discounts by 0.99 at least.
+
+    Notes
+    -----
+    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+
+    - Ranks in place of returns (or ``use_ranks=False``), and the adaptive radius (or
+      ``adapt_radius=False``). On ranks the weights are the same at every update, and the search is
+      that of `RWR` at another temperature.
+    - The diagonal covariance (or ``covariance="full"``).
+    - The floor that lets a deviation at most halve in an update.
+
+    The paper's own rule is ``form="step"``, which has none of these. It takes the value
+    features from sklpg, and puts a small penalty on their weights.
+
+    References
+    ----------
+    - Peters, Mülling and Altun (2010). Relative entropy policy search. AAAI.
 
     Examples
     --------

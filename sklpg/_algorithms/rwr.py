@@ -5,20 +5,23 @@ import numpy as np
 from .._base import EpisodeReweighting, ReweightingSearch, StepReweighting
 from .._experience import Batch
 from .._maths import sum_ahead
-from .._maths.reweighting import exponential_weights, fit_gaussian, fit_variational
+from .._maths.reweighting import exponential_weights, fit_variational
 from .._parameters import Positive
 from .._training import Forms
 from .._utils import Array
 
 
 class EpisodicRWR(EpisodeReweighting):
-    def refit(self, z: Array, returns: Array) -> tuple[Array, Array]:
-        return fit_gaussian(z, exponential_weights(returns, self.step_size))
+    def weights(self, returns: Array) -> Array:
+        return exponential_weights(returns, self.step_size)
 
 
-class VariationalRWR(EpisodeReweighting):
+class VariationalRWR(EpisodicRWR):
+    covariance = "diagonal"
+
     def refit(self, z: Array, returns: Array) -> tuple[Array, Array]:
-        return fit_variational(z, self.step_size * (returns - returns.max()) / np.ptp(returns))
+        mean, std = fit_variational(z, self.step_size * (returns - returns.max()) / np.ptp(returns))
+        return mean, std**2
 
 
 class StepRWR(StepReweighting):
@@ -40,6 +43,26 @@ class RWR(ReweightingSearch):
         Weight parameter vectors by their returns; or actions by the returns after them; or fit
         parameter vectors by the reverse KL divergence, which settles on one good mode where the
         episodic form would average several (Neumann, 2011).
+
+    Notes
+    -----
+    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+
+    - Ranks in place of returns (or ``use_ranks=False``), and the adaptive radius (or
+      ``adapt_radius=False``). On ranks the weights are the same at every update, and the search is
+      that of `REPS` at another temperature.
+    - The diagonal covariance (or ``covariance="full"``).
+    - The floor that lets a deviation at most halve in an update.
+
+    Even then, ``beta`` follows the range of the returns. The paper weights actions, as
+    ``form="step"`` does, which has none of the above. The variational form is always diagonal, and
+    moves by two deviations at most.
+
+    References
+    ----------
+    - Peters and Schaal (2007). Reinforcement learning by reward-weighted regression for operational
+      space control. ICML.
+    - Neumann (2011). Variational inference for policy search in changing situations. ICML.
 
     Examples
     --------

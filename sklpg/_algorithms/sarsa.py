@@ -53,6 +53,19 @@ class SARSA(PolicySearch):
     batch_size : int
         Steps per row of ``history_``. The rule itself learns after every step.
 
+    Notes
+    -----
+    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+
+    - The fall of ``epsilon``.
+
+    Even then, the values are linear in the features, where the paper has a neural network.
+
+    References
+    ----------
+    - Rummery and Niranjan (1994). On-line Q-learning using connectionist systems. Technical report
+      CUED/F-INFENG/TR 166, University of Cambridge.
+
     Examples
     --------
     >>> from sklpg import SARSA

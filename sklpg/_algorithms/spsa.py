@@ -11,7 +11,7 @@ class SPSALearner(GradientLearner):
     def update(self, policy: Policy, f: Objective) -> None:
         self.check_population(self.n_directions)
         signs = self.rng.choice([-1.0, 1.0], (self.n_directions, policy.weights.size))
-        self.ascend(spsa_gradient(f, policy.theta, self.radius * signs))
+        self.ascend(spsa_gradient(f, policy.theta, self.perturbation() * signs))
 
 
 def spsa_gradient(f: Objective, theta: Array, offsets: Array) -> Array:
@@ -29,9 +29,29 @@ class SPSA(ParameterSpaceSearch):
     ----------
     step_size : float
         The largest change of a weight, in units of the radius. It falls to a tenth over the
-        budget.
+        budget. With ``published`` it is the size of the first step, and the cap on later ones.
     n_directions : int
         Estimates averaged per update.
+
+    Notes
+    -----
+    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+
+    - Ranks in place of returns (or ``use_ranks=False``), and the adaptive radius (or
+      ``adapt_radius=False``).
+    - The division of each step by the size of recent gradients. In its place come the gain
+      ``a / (k + 1 + k0)**0.602`` and the perturbation ``radius / (k + 1)**0.101``.
+
+    Even then, the first gradient sets ``a``, so a start on an unstable plant leaves later steps
+    very short: give a stabilising ``initial_policy``. No step is longer than the first.
+    ``n_directions=1`` gives the basic rule, with two returns per update.
+
+    References
+    ----------
+    - Spall (1992). Multivariate stochastic approximation using a simultaneous perturbation gradient
+      approximation. IEEE Transactions on Automatic Control 37.
+    - Spall (1998). Implementation of the simultaneous perturbation algorithm for stochastic
+      optimization. IEEE Transactions on Aerospace and Electronic Systems 34.
 
     Examples
     --------

@@ -1,16 +1,16 @@
 import numpy as np
 
-from .._base import AdvantageLearner, AdvantageSearch
+from .._base.action_noise import AdvantageLearner, AdvantageSearch, default_damping
 from .._experience import Batch
 from .._maths import backtrack, conjugate_gradients, kl_step
 from .._parameters import Count, OptionalNonNegative, Positive
-from .._policies import Distribution, Fisher, Policy, default_damping
+from .._policies import Distribution, Fisher, Policy
 from .._training import Parameter
 from .._utils import Array
 
 
 class TRPOLearner(AdvantageLearner):
-    damping, cg_iterations = Parameter(), Parameter()
+    damping, cg_iterations = Parameter(auto=default_damping), Parameter()
 
     def update(self, policy: Policy, pi: Distribution, batch: Batch) -> None:
         weights = self.advantages(batch) / len(batch)
@@ -21,8 +21,7 @@ class TRPOLearner(AdvantageLearner):
             ratios = np.exp(new.log_prob(batch.actions) - old_log_prob)
             return pi.kl(new) <= max_kl and ratios @ weights > weights.sum()
 
-        damping = default_damping(policy) if self.damping is None else self.damping
-        fisher, gradient = Fisher(pi, damping), pi.gradient(batch.actions, weights)
+        fisher, gradient = Fisher(pi, self.damping), pi.gradient(batch.actions, weights)
         direction = conjugate_gradients(fisher.dot, gradient, self.cg_iterations)
         full_step = kl_step(direction, fisher.dot, max_kl)
         policy.theta += backtrack(full_step, acceptable)
@@ -41,9 +40,25 @@ class TRPO(AdvantageSearch):
         budget.
     damping : float or None
         Added to the diagonal of the Fisher matrix, which also shortens the step. By default it is 1
-        for ``Box`` actions on whitened features, and otherwise 0.03.
+        for ``Box`` actions on whitened features, and otherwise 0.03; with ``published``, 0.
     cg_iterations : int
         The most iterations of conjugate gradients.
+
+    Notes
+    -----
+    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+
+    - The damping (or ``damping=0``).
+    - The skipping of batches in which all steps pay the same.
+
+    Even then, advantages are standardised, and come from GAE. The paper uses sampled returns, which
+    ``gae_lambda=1`` gives, less the critic as a baseline.
+
+    References
+    ----------
+    - Schulman, Levine, Abbeel, Jordan and Moritz (2015). Trust region policy optimization. ICML.
+    - Schulman, Moritz, Levine, Jordan and Abbeel (2016). High-dimensional continuous control using
+      generalized advantage estimation. ICLR.
 
     Examples
     --------
