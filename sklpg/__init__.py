@@ -26,6 +26,7 @@ from ._base import all_estimators
 from ._evaluation import Evaluation, evaluate, rollout
 from ._logs.episodes import Episodes
 from ._off_policy import OffPolicyEvaluation, evaluate_off_policy
+from ._saving import save
 from ._storage import unpickle as unpickle
 from .model_selection import make_envs
 from .simulators import Simulator
@@ -69,5 +70,6 @@ __all__ = [
     "model_selection",
     "plotting",
     "rollout",
+    "save",
     "simulators",
 ]

@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
+from joblib import hash as hash_of
 from sklearn.base import BaseEstimator
 
 if TYPE_CHECKING:
@@ -51,7 +53,8 @@ def _inherit_docs(cls: Any) -> None:
 class Declared(BaseEstimator):
     """Makes each of sklpg's own subclasses a dataclass, with the docs of what it inherits.
 
-    It also lets nested parameters such as ``features__n_components`` reach through a name.
+    A user's subclass is left alone: it may have its own ``__init__``, or its own decorator.
+    This base also lets nested parameters such as ``features__n_components`` reach through a name.
     """
 
     _named_parts: ClassVar[dict[str, Any]] = {}
@@ -69,7 +72,7 @@ class Declared(BaseEstimator):
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         params = super().get_params(deep=deep)
-        for parameter in self._named_parts if deep else ():
+        for parameter in self._named_parts.keys() & params.keys() if deep else ():
             part = self._part(parameter, params[parameter])
             if part is not params[parameter]:
                 params |= {f"{parameter}__{k}": v for k, v in part.get_params().items()}
@@ -99,3 +102,20 @@ class Declared(BaseEstimator):
 
 def part_of(estimator: Declared, parameter: str) -> Any:
     return estimator._part(parameter, getattr(estimator, parameter))
+
+
+def differ(given: Any, used: Any) -> bool:
+    """Whether a parameter's value is not the one in use, which may be a seeded and fitted clone."""
+    if hasattr(given, "get_params") and type(given) is type(used):
+        given, used = given.get_params(deep=False), used.get_params(deep=False)
+        given = {k: v for k, v in given.items() if k != "random_state" or isinstance(v, int)}
+        return any(differ(value, used[name]) for name, value in given.items())
+    if isinstance(given, list | tuple) and isinstance(used, list | tuple):
+        return len(given) != len(used) or any(map(differ, given, used))
+    if callable(given) and callable(used):  # a copy of a function is not equal to it
+        return getattr(given, "__code__", None) != getattr(used, "__code__", None)
+    return not (np.array_equal(given, used) or hash_of(given) == hash_of(used))
+
+
+for _name in "get_params", "set_params":
+    getattr(Declared, _name).__doc__ = getattr(BaseEstimator, _name).__doc__

@@ -24,14 +24,15 @@ PUBLIC_CLASSES = {
     "episodes": "log=_log",
 }
 PRIVATE_CLASSES = {
-    "training": "policy active rng fingerprints checkpoints history n_steps n_iter progress state",
-    "checkpoints": "seed best best_return cost last_step last_iteration saturation",
+    "training": "policy active best best_return rng fingerprints settings state history n_steps "
+    "n_iter progress",
     "learner_state": "adam baseline critic had_signal penalty pool search "  # noise in actions
-    "radius longest gradient_size kept scenario_seed "  # noise in parameters
+    "radius longest gradient_size gain delay kept kept_returns "  # noise in parameters
+    "scenario_seed moments root "
     "value signal count phi_square chi_square mean_reward w h U",  # online rules
-    "policy": "observations actions features mean std weights log_std",
+    "policy": "observations actions features mean std weights log_std passthrough frozen",
     "observations": "space names unit",
-    "actions": "space unit",
+    "actions": "space unit names",
     "log": "batch observations actions has_final_obs",
     "batch": "obs actions rewards t terminated ends final_obs log_prob",
     "adam": "mean square count",
@@ -49,8 +50,11 @@ def attributes(table: str) -> dict[str, str]:
     return {word.partition("=")[0]: word.rpartition("=")[2] for word in table.split()}
 
 
-def from_format_1(kind: str, saved: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 was the object's ``__dict__``, and an estimator's held all of a fit's state."""
+def from_format_1(kind: str, base: str, saved: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 was the object's ``__dict__``, and an estimator's held all of a fit's state.
+
+    ``base`` names the nearest of our classes. What else a user's subclass holds is its own.
+    """
     old, private = dict(saved["attributes"]), {}
 
     def take(names: str) -> dict[str, Any]:
@@ -66,17 +70,24 @@ def from_format_1(kind: str, saved: dict[str, Any]) -> dict[str, Any]:
             "reward_range=_reward_range fingerprint=_fingerprint n_features_out=_n_features_out"
         )
     elif "_active" in old:
-        state = old.pop("_memory", {}) | take("critic=_critic travel=_travel")
-        state.pop("travel", None)
-        state |= take(
-            "adam=_adam baseline=_baseline critic=critic_ had_signal=_has_had_signal "
-            "penalty=_penalty pool=_pool search=_search radius=_radius longest=_longest "
-            "gradient_size=_gradient_size kept=_kept scenario_seed=_seed value=_value"
-        )
+        if base == "BaseParameterSearch":
+            state = take("radius=_radius longest=_longest")
+        elif base == "BaseActionSearch":
+            state = take("critic=critic_ had_signal=_has_had_signal")
+        else:
+            old.pop("_travel", None)
+            state = old.pop("_memory", {}) | take("critic=_critic")
+            state |= take(
+                "adam=_adam baseline=_baseline critic=critic_ had_signal=_has_had_signal "
+                "penalty=_penalty pool=_pool search=_search radius=_radius longest=_longest "
+                "gradient_size=_gradient_size kept=_kept scenario_seed=_seed value=_value"
+            )
         training = take(
             "policy=_policy active=_active rng=_rng fingerprints=_upstream history=_history "
-            "checkpoints=_checkpoints n_steps=n_steps_ n_iter=n_iter_ progress=_progress"
+            "n_steps=n_steps_ n_iter=n_iter_ progress=_progress"
         )
+        if (checkpoints := old.pop("_checkpoints"))["best"]:
+            training |= {key: checkpoints[key] for key in ("best", "best_return")}
         training["state"] = {TAG: "learner_state", **state}
         private = {"training": {TAG: "training", **training}}
     return {"format": 2, "public": old, "private": private}

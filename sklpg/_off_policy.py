@@ -95,7 +95,9 @@ def evaluate_off_policy(
             f"The probabilities of a {type(final).__name__} are unknown. Pass a sklpg estimator; "
             "initial_policy= turns a linear controller into one."
         )
-    own, batch = policy_of(final), log.batch
+    own = policy_of(final)
+    log = log.like(own.observations, own.actions)
+    batch = log.batch
     own.check_fits(log.observations, log.actions)
     deterministic = bool(deterministic) or own.log_std is None
     if deterministic and own.actions.n_numeric:

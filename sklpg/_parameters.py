@@ -41,6 +41,7 @@ SIZE = Rule("an integer of 0 or more", lambda x: _integer(x) and x >= 0)
 POSITIVE = Rule("a number above 0", lambda x: _real(x) and x > 0)
 NON_NEGATIVE = Rule("a number of 0 or more", lambda x: _real(x) and x >= 0)
 FRACTION = Rule("a number from 0 to 1", lambda x: _real(x) and 0 <= x <= 1)
+FLAG = Rule("True or False", lambda x: isinstance(x, bool | np.bool_))
 SEED = Rule("an integer of 0 or more, a RandomState or a Generator", _seed).or_none()
 
 Count = Annotated[int, COUNT]
@@ -52,7 +53,7 @@ NonNegative = Annotated[float, NON_NEGATIVE]
 OptionalNonNegative = Annotated[float | None, NON_NEGATIVE.or_none()]
 Fraction = Annotated[float, FRACTION]
 OptionalReal = Annotated[float | None, Rule("a finite number", _real).or_none()]
-Flag = Annotated[bool, Rule("True or False", lambda x: isinstance(x, bool | np.bool_))]
+Flag = Annotated[bool, FLAG]
 Seed = Annotated[Any, SEED]
 # People write budgets as 1e6.
 Steps = Annotated[
@@ -66,6 +67,15 @@ Verbosity = Annotated[
 ]
 
 
+def or_auto(rule: Rule) -> Rule:
+    return Rule(f"'auto' or {rule.text}", lambda x: one_of("auto").accepts(x) or rule.accepts(x))
+
+
+AutoFlag = Annotated[Any, or_auto(FLAG)]
+AutoCount = Annotated[Any, or_auto(COUNT)]
+AutoPositive = Annotated[Any, or_auto(POSITIVE)]
+
+
 def one_of(*options: str | None) -> Rule:
     return Rule(
         "one of " + ", ".join(map(repr, options)),
@@ -76,6 +86,13 @@ def one_of(*options: str | None) -> Rule:
 def check_parameters(estimator: Any) -> None:
     """Check each dataclass field against its annotation."""
     for field in fields(estimator):
+        unheard = getattr(type(estimator), field.name, field.default) not in [field.default]
+        if unheard and getattr(estimator, field.name) is field.default:
+            raise TypeError(
+                f"{type(estimator).__name__} sets {field.name} in its class body, where __init__ "
+                "does not see it. Annotate it, and decorate the class with "
+                "@dataclass(kw_only=True, eq=False, repr=False)."
+            )
         origin, args = get_origin(field.type), get_args(field.type)
         rules = [one_of(*args)] if origin is Literal else [a for a in args if isinstance(a, Rule)]
         for rule in rules:

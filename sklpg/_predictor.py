@@ -10,7 +10,7 @@ from sklearn.utils.metaestimators import available_if
 
 from ._policies import Policy, draw_noise
 from ._training import Training
-from ._utils import Array, make_rng
+from ._utils import Array, in_blocks, make_rng
 
 
 def training_of(estimator: Any) -> Training:
@@ -103,7 +103,9 @@ class Predictor:
         """
         policy = policy_of(self)
         flat, single = policy.observations.parse(obs)
-        probabilities = np.ascontiguousarray(policy.distribution(flat).probabilities)
+        probabilities = in_blocks(
+            lambda x: policy.distribution(x).probabilities, len(policy.mean), flat
+        )
         return probabilities[0] if single else probabilities
 
     def _linear_policy(self) -> Policy:
@@ -137,10 +139,23 @@ class Predictor:
         """Environment steps taken."""
         return training_of(self).n_steps
 
+    @n_steps_.setter
+    def n_steps_(self, value: int) -> None:
+        training_of(self).n_steps = value
+
     @property
     def n_iter_(self) -> int:
         """Updates made."""
         return training_of(self).n_iter
+
+    @n_iter_.setter
+    def n_iter_(self, value: int) -> None:
+        training_of(self).n_iter = value
+
+    @property
+    def best_return_(self) -> float:
+        """The mean return of the policy that was kept."""
+        return training_of(self).best_return
 
     @property
     def observation_space_(self) -> Any:
@@ -163,4 +178,4 @@ class Predictor:
         observations = policy_of(self).observations
         if observations.names is None and not isinstance(observations.space, Dict):
             raise AttributeError("feature_names_in_ needs a Dict space, or logs from a DataFrame.")
-        return np.array(observations.column_names(observations.component_names()), object)
+        return np.array(observations.flat_names(), object)

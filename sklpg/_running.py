@@ -96,12 +96,20 @@ def run(
     """Whole episodes on each environment itself, and the last of them, which knows the spaces."""
     COUNT.check("n_episodes", n_episodes)
     COUNT.or_none().check("max_episode_steps", max_episode_steps)
-    limit = max_episode_steps or getattr(unwrap(policy)[0], "max_episode_steps", None)
+    final = unwrap(policy)[0]
+    limit = max_episode_steps or getattr(final, "max_episode_steps", None)
     outcomes = []
     for task in resolve(env):
+        n_envs = 1 if task.source.make and getattr(final, "n_envs", None) == 1 else None
         rng = make_rng(random_state, *([] if task.seed is None else [task.seed]))
         with (
-            Environments([task], use_simulator=False, max_episode_steps=limit) as envs,
+            Environments(
+                [task],
+                spaces_of(policy),
+                n_envs=n_envs,
+                use_simulator=False,
+                max_episode_steps=limit,
+            ) as envs,
             one_thread(),
         ):
             actor = actor_for(policy, envs, deterministic)
@@ -109,12 +117,20 @@ def run(
     return outcomes, envs
 
 
+def spaces_of(policy: Any) -> Any:
+    """The observations that one of our policies takes, and the actions that it gives."""
+    if not isinstance(unwrap(policy)[0], Predictor):
+        return None
+    observations, _, own = chain_of(policy)
+    return SimpleNamespace(observations=observations, actions=own.actions)
+
+
 def chain_of(policy: Any) -> tuple[Observations, list[Any], Policy]:
     """What a fitted estimator, Pipeline or search takes, its transformers, and its last policy."""
     transformers = []
     while hasattr(policy, "best_estimator_") or isinstance(policy, Pipeline):
         if isinstance(policy, Pipeline):
-            transformers += _leaves(policy[:-1])
+            transformers += leaves(policy[:-1])
             policy = policy[-1]
         else:
             policy = policy.best_estimator_
@@ -125,10 +141,10 @@ def chain_of(policy: Any) -> tuple[Observations, list[Any], Policy]:
         )
     own = policy_of(policy)
     observations = input_of(transformers[0]) if transformers else own.observations
-    return observations, transformers + _leaves(own.features), own
+    return observations, transformers + leaves(own.features), own
 
 
-def _leaves(transformer: Any) -> list[Any]:
+def leaves(transformer: Any) -> list[Any]:
     if isinstance(transformer, Pipeline):
-        return [leaf for _, step in transformer.steps for leaf in _leaves(step)]
+        return [leaf for _, step in transformer.steps for leaf in leaves(step)]
     return [] if transformer is None or isinstance(transformer, str) else [transformer]

@@ -126,8 +126,9 @@ class Stored(PublicName):
                 f"This {type(self).__name__} was saved in format {saved['format']}, and this "
                 f"version of sklpg reads formats up to {FORMAT}. Upgrade sklpg to load it."
             )
+        base = next(x.__name__ for x in type(self).__mro__ if x.__module__.startswith("sklpg."))
         while saved["format"] < FORMAT:
-            saved = MIGRATIONS[saved["format"]](self._kind, saved)
+            saved = MIGRATIONS[saved["format"]](self._kind, base, saved)
         names = attributes(PUBLIC_CLASSES[self._kind])
         vars(self).update(unpack(saved["public"]))
         vars(self).update({names[key]: x for key, x in unpack(saved["private"]).items()})

@@ -1,8 +1,10 @@
 """What every layer uses: size limits, seeding, threads, warnings and optional imports."""
 
 import sys
+import threading
 import warnings
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from importlib import import_module
 from numbers import Integral
@@ -32,8 +34,8 @@ def check_size(what: str, size: int, kind: str, advice: str) -> None:
 
 
 def check_matrix(what: str, rows: int, columns: int, advice: str) -> None:
-    size = int(rows) * int(columns)
-    check_size(f"The size of {what} ({rows:,} x {columns:,})", size, "numbers", advice)
+    if (size := int(rows) * int(columns)) > _LIMITS["numbers"]:
+        check_size(f"The size of {what} ({rows:,} x {columns:,})", size, "numbers", advice)
 
 
 def check_batch(n_steps: int, n_features: int) -> None:
@@ -64,15 +66,47 @@ def seeded_clone(estimator: Any, rng: np.random.Generator) -> Any:
         for name, value in sorted(estimator.get_params().items())
         if name.rpartition("__")[2] == "random_state" and value is None
     ]
-    return estimator.set_params(**{name: int(rng.integers(2**31)) for name in unseeded})
+    seeds = {name: int(rng.integers(2**31)) for name in unseeded}
+    return estimator.set_params(**seeds) if seeds else estimator
 
 
 _controller = cache(ThreadpoolController)  # finding the libraries takes milliseconds
+_pools = cache(lambda api: _controller().select(user_api=api))
 
 
-def one_thread() -> AbstractContextManager[Any]:
-    """Our matrices are small, and results must not depend on the core count."""
-    return _controller().limit(limits=1)
+class _OneThread:
+    """Our matrices are small, and results must not depend on the core count.
+
+    BLAS's limit is the whole process's, so of fits that overlap, the last to end restores it.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._limit = threading.Lock(), 0, ExitStack()
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            self._users += 1
+            if self._users == 1:
+                self._limit.enter_context(_pools("blas").limit(limits=1))
+        try:
+            with _pools("openmp").limit(limits=1):  # which is each thread's own
+                yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._limit.close()
+
+
+one_thread = _OneThread()
+
+
+def in_blocks(function: Callable[..., Array], width: int, *arrays: Array) -> Array:
+    """Apply a function to a few rows at a time, where it makes ``width`` numbers for each."""
+    n, size = len(arrays[0]), 1 + 2**22 // width
+    blocks = [function(*(x[i : i + size] for x in arrays)) for i in range(0, n or 1, size)]
+    return np.concatenate(blocks)
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

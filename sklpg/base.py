@@ -39,16 +39,16 @@ class _Delegate(Learner):
 
     def start(self) -> None:
         super().start()
-        self.params.start(self.policy.theta)
+        self.estimator.start(self.policy.theta)
 
     def delegate(self, *args: Any) -> None:
         theta, shape = (
-            self.params.update(self.policy.theta, *args, self.rng),
+            self.estimator.update(self.policy.theta, *args, self.rng),
             self.policy.theta.shape,
         )
         if np.shape(theta) != shape:
             raise ValueError(
-                f"{type(self.params).__name__}.update must return the new theta, of shape "
+                f"{type(self.estimator).__name__}.update must return the new theta, of shape "
                 f"{shape}; got {'None' if theta is None else np.shape(theta)}."
             )
         self.policy.theta = theta

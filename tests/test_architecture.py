@@ -33,7 +33,7 @@ LAYERS = [
     "_experience",
     "simulators _policies",
     "_maths _spaces",
-    "_declared _format _parameters _storage _utils",
+    "_declared _format _parameters _saving _storage _utils",
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer.split()}
 TREES = {path: ast.parse(path.read_text()) for path in ROOT.rglob("*.py")}

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from everyone import ALL, guessing, guessing_for, quick
 from gymnasium.spaces import Box, Discrete
+from plants import ServoTerms
 from sklearn.exceptions import ConvergenceWarning
 
-from sklpg import ARS, NPG, PPO, REINFORCE, TRPO, ActorCritic
+from sklpg import ARS, DPG, NPG, PPO, REINFORCE, TRPO, ActorCritic, Simulator, rollout
 
 
 def complaints(estimator, env):
@@ -58,3 +59,51 @@ def test_a_good_fit_says_nothing(cls):
     estimator = cls(random_state=0, warm_start=True)
     assert not complaints(estimator, "CartPole-v1")
     assert not complaints(estimator.set_params(total_steps=50_000), "CartPole-v1")
+
+
+@pytest.mark.parametrize("cls", [NPG, ARS])
+def test_the_start_was_kept(cls):
+    (message,) = complaints(quick(cls, initial_policy=[[0.5, 0]]), guessing_for(cls))
+    assert "nothing better than its start" in message
+
+
+def test_too_few_updates():
+    (message,) = complaints(quick(NPG, batch_size=1000), guessing_for(NPG))
+    assert "only 3 updates" in message and "lower batch_size" in message
+
+
+@pytest.mark.parametrize("cls", [NPG, ARS])
+def test_ending_early_pays(cls):
+    def step(x, u, noise):
+        return x + u + 0.1 * noise, -1 - x[:, 0] ** 2, np.abs(x[:, 0]) > 2
+
+    space = Box(-1, 1, (1,))
+    options = {"initial": lambda noise: 0.1 * noise, "n_step_noise": 1, "max_episode_steps": 100}
+    model = Simulator(Box(-9, 9, (1,)), space, step=step, **options)
+    (message,) = complaints(cls(total_steps=50_000, random_state=0), model)
+    assert "ending an episode early pays" in message
+
+
+def test_two_rooms_that_look_alike():
+    def step(room, move, noise):
+        following = room + (move == room % 2)
+        return following, -np.ones(len(room)), following == 2
+
+    model = Simulator(
+        Discrete(1),
+        Discrete(2),
+        initial=lambda noise: np.zeros(len(noise), int),
+        step=step,
+        observe=lambda room: 0 * room,
+        max_episode_steps=50,
+    )
+    (message,) = complaints(NPG(total_steps=30_000, random_state=0), model)
+    assert "without it -50" in message and "sample" in message
+
+
+def test_a_policy_from_logs_is_better_or_says_not_to_trust_it():
+    plant, rng = ServoTerms(), np.random.default_rng(0)
+    logs = rollout(lambda obs: plant.rough @ obs + rng.normal(), plant, n_episodes=100)
+    dpg = DPG(random_state=0)
+    said = complaints(dpg, logs)
+    assert plant.mean_return(dpg.predict) > logs.returns.mean() or "Do not trust" in said[0]

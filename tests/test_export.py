@@ -1,6 +1,8 @@
 import ctypes
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -10,10 +12,12 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from numpy.testing import assert_allclose, assert_array_equal
 from problems import Toy
+from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
 from sklearn.kernel_approximation import RBFSampler
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import PolynomialFeatures, StandardScaler
+from sklearn.preprocessing import MinMaxScaler, PolynomialFeatures, StandardScaler
 
 from sklpg import NPG, evaluate
 from sklpg.export import to_c, to_onnx
@@ -117,6 +121,56 @@ def test_pipelines(model, tmp_path):
     assert_both_agree(trained(spaces, model), spaces[0], tmp_path)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"degree": 1, "include_bias": False},
+        {"degree": (2, 3), "order": "F"},
+        {"degree": (3, 3), "interaction_only": True, "include_bias": False},
+        {"degree": 5, "interaction_only": True},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("case", ["categories", "real units"])
+def test_polynomials(case, options, tmp_path):
+    model = trained(SPACES[case], npg(features=PolynomialFeatures(**options)))
+    assert_both_agree(model, SPACES[case][0], tmp_path)
+
+
+def test_a_polynomial_of_degree_zero_is_a_constant(tmp_path):
+    model = trained((Box(-1, 1, (2,)), Box(-9, 9, (1,))), npg(features=PolynomialFeatures(0)))
+    obs = np.float32([[0.5, 0]])
+    session = onnxruntime.InferenceSession(to_onnx(model).SerializeToString())
+    assert_allclose(session.run(["action"], {"observation": obs})[0], model.predict(obs))
+    assert_allclose(compiled(to_c(model), tmp_path)(obs[0])[1], model.predict(obs[0]), rtol=1e-6)
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize("case", ["categories", "nested"])
+def test_steps_are_found_at_any_depth(case, frozen, tmp_path):
+    inner = make_pipeline(StandardScaler(), "passthrough", PolynomialFeatures())
+    step = make_pipeline(OnObservations(inner, n_samples=200, random_state=0))
+    if frozen:
+        step = FrozenEstimator(step.fit(Toy(*SPACES[case], lambda obs, action: 0.0)))
+    assert_both_agree(trained(SPACES[case], make_pipeline(step, npg())), SPACES[case][0], tmp_path)
+
+
+@pytest.mark.parametrize("features", ["rbf", "fourier", PolynomialFeatures(2)], ids=str)
+def test_a_linear_start_beside_other_features(features, tmp_path):
+    spaces, final = SPACES["real units"], npg(features=features, initial_policy=np.zeros((2, 3)))
+    for model in final, make_pipeline(OnObservations(StandardScaler()), clone(final)):
+        folder = tmp_path / type(model).__name__
+        folder.mkdir()
+        assert_both_agree(trained(spaces, model), spaces[0], folder)
+
+
+def test_frozen_features(tmp_path):
+    spaces = SPACES["categories"]
+    features = make_pipeline(FrozenEstimator(PolynomialFeatures().fit(np.eye(4))))
+    assert_both_agree(trained(spaces, npg(features=features)), spaces[0], tmp_path)
+
+
 @pytest.mark.parametrize("features", ["linear", "rbf", "fourier"])
 def test_single_precision_stays_close_and_within_the_bounds(features, tmp_path):
     spaces = Box(-1, 1, (3,)), Box(-0.1, 0.1, (2,), np.float64)  # 0.1 rounds up as a float
@@ -126,6 +180,56 @@ def test_single_precision_stays_close_and_within_the_bounds(features, tmp_path):
     actions = np.array([call(one)[1] for one in obs], float)
     assert_allclose(actions, expected, atol=2e-6)
     assert 0.0999999 < np.abs(actions).max() <= 0.1
+
+
+def error_in_floats(model, low, high, folder):
+    """On the same float32 observations, as a share of the largest action."""
+    space = Box(np.float32(low), np.float32(high))
+    obs, expected = examples(trained((space, Box(-3, 3, (2,))), model), space)
+    call = compiled(to_c(model, dtype="float"), folder)
+    return np.abs([call(one)[1] for one in obs] - expected).max() / np.abs(expected).max()
+
+
+@pytest.mark.filterwarnings("error:In single precision")
+@pytest.mark.parametrize(
+    "model",
+    [
+        npg(),
+        npg(features="rbf"),
+        npg(features="fourier"),
+        npg(features=StandardScaler(with_mean=False)),
+        npg(features=make_pipeline(StandardScaler(), PolynomialFeatures(3))),
+        make_pipeline(OnObservations(StandardScaler(with_std=False), random_state=0), npg()),
+        make_pipeline(
+            OnObservations(StandardScaler(with_mean=False), random_state=0), npg(features="rbf")
+        ),
+        make_pipeline(FourierFeatures(random_state=0), npg()),
+    ],
+)
+@pytest.mark.parametrize(
+    "low, high", [([101_320], [101_330]), ([101_325, -1, -3e9], [101_326, 1, -2.9999e9])]
+)
+def test_single_precision_keeps_five_digits_far_from_zero(model, low, high, tmp_path):
+    assert error_in_floats(model, low, high, tmp_path) < 1e-5
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        npg(features=PolynomialFeatures()),
+        npg(features=make_pipeline(PolynomialFeatures(), RBFFeatures(9))),
+        make_pipeline(OnObservations(PolynomialFeatures()), npg(features=StandardScaler())),
+        npg(features=FourierFeatures(length_scale=1e-3)),
+    ],
+)
+def test_single_precision_warns_where_it_loses_digits(model, tmp_path):
+    with pytest.warns(UserWarning, match="five digits.*dtype='double'"):
+        assert error_in_floats(model, [101_320] * 2, [101_330] * 2, tmp_path) > 1e-5
+
+
+@pytest.mark.filterwarnings("error:In single precision")
+def test_raw_polynomials_near_zero_need_no_warning(tmp_path):
+    assert error_in_floats(npg(features=PolynomialFeatures(3)), [-1, 0], [1, 5], tmp_path) < 1e-5
 
 
 @pytest.fixture(scope="module")
@@ -157,6 +261,30 @@ def test_a_name_cannot_become_code(name):
         to_c(NPG(), name=name)
 
 
+def test_a_name_is_refused_if_gcc_would_reject_it():
+    def gcc(options, source=""):
+        command = ["gcc", *options.split(), "-xc", "-"]
+        source = "#include <math.h>\n" + source
+        return subprocess.run(command, input=source, capture_output=True, text=True)
+
+    def accepted(name):
+        with pytest.raises(ValueError) as refusal:
+            to_c(unfitted, name=name)
+        return refusal.type is NotFittedError
+
+    unfitted, compiler = NPG(), Path(gcc("-print-prog-name=cc1").stdout.strip())
+    if not compiler.is_file():
+        pytest.skip("This gcc is another compiler.")
+    builtins = re.findall(rb"__builtin_([a-z]\w*)\0", compiler.read_bytes())
+    names = {x.decode() for x in builtins} | set(re.findall(r"\b[A-Za-z]\w*", gcc("-E -dD").stdout))
+    assert {"exit", "abs", "finite", "signgam"} <= names
+    body = "(const double x[1], int y[1]) { return x[0] > y[0]; }\n"
+    source = "".join(f"int {name}{body}" for name in sorted(names) if accepted(name))
+    for mode in "", "-std=c99":
+        assert gcc(f"{mode} -Wall -Werror -fsyntax-only", source).stderr == ""
+    assert all(map(accepted, ["step", "read", "time", "select", "signal", "exit_lane", "absf"]))
+
+
 @pytest.mark.parametrize("name", ["output", "action", "i", "output_coef"])
 def test_keys_stay_comments_and_any_free_name_compiles(name, tmp_path):
     keys = ["*/ #error /*", "a\n#error", "ends in ??/", "b\\", "température"]
@@ -168,7 +296,11 @@ def test_keys_stay_comments_and_any_free_name_compiles(name, tmp_path):
 @pytest.mark.parametrize("export", [to_c, to_onnx])
 def test_the_rest_is_refused_by_name(export):
     for name, model in [
-        ("PolynomialFeatures", npg(features=PolynomialFeatures())),
+        (
+            "MinMaxScaler",
+            npg(features=make_pipeline(FrozenEstimator(MinMaxScaler().fit(np.eye(4))))),
+        ),
+        ("RBFSampler", npg(features=OnObservations(make_pipeline(RBFSampler())))),
         ("RBFSampler", npg(features=make_pipeline(StandardScaler(), RBFSampler()))),
         ("RBFSampler", make_pipeline(OnObservations(RBFSampler()), npg())),
     ]:

@@ -97,7 +97,7 @@ def test_fit_may_use_the_simulator_and_score_never_does(use_simulator, monkeypat
     step = cls.step
     monkeypatch.setattr(cls, "step", lambda self, u: calls.append(1) or step(self, u))
     npg = NPG(total_steps=2000, use_simulator=use_simulator).fit("Pendulum-v1")
-    assert len(calls) == (0 if use_simulator else npg.n_steps_)
+    assert len(calls) == (12 if use_simulator else npg.n_steps_)  # those that check the stand-in
     calls.clear()
     npg.score("Pendulum-v1")
     assert len(calls) == 20 * 200

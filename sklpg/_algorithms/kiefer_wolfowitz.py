@@ -8,6 +8,7 @@ from .._utils import Array
 
 class CentralDifferences(GradientLearner):
     def update(self, policy: Policy, f: Objective) -> None:
+        self.check_population(policy.weights.size // 2)
         self.ascend(central_gradient(f, policy.theta, self.perturbation()))
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from sklearn.base import BaseEstimator, is_regressor
 
-from .._declared import part_of
+from .._declared import differ, part_of
 from .._experience import Batch
 from .._maths import backtrack, kl_step, standardize
 from .._parameters import Fraction, OptionalCount, Positive, Rule, one_of
@@ -15,7 +15,7 @@ from .._predictor import training_of
 from .._training import Diagnostics, Learner, Parameter, State, TaskTags
 from .._utils import Array, draw_seeds
 from ..critics import LSTDCritic, RidgeCritic, TDCritic
-from ..critics._base import Critic, learn_advantages, new_critic
+from ..critics._base import Critic, learn_advantages, new_critic, unused_inside
 from .estimator import PolicySearch
 
 
@@ -27,15 +27,33 @@ def collect_episodes(learner: Learner, n_episodes: int) -> Batch:
     return experience.episodes(policy.actor(noisy=True), seeds, record=True).batch
 
 
+def unused_noise(learner: Learner) -> dict[str, str]:
+    return {} if learner.policy.actions.n_numeric else {"initial_std": "without Box actions"}
+
+
+def default_damping(learner: Learner) -> float:
+    """More where a Gaussian's features are whitened.
+
+    Near a steady state such features move together. Little damping would build large gains that
+    cancel there, and throw the plant over as soon as it leaves.
+    """
+    if learner.published:
+        return 0.0
+    return 1.0 if learner.policy.actions.n_numeric and learner.policy.adapts else 0.03
+
+
 class ActionLearner(Learner):
     """Samples a batch with the stochastic policy, and updates on it."""
 
     tags = TaskTags(stochastic=True)
-    gamma, initial_std = Parameter(), Parameter()
+    gamma, initial_std = Parameter(), Parameter(first_only=True)
     had_signal = State(False)
 
     def start(self) -> None:
         self.policy.add_noise(self.initial_std)
+
+    def unused(self) -> dict[str, str]:
+        return unused_noise(self)
 
     def iterate(self) -> Diagnostics:
         batch = self.collect()
@@ -58,18 +76,22 @@ class ActionLearner(Learner):
         """
         signal = bool(np.ptp(batch.rewards) or batch.terminated.any())
         self.had_signal |= signal
-        return signal or not self.had_signal
+        return signal or not self.had_signal or self.published
 
     def natural_step(self, pi: Distribution, fisher: Fisher, direction: Array) -> Array:
         """The step along ``direction`` whose KL divergence is about ``step_size``."""
         kl = self.decayed(self.step_size)
         step = kl_step(direction, fisher.dot, kl)
+        if self.published:
+            return step
         # The quadratic model of the KL fails where a softmax has become nearly deterministic.
         return backtrack(step, lambda step: pi.kl(pi.at(pi.theta + step)) <= 1.5 * kl, 30)
 
 
 def first_critic(learner: Learner) -> Any:
-    return new_critic(part_of(learner.params, "critic"), learner.policy.observations, learner.rng)
+    return new_critic(
+        part_of(learner.estimator, "critic"), learner.policy.observations, learner.rng
+    )
 
 
 class AdvantageLearner(ActionLearner):
@@ -77,6 +99,17 @@ class AdvantageLearner(ActionLearner):
 
     batch_size, gae_lambda, given_critic = Parameter(), Parameter(), Parameter("critic")
     critic = State(first_critic)
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        in_use = getattr(self.critic, "regressor", self.critic)
+        if differ(part_of(self.estimator, "critic"), in_use):  # in a warm start
+            self.critic = first_critic(self)
+
+    def unused(self) -> dict[str, str]:
+        names = unused_inside(self.critic) if isinstance(self.estimator.critic, Critic) else []
+        reason = "where an estimator trains the critic, with its own parameters"
+        return super().unused() | {f"critic__{name}": reason for name in names}
 
     def collect(self) -> Batch:
         size = self.batch_size or min(max(self.training.n_steps // 48, 2048), 8192)
@@ -140,3 +173,7 @@ class AdvantageSearch(ActionSpaceSearch):
     def critic_(self) -> Any:
         """The critic that was trained."""
         return training_of(self).state.critic
+
+    @critic_.setter
+    def critic_(self, critic: Any) -> None:
+        training_of(self).state.critic = critic

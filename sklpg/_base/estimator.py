@@ -1,13 +1,15 @@
 """The base of every estimator."""
 
 from abc import ABC
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields
 from time import perf_counter
 from typing import Annotated, Any, ClassVar, TypeVar
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags, TargetTags
+from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import UNUSED
 
 from .._declared import DECLARED, Declared, part_of
@@ -32,10 +34,10 @@ from .._parameters import (
 from .._predictor import Predictor
 from .._storage import Stored
 from .._training import Learner, TaskTags, Training
-from .._training.checkpoints import Checkpoints
 from .._training.diagnosis import complaint
 from .._training.first_policy import first_policy
 from .._training.loop import Callback, Fit
+from .._training.unused import first_settings, warn_of_unused
 from .._utils import make_rng, one_thread, warn
 from ..features import FourierFeatures, RBFFeatures
 
@@ -70,12 +72,13 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
         `~sklpg.features.FourierFeatures`; ``features__n_components`` works on them too.
     initial_policy : Episodes, array-like, (coef, intercept) or None
         Where to start: a clone of the behaviour in logs, or a linear controller in the form of
-        ``coef_`` and ``intercept_``. It is validated like any checkpoint, so a fit keeps it unless
-        it finds better.
+        ``coef_`` and ``intercept_``. Weights are kept exactly: other features come beside the
+        observation. The start is validated like any checkpoint, so a fit keeps it unless it finds
+        better.
     total_steps : int
         The budget of environment steps, validation and feature fitting included.
     target_return : float or None
-        Stop once a validation reaches this mean return, and warn if none does.
+        Stop once fresh episodes confirm this mean return, and warn if the fit ends below it.
     max_time : float or None
         The budget in seconds.
     max_episode_steps : int or None
@@ -85,10 +88,14 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
         Environments stepped in lockstep. None means one for an instance, ``num_envs`` for a
         ``VectorEnv``, and otherwise a number that suits the batch.
     n_jobs : int or None
-        joblib workers that step the environments. It pays where a step is slow; batched
-        simulators and vector environments stay in this process.
+        joblib workers that step the environments. None means one, in any joblib context. It pays
+        where a step is slow; simulators and vector environments stay in this process.
     use_simulator : bool
-        Train a classic-control id on its batched simulator.
+        Train a classic-control id on its batched simulator, if a few real steps agree with that.
+    published : bool
+        Run the rule of the paper, without the additions that the Notes list. Unless the paper
+        says otherwise, step sizes then stay constant, and whitening is fixed once it is measured. A
+        parameter left at ``"auto"`` takes the paper's meaning. A callback sees the plain iterate.
     random_state : int, RandomState, Generator or None
         Seeds the fit, and every ``random_state=None`` inside ``features`` and ``critic``.
     warm_start : bool
@@ -108,6 +115,9 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
     history_ : dict of ndarray
         A row per update: ``steps``, ``seconds``, ``mean_return`` of the training episodes,
         ``validation_return`` (NaN between validations), and the method's diagnostics.
+    best_return_ : float
+        The mean return of the policy that was kept, on the latest episodes that tried it out. It is
+        NaN on logs.
     n_steps_ : int
         Environment steps taken.
     n_iter_ : int
@@ -130,6 +140,7 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
     n_envs: OptionalCount = None
     n_jobs: Jobs = None
     use_simulator: Flag = True
+    published: Flag = False
     random_state: Seed = None
     warm_start: Flag = False
     verbose: Verbosity = 0
@@ -145,7 +156,9 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
     __metadata_request__predict_proba: ClassVar = {"obs": UNUSED}
 
     def __sklearn_tags__(self) -> Any:
-        tags = PolicyTags(None, TargetTags(required=False), task_tags=self._learner.tags)
+        stock = super().__sklearn_tags__()
+        tags = PolicyTags(**{x.name: getattr(stock, x.name) for x in fields(stock)})
+        tags.task_tags = self._learner.tags
         tags.input_tags.two_d_array = False
         return tags
 
@@ -162,7 +175,7 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
             Ignored.
         callback : callable, default=None
             Called with the estimator after each update. It sees the last iterate, and stops the
-            fit by returning True.
+            fit by returning True. Any other value is ignored.
 
         Returns
         -------
@@ -172,11 +185,19 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
         began = perf_counter()
         check_parameters(self)
         Rule("a function", callable).or_none().check("callback", callback)
-        options = "n_envs", "n_jobs", "use_simulator", "max_episode_steps"
-        experience = open_experience(env, **{name: getattr(self, name) for name in options})
-        with experience, one_thread():
+        earlier = vars(self).get("_training")
+        resumed = earlier if self.warm_start else None
+        options = "n_envs", "n_jobs", "use_simulator", "max_episode_steps", "total_steps"
+        experience = open_experience(
+            env, resumed and resumed.policy, **{name: getattr(self, name) for name in options}
+        )
+        with experience, one_thread(), self._restoring(earlier):
             self._learner.tags.check(self, experience)
-            fit = Fit(self._prepare(experience), began)
+            # The start may take a fifth of the time, as of the steps.
+            experience.budget.deadline = began + (self.max_time or np.inf) / 5
+            learner = self._resume(experience) if resumed else self._begin(experience)
+            warn_of_unused(learner, PolicySearch)
+            fit = Fit(learner, began)
             fit.run(callback)
         if message := complaint(fit):
             warn(message, ConvergenceWarning)
@@ -202,22 +223,38 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
         """
         return (evaluate_off_policy if as_log(env) else evaluate)(self, env).mean
 
-    def _prepare(self, experience: Experience) -> Learner:
-        """A learner on the last fit's training for a warm start, and otherwise on a new one."""
-        if self.warm_start and self.__sklearn_is_fitted__():
-            self._training.check_resumable(experience, self._learner.tags.stochastic)
-            return self._learner(self, self._training, experience)
-        rng = make_rng(self.random_state, *experience.seeds)
-        experience.budget.limit = int(self.total_steps)
-        features = None if self.features == "linear" else part_of(self, "features")
-        survey_steps = self._learner.survey_steps
-        policy = first_policy(experience, features, self.initial_policy, survey_steps, rng)
-        training = Training(policy, policy, rng, experience.fingerprints)
-        learner = self._learner(self, training, experience)
+    def _features(self) -> Any:
+        return None if self.features == "linear" else part_of(self, "features")
+
+    def _begin(self, experience: Experience) -> Learner:
+        rng, survey_steps = (
+            make_rng(self.random_state, *experience.seeds),
+            self._learner.survey_steps,
+        )
+        policy = first_policy(experience, self._features(), self.initial_policy, survey_steps, rng)
+        policy.frozen = self.published
+        self._training = Training(policy, policy, rng, experience.fingerprints)
+        learner = self._learner(self, self._training, experience)
+        self._training.settings = first_settings(learner)
         learner.start()
-        training.checkpoints = Checkpoints(int(rng.integers(2**30)))
-        self._training = training
         return learner
+
+    def _resume(self, experience: Experience) -> Learner:
+        self._training.check_resumable(experience, self._features(), self._learner.tags.stochastic)
+        self._training.policy.frozen = self.published
+        return self._learner(self, self._training, experience)
+
+    @contextmanager
+    def _restoring(self, earlier: Training | None) -> Iterator[None]:
+        """If a new fit fails before it has anything to show, the earlier one stays."""
+        try:
+            yield
+        except BaseException:
+            new = self.__dict__.pop("_training", None)
+            shows = new and (new.best or (new.n_iter and not earlier))
+            if kept := new if shows else earlier:
+                self._training = kept
+            raise
 
 
 def all_estimators() -> list[tuple[str, Any]]:

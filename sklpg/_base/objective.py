@@ -1,5 +1,8 @@
 """The function that a search in parameter space maximises."""
 
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
 from scipy.stats import rankdata
 
@@ -33,17 +36,26 @@ class Objective:
 
     def __call__(self, thetas: Array) -> Array:
         """Compute the mean return for each row of ``thetas``, or its rank with ``use_ranks``."""
-        if self._compared:
-            own, returns = np.split(self.returns(np.vstack([self._policy.theta, thetas])), [1])
-            self.success_rate = float(np.mean(returns >= own))
-        else:
-            returns = self.returns(thetas)
-        return rankdata(returns) if self._ranked else returns
+        return self._compare([thetas])
 
-    def mirrored(self, theta: Array, offsets: Array) -> tuple[Array, Array]:
+    def mirrored(self, theta: Array, offsets: Any) -> tuple[Array, Array]:
         """Compute the returns at ``theta + offsets`` and at ``theta - offsets``."""
-        plus, minus = np.split(self(np.vstack([theta + offsets, theta - offsets])), 2)
+        size = 1 + 2**21 // len(theta)  # a block at a time, since ``offsets`` may be sparse
+        starts = range(0, offsets.shape[0], size)
+        blocks = (np.asarray(offsets[i : i + size] + theta[None]) for i in starts)
+        pairs = (np.stack([x, 2 * theta - x], axis=1).reshape(-1, len(theta)) for x in blocks)
+        plus, minus = self._compare(pairs).reshape(-1, 2).T
         return plus, minus
+
+    def _compare(self, blocks: Iterable[Array]) -> Array:
+        own, parts = [self._policy.theta] if self._compared else [], []
+        for block in blocks:
+            parts.append(self.returns(np.vstack([*own, block])))
+            own = []
+        returns = np.concatenate(parts)
+        if self._compared:
+            self.success_rate, returns = float(np.mean(returns[1:] >= returns[0])), returns[1:]
+        return rankdata(returns) if self._ranked else returns
 
     def returns(self, thetas: Array) -> Array:
         """Like a call, but with no run of the current policy to compare with."""

@@ -14,6 +14,7 @@ from .._policies import Distribution, Policy, draw_noise
 from .._training import Diagnostics, Learner, Parameter, State, TaskTags
 from .._utils import Array
 from ..critics._values import ValueBasis, ValueFunction
+from .action_noise import unused_noise
 
 Traces = defaultdict[str, Trace]
 
@@ -85,6 +86,9 @@ class OnlineLearner(Learner):
         self, policy: Policy, phi: Array, increment: Array, signal: Array, step_size: float
     ) -> None:
         """Add increments summed over lanes, over the running size of the ``signal`` in them."""
+        if self.published:
+            policy.theta += step_size_for(phi, step_size, self.phi_square) * increment
+            return
         self.count += 1
         weight = max(1 / self.count, 0.002)
         square = float(np.vdot(signal, signal)) / len(signal)
@@ -158,10 +162,13 @@ class OnlineActor(OnlineLearner):
     """An online rule that explores with its own stochastic policy."""
 
     tags, survey_steps = TaskTags(stochastic=True), 512
-    initial_std, critic_step_size = Parameter(), Parameter()
+    initial_std, critic_step_size = Parameter(first_only=True), Parameter()
 
     def start(self) -> None:
         self.policy.add_noise(self.initial_std)
+
+    def unused(self) -> dict[str, str]:
+        return unused_noise(self)
 
 
 def zero_theta(learner: Learner) -> Array:

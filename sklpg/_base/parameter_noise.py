@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .._parameters import Flag, Fraction, OptionalCount, Positive, Steps
+from .._parameters import AutoFlag, Fraction, OptionalCount, Positive, Steps
 from .._policies import Policy
-from .._training import Diagnostics, Learner, Parameter, State
+from .._training import Diagnostics, Learner, Parameter, State, unless_published
 from .._utils import Array, check_matrix, draw_seeds
 from .estimator import PolicySearch
 from .objective import Objective
@@ -17,11 +17,14 @@ class ParameterLearner(Learner):
     """Sees only the returns of deterministic policies near the current one."""
 
     survey_steps = 1024
-    first_radius, adapt_radius, n_episodes = Parameter("radius"), Parameter(), Parameter()
-    gamma = Parameter()
-    use_ranks: Any = Parameter()
+    first_radius = Parameter("radius", first_only=True)
+    adapt_radius, n_episodes, gamma = Parameter(auto=unless_published), Parameter(), Parameter()
+    use_ranks: Any = Parameter(auto=unless_published)
     radius = State(lambda self: self.first_radius)
     longest = State(0)  # of the episodes so far
+
+    def explore_again(self) -> None:
+        self.radius = np.maximum(self.radius, self.first_radius / 2)
 
     def iterate(self) -> Diagnostics:
         policy, seeds = self.policy, self.scenarios()
@@ -31,12 +34,15 @@ class ParameterLearner(Learner):
         if self.adapt_radius:
             self.radius = np.clip(self.radius * self.widening(f), 1e-6, max(2.0, self.first_radius))
         if policy.adapts and f.n_steps:
-            policy.follow(*f.moments(), rate=0.2)
+            self.whiten(policy, *f.moments())
         return {"radius": float(np.mean(self.radius)), **diagnostics}
 
     @abstractmethod
     def update(self, policy: Policy, f: Objective) -> Diagnostics | None:
         """Change ``policy.theta``, from the returns that ``f`` gives."""
+
+    def whiten(self, policy: Policy, mean: Array, std: Array) -> None:
+        policy.follow(mean, std, rate=0.2)
 
     def scenarios(self) -> Array:
         return draw_seeds(self.rng, self.episodes_each() * self.experience.n_tasks)
@@ -63,15 +69,30 @@ class GradientLearner(ParameterLearner):
     """Estimates a gradient from differences of returns."""
 
     gradient_size = State(0.0)
+    gain, delay = State(0.0), State()
+
+    def perturbation(self) -> float:
+        """``c_k``."""
+        return self.radius / (self.training.n_iter + 1) ** (0.101 * self.published)
 
     def ascend(self, gradient: Array) -> None:
         """Take a step of at most ``step_size`` radii in each weight, in any units of reward."""
-        size = float(np.abs(gradient).max())
+        if size := float(np.abs(gradient).max()):
+            unit = self._by_sequence(size) if self.published else self._by_recent_gradients(size)
+            self.policy.theta += self.decayed(self.step_size) * self.radius * unit * gradient
+
+    def _by_recent_gradients(self, size: float) -> float:
         # The memory keeps a small gradient a small step, and is short enough to forget an outlier.
         self.gradient_size = max(size, min(0.8 * self.gradient_size, 4 * size))
-        if size:
-            gain = self.decayed(self.step_size) * self.radius / self.gradient_size
-            self.policy.theta += gain * gradient
+        return 1 / self.gradient_size
+
+    def _by_sequence(self, size: float) -> float:
+        """``a_k = a / (k + 1 + k_0)**0.602``, with ``a`` set by the first step (Spall, 1998)."""
+        k = self.training.n_iter
+        if not self.gain:
+            self.delay = 0.1 * (k + 1) * self.total_steps / self.experience.budget.spent
+            self.gain = (k + 1 + self.delay) ** 0.602 / size
+        return min(self.gain / (k + 1 + self.delay) ** 0.602, 1 / size)
 
 
 class ParameterSpaceSearch(PolicySearch):
@@ -82,12 +103,12 @@ class ParameterSpaceSearch(PolicySearch):
     radius : float
         The first size of the noise in the weights. These act on whitened features, and an output
         of 1 is half the action range.
-    adapt_radius : bool
+    adapt_radius : bool or "auto"
         Widen the search while the perturbed policies do as well as the current one, ties
-        included, and narrow it when nearly all do worse.
-    use_ranks : bool
+        included, and narrow it when nearly all do worse. ``"auto"`` does, unless ``published``.
+    use_ranks : bool or "auto"
         Replace a population's returns by their ranks, so that one unstable policy cannot decide
-        the step.
+        the step. ``"auto"`` does, unless ``published``.
     n_episodes : int or None
         Episodes per policy and environment. By default one, or enough for 32 steps if all are
         shorter. Raise it if the environment is very noisy.
@@ -97,7 +118,7 @@ class ParameterSpaceSearch(PolicySearch):
 
     total_steps: Steps = 1_000_000
     radius: Positive = 0.5
-    adapt_radius: Flag = True
-    use_ranks: Flag = True
+    adapt_radius: AutoFlag = "auto"
+    use_ranks: AutoFlag = "auto"
     n_episodes: OptionalCount = None
     gamma: Fraction = 1.0

@@ -1,14 +1,15 @@
 """Bases of the methods that fit a new distribution to reweighted samples."""
 
 from abc import abstractmethod
+from typing import Any, Literal
 
 import numpy as np
 
 from .._experience import Batch
 from .._parameters import OptionalCount
 from .._policies import Policy, fit_likelihood
-from .._training import Diagnostics, Learner, Parameter, TaskTags
-from .._utils import Array
+from .._training import Diagnostics, Learner, Parameter, State, TaskTags
+from .._utils import Array, check_size
 from .action_noise import collect_episodes
 from .objective import Objective
 from .parameter_noise import ParameterLearner, ParameterSpaceSearch
@@ -19,28 +20,48 @@ def _population_size(given: int | None, policy: Policy) -> int:
 
 
 class EpisodeReweighting(ParameterLearner):
-    """Samples parameters from a diagonal Gaussian, and refits it."""
+    """Samples parameters from a Gaussian, and refits it."""
 
     population_size = Parameter()
+    covariance: Any = Parameter(auto=lambda self: "full" if self.published else "diagonal")
+    root = State()  # of the full covariance, in units of the radius
 
     def update(self, policy: Policy, f: Objective) -> None:
         z = self.normal(_population_size(self.population_size, policy))
-        returns = f(policy.theta + self.radius * z)
-        if np.ptp(returns):
-            mean, std = self.refit(z, returns)
-            policy.theta += self.radius * mean
-            self.radius = self.radius * np.maximum(std, 0.5)
+        if full := self.covariance == "full":
+            check_size(
+                "The number of weights", z.shape[1], "unknowns", "Use a diagonal covariance."
+            )
+            self.root = np.eye(z.shape[1]) if self.root is None else self.root
+        returns = f(policy.theta + self.radius * (z @ self.root.T if full else z))
+        if not np.ptp(returns):
+            return
+        mean, covariance = self.refit(z, returns)
+        least = 0.0 if self.published else 0.25  # a few samples would collapse the search
+        policy.theta += self.radius * (self.root @ mean if full else mean)
+        if full:
+            values, vectors = np.linalg.eigh(covariance)
+            self.root = self.root @ (vectors * np.sqrt(np.maximum(values, least)))
+        else:
+            self.radius = self.radius * np.sqrt(np.maximum(covariance, least))
+
+    def refit(self, z: Array, returns: Array) -> tuple[Array, Array]:
+        """The new mean, and the covariance or its diagonal, where ``z`` is standard normal."""
+        weights = self.weights(returns)
+        mean = weights @ z
+        full = self.covariance == "full"
+        return mean, ((z - mean).T * weights) @ (z - mean) if full else weights @ (z - mean) ** 2
 
     @abstractmethod
-    def refit(self, z: Array, returns: Array) -> tuple[Array, Array]:
-        """The new mean and deviations, in units where the samples ``z`` are standard normal."""
+    def weights(self, returns: Array) -> Array:
+        """A weight for each sample. They sum to 1."""
 
 
 class StepReweighting(Learner):
     """Samples actions from the policy, and refits it."""
 
     tags, survey_steps = TaskTags(stochastic=True), 1024
-    population_size, radius, gamma = Parameter(), Parameter(), Parameter()
+    population_size, radius, gamma = Parameter(), Parameter(first_only=True), Parameter()
 
     def start(self) -> None:
         self.policy.add_noise(self.radius)
@@ -57,14 +78,18 @@ class StepReweighting(Learner):
 
 
 class ReweightingSearch(ParameterSpaceSearch):
-    """Samples parameters from a diagonal Gaussian or, with ``form="step"``, actions from a policy.
+    """Samples parameters from a Gaussian or, with ``form="step"``, actions from a policy.
 
     Parameters
     ----------
     population_size : int or None
         Policies per update, or episodes with ``form="step"``. By default three times the number
         of weights, kept between 32 and 128.
+    covariance : {"auto", "diagonal", "full"}
+        Of the Gaussian over the weights, in the episodic form. ``"auto"`` is diagonal, unless
+        ``published``.
     """
 
     form: str = "episodic"
     population_size: OptionalCount = None
+    covariance: Literal["auto", "diagonal", "full"] = "auto"

@@ -106,7 +106,25 @@ class Outcome:
 
     returns: Array
     lengths: Array
-    batch: Any = None
     discounted: Any = None
+    terminated: Any = None
+    last_rewards: Any = None
+    batch: Any = None
     notes: list[Any] = field(default_factory=list)  # what each rollout's actor noted
     hit_default_limit: bool = False
+
+    def __len__(self) -> int:
+        return len(self.returns)
+
+    def columns(self) -> dict[str, Array]:
+        """Those with a number for each episode."""
+        return {name: x for name, x in vars(self).items() if isinstance(x, np.ndarray)}
+
+    @staticmethod
+    def join(parts: Sequence["Outcome"]) -> "Outcome":
+        return Outcome(
+            **{x: np.concatenate([getattr(part, x) for part in parts]) for x in parts[0].columns()},
+            batch=None if parts[0].batch is None else join([part.batch for part in parts]),
+            notes=[note for part in parts for note in part.notes],
+            hit_default_limit=any(part.hit_default_limit for part in parts),
+        )

@@ -1,6 +1,6 @@
 """Lanes of ordinary Gymnasium environments."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any
 
@@ -12,22 +12,44 @@ from .lanes import Lanes, Step
 from .sources import OLD_API
 
 
+def layers(env: Any) -> Iterator[Any]:
+    """An environment's wrappers, from the outside in, and then the environment."""
+    yield env
+    if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
+        yield from layers(env.env)
+
+
 def time_limit(env: Any) -> int | None:
-    """The tightest limit that a wrapper sets."""
-    limits = []
-    while isinstance(env, gym.Wrapper):
-        if isinstance(env, gym.wrappers.TimeLimit):
-            limits.append(env._max_episode_steps)  # an unregistered environment has no spec
-        env = env.env
+    """The tightest limit that a wrapper sets. An unregistered environment has no spec to ask."""
+    limits = [x._max_episode_steps for x in layers(env) if isinstance(x, gym.wrappers.TimeLimit)]
     return min(limits, default=None)
+
+
+def normalizer(env: Any) -> str | None:
+    """The name of a wrapper whose statistics of the observations are still moving."""
+    found = (x for x in layers(env) if "obs_rms" in vars(x))
+    return next((type(x).__name__ for x in found if getattr(x, "update_running_mean", True)), None)
+
+
+def reset(env: Any, seed: int | None) -> tuple[Any, dict[str, Any]]:
+    try:
+        result = env.reset(seed=seed)
+    except TypeError as error:
+        if "unexpected keyword argument" not in str(error):
+            raise
+        raise TypeError(f"{error}. {OLD_API}") from error
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+        raise TypeError(f"reset did not return (obs, info). {OLD_API}")
+    return result
 
 
 class EnvLanes(Lanes):
     """Steps ``envs``. With ``make`` they are ours: we add more as needed, and close them."""
 
     def __init__(self, envs: list[Any], make: Callable[[], Any] | None) -> None:
+        reset(envs[0], 0)  # which is where some environments set their spaces
         super().__init__(envs[0].observation_space, envs[0].action_space, time_limit(envs[0]))
-        self.envs, self.make = envs, make
+        self.envs, self.make, self.normalizer = envs, make, normalizer(envs[0])
         self.width = None if make else 1
         leaf = self.native.leaves[0]
         self._box = (leaf.shape, leaf.precision) if self.native.is_box else None
@@ -45,21 +67,12 @@ class EnvLanes(Lanes):
     def _first(self, starts: list[tuple[Any, int | None]]) -> Array:
         flat = np.empty((len(starts), self.native.size))
         for row, (env, seed) in enumerate(starts):
-            try:
-                result = env.reset(seed=seed)
-            except TypeError as error:
-                if "unexpected keyword argument" not in str(error):
-                    raise
-                raise TypeError(f"{error}. {OLD_API}") from error
-            if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-                raise TypeError(f"reset did not return (obs, info). {OLD_API}")
-            flat[row] = self._flatten(result[0])
+            flat[row] = self._flatten(reset(env, seed)[0])
         return flat
 
     def _flatten(self, obs: Any) -> Array:
         native = self.native
-        shapes = native.shapes(obs)
-        if shapes is None or [np.prod(s) for s in shapes] != [x.size for x in native.leaves]:
+        if not native.has_sizes(obs):
             raise ValueError(
                 f"The environment gave an observation that does not fit its observation_space, "
                 f"{native.space}: {native.describe(obs)}."

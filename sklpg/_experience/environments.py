@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from time import perf_counter
 from typing import Any
 
 import gymnasium as gym
@@ -12,8 +13,8 @@ from joblib import effective_n_jobs
 from .._policies import Actor
 from .._spaces import Actions, same_space
 from .._utils import Array, draw_seeds, warn
-from .batch import Batch, Outcome, join
-from .interface import Experience, OutOfBudget
+from .batch import Batch, Outcome
+from .interface import Budget, Experience, OutOfBudget
 from .lanes import DEFAULT_EPISODE_STEPS
 from .open_task import OpenTask
 from .rollouts import Stream
@@ -31,31 +32,43 @@ class Environments(Experience):
     def __init__(
         self,
         tasks: Sequence[Task],
+        like: Any = None,
+        total_steps: float = np.inf,
         *,
         n_envs: int | None = None,
-        n_jobs: int | None = 1,
+        n_jobs: int | None = None,
         use_simulator: bool = True,
         max_episode_steps: int | None = None,
     ) -> None:
-        self.n_envs, self.n_jobs, self._warned = n_envs, effective_n_jobs(n_jobs), False
+        """``like`` has the ``observations`` and ``actions`` whose order of keys is to hold."""
+        # What is sampled depends on the parameter alone, and never on joblib's context.
+        self.n_jobs = effective_n_jobs(n_jobs) if (n_jobs or 1) < 0 else n_jobs or 1
+        self.n_envs, self._warned, budget = n_envs, False, Budget(total_steps)
+        order = like and (like.observations.space, like.actions.space)
+        alone = n_envs == 1 and self.n_jobs == 1
         self._new_returns: list[Array] = []
         self._reward_rate = np.nan
         self.tasks: list[OpenTask] = []
         with ExitStack() as self._stack:
             # Items of make_envs differ only in their seeds, and can share one batch.
             for task in {(task.source, task.steps): task for task in tasks}.values():
-                self.tasks.append(OpenTask(self._prepared(task), use_simulator, max_episode_steps))
+                simulate = use_simulator and task.source.agrees(budget)
+                recipe = replace(self._prepared(task), order=order)
+                self.tasks.append(OpenTask(recipe, simulate, max_episode_steps, alone))
                 self._stack.callback(self.tasks[-1].close)
+                lanes = self.tasks[0].lanes
+                order = order or (lanes.native.space, lanes.actions.space)
                 self._check(self.tasks[-1])
                 # Copies that are made only for the workers' sake still run one lane each.
                 self.tasks[-1].n_lanes = n_envs or (None if task.source.instance is None else 1)
             if self.n_jobs > 1:
                 self._workers = Workers(self.tasks, self.n_jobs)
-                self._stack.callback(self._workers.close)
+                self._stack.push(self._workers.__exit__)
             self._stack = self._stack.pop_all()
         first = self.tasks[0]
         horizon = max(task.lanes.horizon for task in self.tasks)
         super().__init__(first.lanes.observations, first.lanes.actions, horizon)
+        self.budget = budget
         self.fingerprints = [step.fingerprint for step in first.recipe.steps]
         self.seeds = [task.seed for task in tasks if task.seed is not None]
         self.n_tasks = len(self.tasks)
@@ -64,7 +77,7 @@ class Environments(Experience):
         self.n_trials = 16 if first.model else 8  # on a simulator, more lanes take no more time
 
     def __exit__(self, *exc_info: Any) -> None:
-        self._stack.close()
+        self._stack.__exit__(*exc_info)
 
     def _prepared(self, task: Task) -> Task:
         vector_width = getattr(task.source.instance, "num_envs", 1)
@@ -81,6 +94,12 @@ class Environments(Experience):
                 raise ValueError(
                     f"A list of environments needs the same spaces; got {a.space} and {b.space}."
                 )
+        if lanes.normalizer:
+            warn(
+                f"The wrapper {lanes.normalizer} keeps statistics that are no part of the policy, "
+                "so the policy will fail on a new copy of the environment. Drop the wrapper: sklpg "
+                "whitens observations itself."
+            )
         if lanes.width and self.n_envs not in (None, lanes.width):
             raise ValueError(
                 f"n_envs={self.n_envs}, but the function gives {lanes.width} lane(s): the same "
@@ -110,9 +129,7 @@ class Environments(Experience):
         order = np.concatenate([rows for _, rows in groups])
         outcome = self._merge(parts, training)
         if not record:  # a batch stays in the order of running, and the returns with it
-            outcome.returns, outcome.lengths, outcome.discounted = (
-                x[np.argsort(order)] for x in (outcome.returns, outcome.lengths, outcome.discounted)
-            )
+            vars(outcome).update({k: x[np.argsort(order)] for k, x in outcome.columns().items()})
         return outcome
 
     def _group_size(self, task: OpenTask, n_episodes: int) -> int:
@@ -194,22 +211,22 @@ class Environments(Experience):
             n_lanes = self._n_lanes(task, share, _SIMULATOR_LANES, min(self.horizon, 256))
             seeds = draw_seeds(rng, n_lanes)
             parts.append(task.fresh_steps(self.budget, actor, seeds, max(1, share // n_lanes)))
+            if self.budget.is_late:
+                break
         return self._merge(parts, training=False).batch
 
     def measured_actions(self, max_steps: float, rng: np.random.Generator) -> Actions:
-        return measure_actions(self.tasks[0], self.budget, max_steps, rng)
+        deadline = self.budget.deadline
+        self.budget.deadline = (deadline + perf_counter()) / 2  # a survey follows
+        try:
+            return measure_actions(self.tasks[0], self.budget, max_steps, rng)
+        except OutOfBudget:
+            return self.actions
+        finally:
+            self.budget.deadline = deadline
 
     def _merge(self, parts: list[Outcome], training: bool) -> Outcome:
-        merged = Outcome(
-            np.concatenate([part.returns for part in parts]),
-            np.concatenate([part.lengths for part in parts]),
-            notes=[note for part in parts for note in part.notes],
-            hit_default_limit=any(part.hit_default_limit for part in parts),
-        )
-        if parts[0].batch is not None:
-            merged.batch = join([part.batch for part in parts])
-        if parts[0].discounted is not None:
-            merged.discounted = np.concatenate([part.discounted for part in parts])
+        merged = Outcome.join(parts)
         self.note(merged, merged.batch.rewards if merged.batch else None, training)
         return merged
 
@@ -224,6 +241,7 @@ class Environments(Experience):
             )
         if training:
             self._new_returns.append(outcome.returns)
+            self.longest = int(outcome.lengths.max(initial=self.longest))
             self.recent_returns.extend(outcome.returns[-20:])
             if rewards is not None and len(rewards):
                 self._reward_rate = float(rewards.mean())

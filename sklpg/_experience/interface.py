@@ -31,6 +31,10 @@ class Budget:
     def left(self) -> float:
         return self.limit - self.spent
 
+    @property
+    def is_late(self) -> bool:
+        return perf_counter() > self.deadline
+
     def spend(self, steps: int) -> None:
         if self.spent + steps > self.limit or perf_counter() > self.deadline:
             raise OutOfBudget
@@ -53,7 +57,7 @@ class Experience(ABC):
         self.fingerprints: list[Array] = []  # of the pipeline steps before the estimator
         self.seeds: list[int] = []  # those of make_envs
         self.recent_returns: deque[float] = deque(maxlen=20)  # of training episodes
-        self.return_range = math.inf, -math.inf
+        self.return_range, self.longest = (math.inf, -math.inf), 0
 
     def __enter__(self) -> Any:
         return self
@@ -78,4 +82,5 @@ class Experience(ABC):
         return self.actions
 
     def check_memory(self, n_steps: int, n_features: int) -> None:
-        check_batch(int(min(n_steps, self.budget.limit)), max(n_features, self.observations.size))
+        width = max(n_features, self.observations.size, self.actions.size)
+        check_batch(int(min(n_steps, self.budget.limit)), width)

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from .._policies import chain
-from .._spaces import Actions, Observations
+from .._spaces import Actions, Observations, in_order_of
 from .._utils import Array
 from .interface import Budget
-from .tasks import PipelineStep
+from .tasks import Task
 
 DEFAULT_EPISODE_STEPS = 1000
 
@@ -29,13 +29,19 @@ class Lanes(ABC):
     width: int | None = None  # the number of lanes, where that is fixed
     independent = True  # whether one lane can be reset alone
     seedable = True  # whether each lane takes its own seed
+    normalizer: str | None = None  # a wrapper that rescales observations by its own statistics
     resetting: Array | None = None  # lanes whose next step only resets them, and is no transition
 
     def __init__(self, observation_space: Any, action_space: Any, own_limit: int | None) -> None:
         self.native, self.actions = Observations(observation_space), Actions(action_space)
         self.own_limit = own_limit
 
-    def configure(self, steps: tuple[PipelineStep, ...], max_episode_steps: int | None) -> None:
+    def configure(self, task: Task, max_episode_steps: int | None) -> None:
+        steps, (seen, done) = task.steps, task.order or (None, None)
+        seen = steps[0].observations.space if steps else seen
+        if self.native.nested or self.actions.nested:
+            self.native = Observations(in_order_of(seen, self.native.space))
+            self.actions = Actions(in_order_of(done, self.actions.space))
         if steps:
             steps[0].check_fits(self.native)
         self.transform = chain([step.transform for step in steps]) if steps else None

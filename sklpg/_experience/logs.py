@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +28,7 @@ class Log:
     @staticmethod
     def join(parts: Sequence["Log"]) -> "Log":
         first = parts[0]
+        parts = [part.like(first.observations, first.actions) for part in parts]
         for part in parts:
             for a, b in (first.observations, part.observations), (first.actions, part.actions):
                 if a is not b and not same_space(a.space, b.space):
@@ -35,6 +37,21 @@ class Log:
                     )
         has_final_obs = all(part.has_final_obs for part in parts)
         return replace(first, batch=join([x.batch for x in parts]), has_final_obs=has_final_obs)
+
+    def like(self, observations: Observations, actions: Actions) -> "Log":
+        """This log with its columns in the order of other layouts, where keys or names tell."""
+        log = self
+        for role, layout, columns in (
+            ("observations", observations, ("obs", "final_obs")),
+            ("actions", actions, ("actions",)),
+        ):
+            own = getattr(self, role)
+            order = None if own is layout else layout.columns_in(own)
+            if order is not None and (np.diff(order) < 0).any():
+                moved = {name: getattr(log.batch, name)[:, order] for name in columns}
+                changes: Any = {"batch": replace(log.batch, **moved), role: layout}
+                log = replace(log, **changes)
+        return log
 
     def log_prob(self, user: str) -> Array:
         """Of the logged actions, for a ``user`` that cannot do without them."""
@@ -68,9 +85,9 @@ class Replay(Experience):
 
     log: Log
 
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: Log, total_steps: float) -> None:
         super().__init__(log.observations, log.actions, int(log.batch.lengths.max()))
-        self.log = log
+        self.log, self.budget.limit = log, total_steps
 
     def transitions(self, actor: Actor, n_steps: int, rng: np.random.Generator) -> Batch:
         batch, n_steps = self.log.transitions, int(min(n_steps, self.budget.left))

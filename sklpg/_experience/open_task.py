@@ -15,7 +15,7 @@ from .interface import Budget
 from .lanes import Lanes
 from .rollouts import Stream, run_episodes
 from .simulator_lanes import SimulatorLanes
-from .sources import not_an_env
+from .sources import not_an_env, unknown_id
 from .tasks import Task
 from .vector_lanes import VectorLanes
 
@@ -23,24 +23,33 @@ from .vector_lanes import VectorLanes
 class OpenTask:
     """Owns a task's lanes. Where it can, it keeps the stream apart from whole episodes."""
 
-    def __init__(self, task: Task, use_simulator: bool, max_episode_steps: int | None) -> None:
+    def __init__(
+        self, task: Task, use_simulator: bool, max_episode_steps: int | None, alone: bool = False
+    ) -> None:
+        """``alone`` keeps to one environment, as where each takes a licence."""
         self.recipe, self.max_episode_steps = task, max_episode_steps
         source = task.source
         self.model = source.simulator if use_simulator or source.make is None else None
         self.stream: Stream | None = None
         self.n_lanes: int | None = None  # how many the user asked for
         with ExitStack() as self._stack:
-            self.lanes = self._adopt(self._open())
+            self.lanes = self._adopt(self._open(alone))
             self._stack = self._stack.pop_all()
 
-    def _open(self) -> Lanes:
+    def _open(self, alone: bool) -> Lanes:
         make, env = self.recipe.source.make, self.recipe.source.instance
         if self.model is None and make is not None:
-            env = make()
+            try:
+                env = make()
+            except gym.error.UnregisteredEnv as error:
+                raise unknown_id(error) from error
             if isinstance(env, Simulator):
                 self.model = env
             elif isinstance(env, VectorEnv):
                 self._stack.callback(env.close)
+            elif isinstance(env, gym.Env) and alone:
+                if not self.recipe.source.holds(env):
+                    self._stack.callback(env.close)
             elif isinstance(env, gym.Env):
                 with ExitStack() as ours:
                     ours.callback(env.close)
@@ -59,7 +68,7 @@ class OpenTask:
 
     def _adopt(self, lanes: Lanes) -> Lanes:
         self._stack.callback(lanes.close)
-        lanes.configure(self.recipe.steps, self.max_episode_steps)
+        lanes.configure(self.recipe, self.max_episode_steps)
         return lanes
 
     def episodes(

@@ -7,7 +7,7 @@ import numpy as np
 from .._policies import Actor
 from .._utils import Array
 from .batch import Batch, Outcome
-from .interface import Budget
+from .interface import Budget, OutOfBudget
 from .lanes import Lanes, Step
 
 
@@ -18,9 +18,9 @@ def run_episodes(
     n = len(seeds)
     act = actor.start(n, np.random.default_rng([int(seeds[0]), 1]))
     obs, running = lanes.reset(seeds), np.arange(n)
-    outcome = Outcome(np.zeros(n), np.zeros(n, int), discounted=np.zeros(n))
+    outcome = Outcome(np.zeros(n), np.zeros(n, int), np.zeros(n), np.zeros(n, bool), np.zeros(n))
     total, discounted = np.zeros(n), np.zeros(n)
-    final_obs, terminal = np.empty((n, obs.shape[1])), np.zeros(n, bool)
+    final_obs, terminal = np.empty((n, obs.shape[1])), outcome.terminated
     steps = []
     while len(running):
         outputs = act(obs, running)
@@ -36,6 +36,7 @@ def run_episodes(
             outcome.returns[ended], outcome.lengths[ended] = total[done], lanes.clock
             outcome.discounted[ended] = (total if gamma == 1 else discounted)[done]
             final_obs[ended], terminal[ended] = obs[done], terminated[done]
+            outcome.last_rewards[ended] = rewards[done]
             running, obs = running[stay], obs[stay]
             total, discounted = total[stay], discounted[stay]
             lanes.keep(stay)
@@ -98,11 +99,17 @@ class Stream:
         act, everyone = actor.start(n, np.random.default_rng(seed)), np.arange(n)
         first_t, steps, resets = self.t, [], []
         for k in range(n_steps):
-            obs = self.obs
-            if self.lanes.resetting is not None:
-                resets.append((k, self.lanes.resetting))
+            obs, resetting = self.obs, self.lanes.resetting
             outputs = act(obs, everyone)
-            steps.append((obs, outputs, *self.step(outputs, budget)))
+            try:
+                steps.append((obs, outputs, *self.step(outputs, budget)))
+            except OutOfBudget:
+                if not steps:
+                    raise
+                n_steps = k  # time is up, but the steps so far still count
+                break
+            if resetting is not None:
+                resets.append((k, resetting))
 
         # From time-major to a lane after another.
         obs, outputs, next_obs, rewards, terminated, done = (

@@ -1,8 +1,10 @@
 """Where environments come from: an instance, a function that makes them, or a simulator."""
 
 import contextlib
+import inspect
 import io
 import pickle
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,7 +17,11 @@ from gymnasium.utils import EzPickle
 from gymnasium.vector import VectorEnv
 
 from ..simulators import Simulator
-from ..simulators._classic import simulator_for
+from ..simulators._classic import matches, simulator_for
+from .interface import Budget
+
+_PROBES = 12
+_PROCESS = uuid.uuid4().hex
 
 OLD_API = (
     "sklpg needs the Gymnasium API: reset(seed=...) returns (obs, info), and step returns five "
@@ -56,9 +62,31 @@ class Source:
             ) from error
         return Source(self.name, make=partial(pickle.loads, snapshot.getvalue()))
 
+    def agrees(self, budget: Budget) -> bool:
+        """Whether a few real steps leave the stand-in credible: a class may have been changed."""
+        if self.make is None or self.simulator is None:
+            return True
+        n_steps = int(min(_PROBES, budget.left / 20))
+        budget.spent += n_steps
+        with contextlib.closing(self.make()) as env:
+            return matches(self.simulator, env, n_steps)
+
+    def holds(self, env: Any) -> bool:
+        """Whether ``make`` refers to this environment, and so hands out the user's own."""
+        function = getattr(self.make, "func", None)
+        if not inspect.isfunction(function):
+            return False
+        found = inspect.getclosurevars(function)
+        known = [*found.nonlocals.values(), *found.globals.values(), *(function.__defaults__ or ())]
+        return any(isinstance(x, gym.Env) and x.unwrapped is env.unwrapped for x in known)
+
     def __reduce__(self) -> tuple[Any, ...]:
         # A worker is a new interpreter, which lacks what the user has registered here.
-        return _arrive, (cloudpickle.dumps(vars(self)), _registrations() if self.make else [])
+        return _arrive, (
+            cloudpickle.dumps(vars(self)),
+            _registrations() if self.make else [],
+            _PROCESS,
+        )
 
 
 class _FaithfulPickler(cloudpickle.Pickler):
@@ -79,24 +107,25 @@ def _portable(spec: EnvSpec) -> EnvSpec:
 def _registrations() -> list[tuple[str, bytes]]:
     found = []
     for name, spec in gym.registry.items():
-        if not str(spec.entry_point).startswith("gymnasium.") or name not in _STOCK_IDS:
-            # One that cannot travel matters only if it is used, and then the worker says so.
-            with contextlib.suppress(Exception):
-                found.append((name, cloudpickle.dumps(_portable(spec))))
+        # One that cannot travel matters only if it is used, and then the worker says so.
+        with contextlib.suppress(Exception):
+            found.append((name, cloudpickle.dumps(_portable(spec))))
     return found
 
 
-def _arrive(state: bytes, registrations: list[tuple[str, bytes]]) -> Source:
-    for name, spec in registrations:
-        if name not in gym.registry or name in _imported_ids:
-            with contextlib.suppress(ImportError):
-                gym.registry[name] = pickle.loads(spec)
-                _imported_ids.add(name)  # a reused worker must follow a later registration
+def _arrive(state: bytes, registrations: list[tuple[str, bytes]], home: str) -> Source:
+    for name, spec in registrations if home != _PROCESS else ():
+        with contextlib.suppress(ImportError):
+            gym.registry[name] = pickle.loads(spec)  # a stock id may have been registered again
     return Source(**pickle.loads(state))
 
 
-_STOCK_IDS = frozenset(gym.registry)
-_imported_ids: set[str] = set()
+def unknown_id(error: Exception, name: str = "") -> ValueError:
+    return ValueError(
+        f"Unknown environment id{f' {name!r}' if name else ''}. {error} Register it with "
+        "gymnasium.register, or pass the environment itself. The workers of a search lack what "
+        "you have registered, unless the list comes from sklpg.make_envs."
+    )
 
 
 def _find_spec(name: str) -> EnvSpec:
@@ -107,10 +136,7 @@ def _find_spec(name: str) -> EnvSpec:
             spec: Any = env.unwrapped.spec
             return gym.spec(spec.id)
     except gym.error.Error as error:
-        raise ValueError(
-            f"Unknown environment id {name!r}. {error} Register it with gymnasium.register, or "
-            "pass the environment itself."
-        ) from error
+        raise unknown_id(error, name) from error
 
 
 def as_source(env: Any, **make_kwargs: Any) -> Source:
@@ -142,6 +168,8 @@ def as_source(env: Any, **make_kwargs: Any) -> Source:
 def not_an_env(thing: Any) -> TypeError:
     if hasattr(thing, "from_dataframe"):
         return TypeError(NOT_LOGS)
+    if hasattr(thing, "columns"):
+        return TypeError("Got a DataFrame. Read a log with sklpg.Episodes.from_dataframe first.")
     if hasattr(thing, "step") and hasattr(thing, "reset"):
         return TypeError(f"{type(thing).__name__} is not a gymnasium.Env. {OLD_API}")
     return TypeError(

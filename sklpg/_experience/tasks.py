@@ -44,6 +44,7 @@ class Task:
     source: Source
     seed: int | None = None
     steps: tuple[PipelineStep, ...] = ()
+    order: Any = None  # an observation and an action space, whose order of keys is to hold
 
     def __repr__(self) -> str:
         return f"<{self.source.name}, seed {self.seed}>"
@@ -94,4 +95,5 @@ def resolve(env: Any) -> list[Task]:
             "Got the letters of an environment id, which scikit-learn has split as if they were "
             "samples. Pass sklpg.make_envs(id), or use sklpg.model_selection.GridSearchCV."
         )
-    return [task for item in env for task in resolve(item)]
+    ids = {item: resolve(item) for item in env if isinstance(item, str)}  # each is opened once
+    return [x for item in env for x in (ids[item] if isinstance(item, str) else resolve(item))]

@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from .._utils import Array
-from .env_lanes import time_limit
+from .env_lanes import normalizer, time_limit
 from .lanes import Lanes, Step
 
 
@@ -22,6 +22,11 @@ def _time_limit(env: Any) -> int | None:
     return max(limit or 0 for limit in limits) if all(limits) else None
 
 
+def _entries(info: Any, key: str, lanes: Array) -> list[Any]:
+    """``info`` is a dict of columns or, behind ``DictInfoToList``, a dict for each lane."""
+    return [info[lane][key] if isinstance(info, list) else info[key][lane] for lane in lanes]
+
+
 class VectorLanes(Lanes):
     """Steps all of a vector environment, and reports on the lanes that are in use."""
 
@@ -29,6 +34,7 @@ class VectorLanes(Lanes):
         core = env.unwrapped
         super().__init__(env.single_observation_space, env.single_action_space, _time_limit(core))
         self.env, self.width = env, int(env.num_envs)
+        self.normalizer = normalizer(env) or normalizer(getattr(core, "envs", [core])[0])
         # The attribute comes first: environments of one class may share their metadata.
         mode = getattr(core, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         self.mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
@@ -56,9 +62,7 @@ class VectorLanes(Lanes):
         obs, self.resetting = self.native.flatten(seen), None
         self._fresh = obs.copy()  # where each lane goes on from
         if done.any() and self.mode == AutoresetMode.SAME_STEP:
-            obs[done] = self.native.flatten_list(
-                [info["final_obs"][i] for i in np.flatnonzero(done)]
-            )
+            obs[done] = self.native.flatten_list(_entries(info, "final_obs", np.flatnonzero(done)))
         elif done.any() and self.mode == AutoresetMode.DISABLED:
             self._reset_some(done)
         lanes = self.lanes

@@ -5,6 +5,7 @@ actor and seeds. Workers keep their environments open between jobs only to save 
 """
 
 import contextlib
+import sys
 import threading
 import time
 import uuid
@@ -31,6 +32,9 @@ _lock = threading.Lock()
 
 def is_nested() -> bool:
     """Whether we are in a joblib worker already, as under ``GridSearchCV(n_jobs=...)``."""
+    if dask := sys.modules.get("distributed"):  # whose backend does not count the levels
+        with contextlib.suppress(ValueError):
+            return bool(dask.get_worker())
     return bool(get_active_backend()[0].nesting_level)
 
 
@@ -68,11 +72,13 @@ class Workers:
             self.recipes[index] = cloudpickle.dumps(settings)
         return self.recipes[index]
 
-    def close(self) -> None:
-        if self.recipes:
+    def __exit__(self, kind: Any, *exc_info: Any) -> None:
+        # After an error joblib has ended the workers, and would start new ones just for this.
+        if self.recipes and kind is None:
             # A worker that this misses closes its environments when it needs the room.
             with contextlib.suppress(Exception):
                 self.parallel(delayed(_release)(self.token) for _ in range(2 * self.n_jobs))
+        _release(self.token, pause=0)  # threads are this process
 
 
 def _work(
@@ -95,9 +101,9 @@ def _work(
     return outcome, budget.spent
 
 
-def _release(token: str) -> None:
+def _release(token: str, pause: float = 0.02) -> None:
     with _lock:
         for entry in [entry for entry in _idle if entry[0][0] == token]:
             _idle.remove(entry)
             entry[1].close()
-    time.sleep(0.02)  # so that one quick worker does not take all of these jobs
+    time.sleep(pause)  # so that one quick worker does not take all of these jobs

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._maths.ilqg import backward, expand, stencil
+from .._maths.ilqg import backward, expand
 from .._storage import stored
 from .._utils import Array
 from .model import Model, Paths
@@ -52,7 +52,8 @@ class Guides:
 
 def pass_cost(model: Model, n_states: int) -> int:
     """Model steps for one pass over one trajectory."""
-    return model.horizon * (len(stencil(n_states + model.actions.size)) + len(_STEP_LENGTHS))
+    size = n_states + model.actions.size
+    return model.horizon * (1 + size * (size + 3) // 2 + len(_STEP_LENGTHS))  # see `stencil`
 
 
 def optimize(
@@ -74,7 +75,8 @@ def optimize(
 
     for _ in range(n_passes):
         spread = np.median(paths.states.std(axis=0), axis=0)
-        h = 1e-3 * np.append(np.where(spread > 0, spread, 1.0), np.ones(model.actions.size))
+        moves = spread > 1e-9 * np.abs(paths.states).mean(axis=(0, 1))  # by more than rounding
+        h = 1e-3 * np.append(np.where(moves, spread, 1.0), np.ones(model.actions.size))
         actions = np.clip(paths.actions, model.low, model.high)
         inside = np.clip(actions, model.low + 2e-3, model.high - 2e-3)  # clipping has no slope
         expansion = expand(dynamics, np.concatenate([paths.states, inside], axis=2), h)

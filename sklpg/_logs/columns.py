@@ -1,94 +1,155 @@
 """Single columns as people log them, with errors that name the cell."""
 
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
-from .._spaces import Layout
 from .._utils import Array
 
 _TRUTH = {"true": 1.0, "false": 0.0}
+_EMPTY = {"", "nan", "None", "NaT", "<NA>"}  # as text, which astype(str) makes of them too
+_HINTS = {
+    r"[-+]?[\d.]*,[\d,.]+(e[-+]?\d+)?": 'Read the file with decimal="," (or thousands=",").',
+    r".*\d;.*": 'Read the file with sep=";".',
+    r"[\[(].*[\])]": "Give each component a column of its own.",
+    r"nan": "That is also how pandas reads #N/A and the like.",
+}
 
 
-def refuse(bad: Array, column: str, labels: Any, problem: str) -> None:
-    """Name the first row that is ``bad``."""
-    if bad.any():
-        row = labels[int(np.flatnonzero(bad.reshape(len(bad), -1).any(axis=1))[0])]
-        raise ValueError(f"Column {column!r}, row {row}: {problem}")
+@dataclass
+class Column:
+    """Cells with a row per step. Errors call a row ``name_row`` of its position in ``rows``."""
+
+    title: Any
+    cells: Array
+    rows: Array
+    name_row: Callable[[int], str] = str
+    categories: Any = None  # of an ordered Categorical
+
+    @classmethod
+    def of(cls, title: Any, values: Any, rows: Array, name_row: Any = str) -> "Column":
+        cells, dtype = _cells(values), getattr(values, "dtype", None)
+        if cells.shape[:1] != rows.shape:
+            raise ValueError(
+                f"Column {title!r} has shape {cells.shape}, but there are {len(rows)} rows."
+            )
+        ordered = getattr(dtype, "ordered", False)
+        return cls(title, cells, rows, name_row, values.dtype.categories if ordered else None)
+
+    def take(self, rows: Array) -> "Column":
+        return replace(self, cells=self.cells[rows], rows=self.rows[rows])
+
+    def single(self) -> "Column":
+        """The same, for a role that has one value per row."""
+        if self.cells.size != len(self.rows):
+            raise ValueError(
+                f"Column {self.title!r} has shape {self.cells.shape}, but needs one value per row."
+            )
+        return replace(self, cells=self.cells.reshape(-1))
+
+    def where(self, row: int) -> str:
+        return f"Column {self.title!r}, row {self.name_row(int(self.rows[row]))}"
+
+    def refuse(self, bad: Array, problem: str, hints: bool = False) -> None:
+        """Name the first cell that is ``bad``, and its value."""
+        if not bad.any():
+            return
+        first = np.unravel_index(bad.argmax(), bad.shape)
+        cell = self.cells[first if bad.shape == self.cells.shape else first[0]]
+        text = str(cell)
+        shown = repr(text) if isinstance(cell, str) else text
+        advice = [x for form, x in _HINTS.items() if hints and re.fullmatch(form, text.strip())]
+        parts = [f"{self.where(int(first[0]))}: {problem}", f"It holds {shown:.80}.", *advice[:1]]
+        raise ValueError(" ".join(parts))
+
+    def empty(self) -> Array:
+        """Which rows hold nothing."""
+        cells = self.cells
+        if cells.dtype.kind == "O":
+            empty = np.array([is_empty(cell) for cell in cells.flat], bool)
+        else:
+            empty = cells != cells
+        return np.asarray(empty.reshape(cells.shape).all(axis=tuple(range(1, cells.ndim))))
+
+    def floats(self) -> Array:
+        """With NaN for whatever is no number. A cell may hold an array."""
+        floats = _floats(self.cells.tolist() if self.cells.dtype.kind == "O" else self.cells)
+        if floats is not None:
+            return floats
+        parsed = [_number(cell) for cell in self.cells.flat]
+        shapes = Counter(x.shape for x in parsed if x is not None)
+        shape = max(shapes, key=shapes.__getitem__, default=())
+        none = np.full(shape, np.nan)
+        filled = [none if x is None or x.shape != shape else x for x in parsed]
+        return np.reshape(filled, self.cells.shape + shape)
+
+    def numbers(self) -> Array:
+        """Floats, with an error for any cell that is no finite number."""
+        floats = self.floats()
+        bad, problem = ~np.isfinite(floats), "the cell is empty, or not a finite number."
+        if floats.ndim > self.cells.ndim:
+            problem = f"expected finite numbers of shape {floats.shape[self.cells.ndim :]}."
+        self.refuse(bad, problem, hints=floats.ndim == self.cells.ndim)
+        return floats
+
+    def scalars(self) -> Array:
+        return replace(self, cells=self.numbers()).single().cells
+
+    def flags(self) -> Array:
+        floats = replace(self, cells=self.floats()).single().cells
+        self.refuse((floats != 0) & (floats != 1), "expected True or False, or 1 or 0.", hints=True)
+        return floats == 1
 
 
-def numbers(values: Any, column: str, labels: Any, optional: Any = False) -> Array:
-    """Floats, with an error for any cell that is no finite number, outside ``optional`` rows."""
+def is_empty(cell: Any) -> bool:
+    return str(cell).strip() in _EMPTY
+
+
+def filled_rows(columns: Iterable[Column], n: int) -> Array:
+    """The rows that are not wholly empty. There must be some."""
+    blank = np.arange(n)
+    for column in columns:
+        blank = blank[column.take(blank).empty()]
+        if not len(blank):
+            break
+    if len(blank) == n:
+        raise ValueError("The log has no rows" + (" but empty ones." if n else "."))
+    return np.delete(np.arange(n), blank)
+
+
+def _cells(values: Any) -> Array:
+    """An array of numbers, of times, or else of the objects as they came."""
+    dtype: Any = getattr(values, "dtype", None)
+    if getattr(dtype, "tz", None) is not None:  # in UTC, and not as a million objects
+        return values.to_numpy(f"datetime64[{dtype.unit}]")
+    if np.ma.is_masked(values):
+        return np.where(values.mask, np.array(None), values.data.astype(object))
     try:
-        array = np.array(values, float)
-    except (TypeError, ValueError):
-        cells = np.array(values, object)
-        array = np.reshape([_number(cell) for cell in cells.ravel()], cells.shape)
-    if array.shape[:1] != (len(labels),):
-        raise ValueError(
-            f"Column {column!r} has shape {array.shape}, but there are {len(labels)} rows."
-        )
-    empty = ~np.isfinite(array).reshape(len(array), -1).all(axis=1)
-    refuse(
-        empty & ~np.array(optional), column, labels, "the cell is empty, or not a finite number."
-    )
-    return array
+        cells = np.asarray(values)
+    except ValueError:  # ragged
+        return np.fromiter(values, object)
+    if cells.dtype.kind == "S":
+        return np.char.decode(cells).astype(object)
+    # NumPy rounds large integers in a list that also has a float, and turns numbers into text.
+    rounded = isinstance(values, Sequence) and cells.dtype.kind == "f" and (cells > 2**53).any()
+    return np.array(values, object) if rounded or cells.dtype.kind in "UT" else cells
 
 
-def _number(cell: Any) -> float:
-    try:
-        return float(_TRUTH.get(str(cell).strip().lower(), cell))
-    except (TypeError, ValueError):
-        return np.nan
+def _floats(values: Any) -> Array | None:
+    with suppress(TypeError, ValueError, OverflowError):
+        # NumPy would take a time in whatever unit it has, and drop an imaginary part.
+        if getattr(values, "dtype", np.dtype(float)).kind not in "Mmc":
+            return np.asarray(values, float)
+    return None
 
 
-def flags(values: Any, column: str, labels: Any) -> Array:
-    if values is None:
-        return np.zeros(len(labels), bool)
-    array = numbers(values, column, labels).reshape(len(labels))
-    refuse((array != 0) & (array != 1), column, labels, "expected True or False, or 1 or 0.")
-    return array == 1
-
-
-def ranks(values: Any, column: str, labels: Any) -> Array:
-    """Whole numbers in the order of any sortable keys."""
-    keys = np.asarray(values).reshape(len(labels))
-    if keys.dtype.kind in "OUfMm":
-        empty = np.isin(keys.astype(str), ["", "nan", "None", "NaT", "<NA>"])
-        refuse(empty, column, labels, "the cell is empty.")
-    if keys.dtype.kind in "OU":  # "10" comes after "9"
-        parsed = np.array([_number(key) for key in keys])
-        keys = keys if np.isnan(parsed).any() else parsed
-    return np.unique(keys, return_inverse=True)[1]
-
-
-def flatten(values: Any, layout: Layout, column: str, labels: Any, optional: Any = False) -> Array:
-    """Rows of flat members, from Gymnasium's batched form, a list, or a table of components."""
-    if layout.nested and isinstance(values, list) and layout.is_one(values[0]):
-        values = layout.nest([[leaf.pick(v) for v in values] for leaf in layout.leaves])
-    if layout.nested and not isinstance(values, np.ndarray):
-        parts = [numbers(leaf.pick(values), column, labels, optional) for leaf in layout.leaves]
-        values = np.column_stack([part.reshape(len(part), -1) for part in parts])
-    table = np.nan_to_num(numbers(values, column, labels, optional)).reshape(len(labels), -1)
-    sizes = [leaf.size for leaf in layout.leaves]
-    if table.shape[1] != sum(sizes):
-        raise ValueError(
-            f"{column!r} has {table.shape[1]} components, but {layout.space} has {sum(sizes)}."
-        )
-    parts = np.split(table, np.cumsum(sizes)[:-1], axis=1)
-    for leaf, part in zip(layout.leaves, parts):
-        if leaf.choices is not None:
-            part[np.broadcast_to(optional, len(part))] = leaf.start
-            index = part - leaf.start
-            outside = (index < 0) | (index >= leaf.choices) | (index % 1 != 0)
-            refuse(outside, column, labels, f"the value is not in {leaf.space}.")
-    return layout.flatten(layout.nest(parts))
-
-
-def guess_space(values: Array, categories: bool) -> spaces.Space[Any]:
-    """An unbounded Box; with ``categories``, Discrete for a column of a few whole numbers."""
-    whole = values.size == len(values) and not (values % 1).any()
-    if categories and whole and np.ptp(values) < 100:
-        return spaces.Discrete(int(np.ptp(values)) + 1, start=int(values.min()))
-    return spaces.Box(-np.inf, np.inf, values.shape[1:] or (1,), np.float64)
+def _number(cell: Any) -> Array | None:
+    if isinstance(cell, str):
+        cell = _TRUTH.get(cell.strip().lower(), cell)
+    floats = _floats(cell)
+    return None if floats is None or np.isnan(floats).all() else floats

@@ -6,22 +6,19 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .._experience import Environments, Experience, Log, Replay, resolve
-from .._spaces import Observations
+from .._experience import Environments, Log, Replay, resolve
 from .._storage import Stored
 from .._utils import Array
-from . import columns
-from .table import Table
-
-_OPTIONAL = "episode", "step", "terminated", "truncated", "probability", "log_probability"
+from . import datasets, frames
+from .table import OPTIONAL, Table, layouts
 
 
 class Episodes(Stored, Sequence["Episodes"]):
     """Logged experience: a sequence of episodes, which scikit-learn's splitters can split.
 
     Each argument has a row per step. Rows may be in any order if ``episode`` and ``step`` are
-    given. An episode whose log stops early is left out, with a warning. See also
-    `from_dataframe`, `from_minari` and `sklpg.rollout`.
+    given, and wholly empty ones are skipped. An episode whose log stops early is left out, with a
+    warning. See also `from_dataframe`, `from_minari` and `sklpg.rollout`.
 
     Parameters
     ----------
@@ -32,19 +29,22 @@ class Episodes(Stored, Sequence["Episodes"]):
     reward : array-like
         The reward that followed.
     episode : array-like, default=None
-        Episode labels. By default, an episode ends at each terminated or truncated row.
+        Episode labels, where 1 and "1" are the same but "1.1" and "1.10" are not. By default, an
+        episode ends at each terminated or truncated row.
     step : array-like, default=None
-        Step numbers or time stamps. By default, the order of the rows.
+        Numbers, dates or times (also as ISO text), or an ordered Categorical. By default, the order
+        of the rows. A gap in regular steps splits the episode as if truncated, with a warning.
     terminated, truncated : array-like of bool or of 0 and 1, default=None
         Whether the step reached a terminal state, or a time limit.
     next_observation : array-like, default=None
-        Only an episode's last is read. Without it, a truncated episode's last step counts in
-        returns but not in value updates.
+        Read only at an episode's last row, and before a gap. Without it, a truncated episode's
+        last step counts in returns but not in value updates.
     probability, log_probability : array-like, default=None
         The chance of the action under the logging controller; for ``Box`` actions its density, in
         their own units. Importance sampling needs one of the two.
     observation_space, action_space : gymnasium.Space, default=None
         By default an unbounded ``Box``, or ``Discrete`` for actions that are a few whole numbers.
+        A doubtful guess for the actions gets a warning.
 
     Attributes
     ----------
@@ -79,8 +79,8 @@ class Episodes(Stored, Sequence["Episodes"]):
         observation_space: Any = None,
         action_space: Any = None,
     ) -> None:
-        given = {name: value for name, value in locals().items() if name != "self"}
-        self._log = Table(given, {}, range(len(reward))).read()
+        given = {k: x for k, x in locals().items() if k != "self" and not k.endswith("_space")}
+        self._log = Table.of_arrays(given, layouts(observation_space, action_space)).read()
 
     @classmethod
     def from_dataframe(
@@ -96,12 +96,16 @@ class Episodes(Stored, Sequence["Episodes"]):
     ) -> "Episodes":
         """Read a pandas DataFrame with a row per step.
 
+        Names match whatever their case, the blanks around them, and spaces or hyphens for
+        underscores; an exact match wins. Named levels of the index count as columns.
+
         Parameters
         ----------
         frame : DataFrame
             The log. Errors name rows by its index.
         observation, action : str or list of str
             The columns of their components. ``predict`` then finds them by name in a DataFrame.
+            Names that are the keys of a ``Dict`` space may come in any order.
         reward : str, default="reward"
             The column of rewards.
         observation_space, action_space : gymnasium.Space, default=None
@@ -109,37 +113,23 @@ class Episodes(Stored, Sequence["Episodes"]):
         **names : str or None
             The columns for ``episode``, ``step``, ``terminated``, ``truncated``, ``probability``,
             ``log_probability`` and ``next_observation``. A column with one of the first six names
-            is used unless you give another, or None.
+            is used unless you give another, or None. One that only looks like them, such as
+            ``done`` or ``run``, is refused where it matters, until you give it or None.
+            ``episode`` may be a list of columns that make the label together.
 
         Returns
         -------
         episodes : Episodes
-            In the order of their labels.
+            In the order of their labels: numbers by value, and then text by alphabet.
         """
-        unknown = set(names) - {*_OPTIONAL, "next_observation"}
+        unknown = set(names) - {*OPTIONAL, "next_observation"}
         if unknown:
-            raise TypeError(f"Unknown keywords {sorted(unknown)}; expected some of {_OPTIONAL}.")
-        names = {name: name for name in _OPTIONAL if name in frame.columns} | names
-        names |= {"observation": observation, "action": action, "reward": reward}
-        wanted = {k: np.ravel(v).tolist() for k, v in names.items() if v is not None}
-        given: dict[str, Any] = {
-            "observation_space": observation_space,
-            "action_space": action_space,
-        }
-        for role, parts in wanted.items():
-            missing = [part for part in parts if part not in frame.columns]
-            if missing:
-                raise ValueError(
-                    f"The {role} column {missing[0]!r} is not among {list(frame.columns)}."
-                )
-            given[role] = frame[parts].to_numpy()
-            if role in ("observation", "action"):
-                # One at a time, so that an error names the column.
-                cells = [columns.numbers(frame[x].tolist(), x, frame.index) for x in parts]
-                given[role] = np.column_stack(cells)
-        titles = {role: ", ".join(map(str, parts)) for role, parts in wanted.items()}
-        log = Table(given, titles, frame.index).read()
-        log.observations = replace(log.observations, names=wanted["observation"])
+            raise TypeError(f"Unknown keywords {sorted(unknown)}; expected some of {OPTIONAL}.")
+        names = {"observation": observation, "action": action, "reward": reward} | names
+        table, names = frames.table_of(frame, names, layouts(observation_space, action_space))
+        log = table.read()
+        log.observations = replace(log.observations, names=names["observation"])
+        log.actions = replace(log.actions, names=names["action"])
         return episodes_of(log, cls)
 
     @classmethod
@@ -157,26 +147,9 @@ class Episodes(Stored, Sequence["Episodes"]):
         Returns
         -------
         episodes : Episodes
-            With the dataset's spaces.
+            With the dataset's spaces and its own boundaries between episodes.
         """
-        layout, parts = Observations(dataset.observation_space), []
-        for data in dataset.iterate_episodes():
-            n, seen = len(data.rewards), [leaf.pick(data.observations) for leaf in layout.leaves]
-            log_prob = log_probability(data) if callable(log_probability) else log_probability
-            parts.append(
-                cls(
-                    layout.nest([x[:-1] for x in seen]),
-                    data.actions,
-                    data.rewards,
-                    terminated=data.terminations,
-                    truncated=data.truncations,
-                    next_observation=layout.nest([x[1:] for x in seen]),
-                    log_probability=None if log_prob is None else np.broadcast_to(log_prob, n),
-                    observation_space=dataset.observation_space,
-                    action_space=dataset.action_space,
-                )
-            )
-        return episodes_of(as_log(parts), cls)
+        return episodes_of(datasets.table_of(dataset, log_probability).read(), cls)
 
     @property
     def returns(self) -> Array:
@@ -232,7 +205,11 @@ def as_log(thing: Any) -> Log | None:
     return thing._log if isinstance(thing, Episodes) else None
 
 
-def open_experience(env: Any, **options: Any) -> Experience:
-    """The one place that tells logs from environments. The options are for the latter."""
-    log = as_log(env)
-    return Environments(resolve(env), **options) if log is None else Replay(log)
+def open_experience(env: Any, like: Any = None, total_steps: Any = np.inf, **options: Any) -> Any:
+    """The `Experience` for any form of ``env``. The options are for environments.
+
+    Keys and named columns come in the order that they have in the policy ``like``.
+    """
+    if (log := as_log(env)) is None:
+        return Environments(resolve(env), like, total_steps, **options)
+    return Replay(log.like(like.observations, like.actions) if like else log, total_steps)

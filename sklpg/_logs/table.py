@@ -1,122 +1,144 @@
 """From the columns of a log to whole episodes in order."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from .._experience import Batch, Log
 from .._spaces import Actions, Observations
-from .._utils import Array, warn
-from . import columns
+from .._utils import Array, check_matrix, warn
+from . import members
+from .columns import Column, filled_rows
+from .order import Order, arrange, lengths_of
+
+# A DataFrame's column with one of these names is used without being asked for.
+OPTIONAL = "episode", "step", "terminated", "truncated", "probability", "log_probability"
+
+
+def layouts(observation_space: Any, action_space: Any) -> dict[str, Any]:
+    """By role, for the spaces that are given."""
+    seen = None if observation_space is None else Observations(observation_space)
+    taken = None if action_space is None else Actions(action_space)
+    return {"observation": seen, "next_observation": seen, "action": taken}
 
 
 @dataclass
 class Table:
-    """Columns by their role. ``titles`` and ``labels`` are what errors call columns and rows."""
+    """The columns that a log has for each role, and the `layouts` of its spaces."""
 
-    given: Mapping[str, Any]
-    titles: Mapping[str, str]
-    labels: Any
+    columns: Mapping[str, list[Column]]
+    layouts: Mapping[str, Any]
 
-    def __post_init__(self) -> None:
-        if not len(self.labels):
-            raise ValueError("The log has no rows.")
+    @classmethod
+    def of_arrays(cls, given: Mapping[str, Any], layouts: Mapping[str, Any]) -> "Table":
+        rows, columns = np.arange(len(given["reward"])), {}
+        for role, values in given.items():
+            if role in layouts and values is not None:
+                columns[role] = members.split(values, layouts[role], role, rows)
+            elif values is not None:
+                columns[role] = [Column.of(role, values, rows)]
+        filled = filled_rows(chain(columns["reward"], *columns.values()), len(rows))
+        if len(filled) < len(rows):
+            columns = {role: [x.take(filled) for x in parts] for role, parts in columns.items()}
+        return cls(columns, layouts)
 
-    def has(self, role: str) -> bool:
-        return self.given.get(role) is not None
+    def one(self, role: str) -> Column:
+        column, *others = self.columns[role]
+        if others:
+            raise ValueError(f"{role} takes one column; got {len(others) + 1}.")
+        return column
 
-    def _space(self, role: str) -> Any:
-        if self.has(role + "_space"):
-            return self.given[role + "_space"]
-        return columns.guess_space(self._column(columns.numbers, role), role == "action")
+    def flags(self, role: str) -> Array:
+        absent = role not in self.columns
+        return np.zeros(len(self.one("reward").rows), bool) if absent else self.one(role).flags()
+
+    @cached_property
+    def order(self) -> Order:
+        flags = {role: self.flags(role) for role in ("terminated", "truncated")}
+        step = self.one("step") if "step" in self.columns else None
+        order = arrange(self.columns.get("episode", []), step, **flags)
+        problem = "the episode ends here, but has later rows. Check the episode and step columns."
+        for role in filter(self.columns.__contains__, flags):
+            self.one(role).take(order.rows).refuse(flags[role][order.rows] & ~order.last, problem)
+        return order
 
     def read(self) -> Log:
-        """The whole episodes."""
-        observations = Observations(self._space("observation"))
-        actions = Actions(self._space("action"))
-        terminated = self._column(columns.flags, "terminated")
-        truncated = self._column(columns.flags, "truncated")
-        order, last = self._order(terminated | truncated)
-        problem = "the episode ends here, but has later rows. Check the episode and step columns."
-        self._refuse(terminated & ~last, "terminated", problem)
-        self._refuse(truncated & ~last, "truncated", problem)
+        """The whole episodes. A gap ends one, as a time limit would."""
+        order = self.order
+        rows, ends = order.rows[order.whole], (order.last | order.gap)[order.whole]
+        terminated = self.flags("terminated")[rows]
+        seen, taken = (members.numbers(self.columns[role]) for role in ("observation", "action"))
+        rewards = self.one("reward").scalars()[rows]
+        observations = self.layouts["observation"] or Observations(members.guess_box(seen))
+        actions = self.layouts["action"] or Actions(members.guess_actions(taken))
+        for what, layout in ("observations", observations), ("actions", actions):
+            advice = "Read fewer episodes, or use a smaller space: each category takes a column."
+            check_matrix(f"the log's {what}", len(rows), layout.size, advice)
 
-        obs = following = self._column(columns.flatten, "observation", layout=observations)
-        if self.has("next_observation"):
-            following = self._column(
-                columns.flatten,
-                "next_observation",
-                layout=observations,
-                optional=~last | terminated,
-            )
-        taken = self._column(columns.flatten, "action", layout=actions)
-        rewards, log_prob = self._numbers("reward"), self._log_prob(actions)
-
-        order = order[_whole_episodes(last[order], terminated[order], truncated[order])]
-        ends = last[order]
-        lengths = np.diff(np.flatnonzero(ends), prepend=-1)
-        t = np.arange(len(order)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-        final_obs = following[order[ends]]
+        # Categories widen a table, so it is put in order first.
+        obs = members.components(seen, observations)[rows]
+        chosen = members.components(taken, actions)[rows]
+        at_gap = order.gap[order.whole][ends]
+        following = self._following(observations, rows[ends], terminated[ends], at_gap)
+        optional = {name: x[rows] for name, x in self._optional(actions).items()}
+        lengths = lengths_of(ends)
         batch = Batch(
-            obs[order], taken[order], rewards[order], t, terminated[order], ends, final_obs
+            observations.from_components(obs),
+            actions.from_components(chosen),
+            rewards,
+            np.arange(len(rows)) - np.repeat(np.cumsum(lengths) - lengths, lengths),
+            terminated,
+            ends,
+            observations.from_components(obs[ends] if following is None else following),
+            **optional,
         )
-        batch.log_prob = None if log_prob is None else log_prob[order]
-        return Log(batch, observations, actions, self.has("next_observation"))
+        self._warn(order)
+        return Log(batch, observations, actions, following is not None)
 
-    def _order(self, done: Array) -> tuple[Array, Array]:
-        """The rows by episode and step, and whether each row is its episode's last."""
-        n = len(done)
-        step = self._column(columns.ranks, "step") if self.has("step") else np.arange(n)
-        if self.has("episode"):
-            episode = self._column(columns.ranks, "episode")
-        else:
-            order = np.argsort(step, kind="stable") if len(set(step)) == n else np.arange(n)
-            episode = np.empty(n, int)
-            episode[order] = np.cumsum(done[order]) - done[order]
-        order = np.lexsort((step, episode))
-        ends = np.append(np.diff(episode[order]) != 0, True)
-        last, repeated = np.zeros((2, n), bool)
-        last[order], repeated[order[1:]] = ends, (np.diff(step[order]) == 0) & ~ends[:-1]
-        self._refuse(repeated, "step", "the episode has this step twice.")
-        return order, last
-
-    def _log_prob(self, actions: Actions) -> Array | None:
-        if self.has("log_probability"):
-            return self._numbers("log_probability")
-        if not self.has("probability"):
+    def _following(
+        self, layout: Observations, rows: Array, terminated: Array, at_gap: Array
+    ) -> Array | None:
+        """The observations after the last ``rows``, if all that matter are known."""
+        if "next_observation" not in self.columns:
             return None
-        p = self._numbers("probability")
-        problem = "an action that was taken needs a probability above 0, and at most 1 if discrete."
-        self._refuse((p <= 0) | ((p > 1 + 1e-6) & (not actions.n_numeric)), "probability", problem)
-        return np.log(p)
+        columns = [
+            replace(x, cells=x.floats()).take(rows) for x in self.columns["next_observation"]
+        ]
+        for column in self.columns["next_observation"]:
+            column.take(rows[~terminated & ~at_gap]).numbers()
+        if not all(np.isfinite(column.cells[at_gap]).all() for column in columns):
+            return None  # it was logged only where an episode really ends
+        return members.components(columns, layout, lenient=terminated)
 
-    def _column(self, reader: Callable[..., Array], role: str, **kwargs: Any) -> Array:
-        title = self.titles.get(role, role)
-        return reader(self.given.get(role), column=title, labels=self.labels, **kwargs)
+    def _optional(self, actions: Actions) -> dict[str, Array]:
+        """The optional fields of a Batch that the log has, in the order of its own rows."""
+        fields = {}
+        if "log_probability" in self.columns:
+            fields["log_prob"] = self.one("log_probability").scalars()
+        elif "probability" in self.columns:
+            p = self.one("probability").scalars()
+            self.one("probability").refuse(
+                (p <= 0) | ((p > 1 + 1e-6) & (not actions.n_numeric)),
+                "an action that was taken needs a probability above 0, and at most 1 if discrete.",
+            )
+            fields["log_prob"] = np.log(p)
+        return fields
 
-    def _numbers(self, role: str) -> Array:
-        return self._column(columns.numbers, role).reshape(len(self.labels))
-
-    def _refuse(self, bad: Array, role: str, problem: str) -> None:
-        columns.refuse(bad, self.titles.get(role, role), self.labels, problem)
-
-
-def _whole_episodes(ends: Array, terminated: Array, truncated: Array) -> Array:
-    """Which rows belong to an episode that was logged to its end. The rows are in order."""
-    lengths = np.diff(np.flatnonzero(ends), prepend=-1)
-    flagged = (terminated | truncated)[ends]
-    if truncated.any():
-        whole = flagged
-    elif flagged.any():  # no flag for the time limit, which only the longest can have reached
-        whole = flagged | (lengths == lengths.max())
-    else:
-        whole = np.ones(len(lengths), bool)
-        whole[-1] = len(lengths) < 3 or np.ptp(lengths[:-1]) > 0 or lengths[-1] >= lengths[0]
-    if not whole.all():
-        warn(
-            f"Left out {np.sum(~whole)} episode(s) whose log stops early, since their returns are "
-            "unknown. To keep one, mark its last row as truncated."
-        )
-    return np.repeat(whole, lengths)
+    def _warn(self, order: Order) -> None:
+        if left_out := np.sum(order.last & ~order.whole):
+            warn(
+                f"Left out {left_out} episode(s) whose log stops early, since their returns are "
+                "unknown. To keep one, mark its last row as truncated."
+            )
+        if len(gaps := np.flatnonzero(order.gap & order.whole)):
+            step, (before, after) = self.one("step").single(), order.rows[gaps[0] :][:2]
+            warn(
+                f"{step.where(after)}: step {step.cells[after]} follows {step.cells[before]}, so "
+                f"rows are missing. Episodes were split at {len(gaps)} such gap(s), as if "
+                "truncated, and each part has its own return. If no row is missing, sort the rows "
+                "and pass step=None."
+            )

@@ -65,12 +65,6 @@ def consistent_weights(
     return tilt(best)[0]
 
 
-def fit_gaussian(samples: Array, weights: Array) -> tuple[Array, Array]:
-    """The weighted mean, and the deviations about it."""
-    mean = weights @ samples
-    return mean, np.sqrt(weights @ (samples - mean) ** 2)
-
-
 def variational_objective(x: Array, z: Array, log_target: Array) -> tuple[float, Array]:
     """Neumann's bound and its gradient, for the Gaussian with ``x = [mean, log_std]``.
 

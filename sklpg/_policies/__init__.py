@@ -2,8 +2,8 @@
 
 from .actors import Act, Actor, LinearActor, RandomActor, WatchedActor, draw_noise
 from .distribution import Distribution
-from .fisher import Fisher, default_damping
+from .fisher import Fisher
 from .likelihood import fit_likelihood
 from .policy import Policy
 from .population import JitteredActor, PopulationActor
-from .transforms import Transform, as_function, chain, unit_of
+from .transforms import Transform, as_function, chain, named, picks_by_name, unit_of

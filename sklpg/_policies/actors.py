@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._spaces import Actions
-from .._utils import Array
+from .._utils import Array, in_blocks
 from .transforms import Transform
 
 # From the flat observations of the running lanes, and those lanes' episode numbers, to outputs.
@@ -48,11 +48,16 @@ class LinearActor(Actor):
     std: Array | None = None
 
     def outputs(self, obs: Array) -> Array:
+        if self.features and len(obs) > 256:
+            return in_blocks(self._outputs, len(self.coef), obs)
+        return self._outputs(obs)
+
+    def _outputs(self, obs: Array) -> Array:
         return (self.features(obs) if self.features else obs).dot(self.coef) + self.intercept
 
     def start(self, n_lanes: int, rng: np.random.Generator) -> Act:
         if self.std is None:
-            return lambda obs, episodes: self.outputs(obs)
+            return lambda obs, episodes: self._outputs(obs)
         features, coef, offsets = self.features, self.coef, self._offsets(self.std, n_lanes, rng)
 
         def act(obs: Array, episodes: Array) -> Array:
@@ -61,7 +66,9 @@ class LinearActor(Actor):
         return act
 
     def _offsets(self, std: Array, n_lanes: int, rng: np.random.Generator) -> Iterator[Array]:
-        n_steps = max(1, 2048 // n_lanes)  # a draw per step would cost as much as the policy
+        n_steps = max(
+            1, min(2048, 2**18 // self.actions.size) // n_lanes
+        )  # a draw per step would cost as much as the policy
         while True:
             yield from draw_noise(self.actions, std, (n_steps, n_lanes), rng) + self.intercept
 
@@ -103,7 +110,7 @@ class RandomActor(Actor):
         return lambda obs, episodes: next(held)[: len(obs)]
 
     def _held(self, n_lanes: int, rng: np.random.Generator) -> Iterator[Array]:
-        n_steps, lanes = 128, np.arange(n_lanes)
+        n_steps, lanes = min(128, 2 + 2**22 // (n_lanes * self.actions.size)), np.arange(n_lanes)
         while True:
             draws = rng.uniform(-1, 1, (n_steps, n_lanes, self.actions.size))
             changes = rng.random((n_steps, n_lanes)) < 30.0 ** -rng.random(n_lanes)

@@ -5,7 +5,6 @@ import numpy as np
 from .._maths import conjugate_gradients, damped_solver
 from .._utils import Array
 from .distribution import Distribution
-from .policy import Policy
 
 # Past these sizes a block costs more to build than the products that it would save.
 _GAUSSIAN_BLOCK = 512
@@ -59,15 +58,6 @@ class Fisher:
         for rows, block in self.blocks:
             direction[rows] = damped_solver(block, self.damping)(gradient[rows])
         return direction
-
-
-def default_damping(policy: Policy) -> float:
-    """More where a Gaussian's features are whitened.
-
-    Near a steady state such features move together. Little damping would build large gains that
-    cancel there, and throw the plant over as soon as it leaves.
-    """
-    return 1.0 if policy.actions.n_numeric and policy.adapts else 0.03
 
 
 def _softmax_block(p: Array, phi: Array) -> Array:

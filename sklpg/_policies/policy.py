@@ -8,10 +8,10 @@ import numpy as np
 from .._maths import mean_and_std, reciprocal
 from .._spaces import Actions, Observations
 from .._storage import stored
-from .._utils import Array, check_size
+from .._utils import Array, check_size, in_blocks
 from .actors import LinearActor
 from .distribution import Distribution
-from .transforms import as_function, unit_of
+from .transforms import as_function, beside_input, unit_of
 
 # A Gaussian's deviation, in units of half the action range.
 INITIAL_STD = 0.5
@@ -34,9 +34,13 @@ class Policy:
     std: Array
     weights: Array
     log_std: Array | None
+    passthrough: bool = False  # whether the observation itself comes before the features
+    frozen: bool = False  # whether whitening stays as it was first measured
 
     def __post_init__(self) -> None:
         self.transform = None if self.features is None else as_function(self.features)
+        if self.passthrough:
+            self.transform = beside_input(self.transform)
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
@@ -44,7 +48,12 @@ class Policy:
 
     @classmethod
     def blank(
-        cls, observations: Observations, actions: Actions, features: Any, n_features: int
+        cls,
+        observations: Observations,
+        actions: Actions,
+        features: Any,
+        n_features: int,
+        passthrough: bool = False,
     ) -> "Policy":
         """The policy of zero weights, with no noise."""
         advice = "Use fewer features."
@@ -52,7 +61,7 @@ class Policy:
         check_size("The number of weights", actions.size * (n_features + 1), "weights", advice)
         weights = np.zeros((actions.size, n_features + 1))
         zeros = np.zeros(n_features)
-        policy = cls(observations, actions, features, zeros, zeros, weights, None)
+        policy = cls(observations, actions, features, zeros, zeros, weights, None, passthrough)
         policy.set_whitening(zeros, zeros)
         return policy
 
@@ -121,19 +130,18 @@ class Policy:
 
     def log_prob(self, obs: Array, taken: Array, deterministic: bool = False) -> Array:
         """Of many actions, a block of rows at a time so that memory stays small."""
-        parts = []
-        for start in range(0, len(obs), 8192):
-            x, a = obs[start : start + 8192], taken[start : start + 8192]
-            if deterministic:
-                agrees = (self.actions.taken(self.actor().outputs(x)) == a).all(axis=1)
-                parts.append(np.where(agrees, 0.0, -np.inf))
-            else:
-                parts.append(self.distribution(x).log_prob(a))
-        return np.concatenate(parts)
+
+        def block(x: Array, a: Array) -> Array:
+            if not deterministic:
+                return self.distribution(x).log_prob(a)
+            agrees = (self.actions.taken(self.actor().outputs(x)) == a).all(axis=1)
+            return np.where(agrees, 0.0, -np.inf)
+
+        return in_blocks(block, len(self.mean) + self.actions.size, obs, taken)
 
     def follow(self, mean: Array, std: Array, rate: float = 0.5) -> None:
         """Move the whitening part of the way to new statistics, and keep what the policy does."""
-        known = self.std > 0
+        known, rate = self.std > 0, 0.0 if self.frozen else rate
         mean = np.where(known, self.mean + rate * (mean - self.mean), mean)
         # A geometric mean forgets an early blow-up within a few batches.
         std = np.where(
@@ -154,7 +162,8 @@ class Policy:
         # Whitening would magnify the indicators of rare states, and bumps that are seldom visited.
         if self.features is None:
             return self.observations.fixed_std
-        return np.full(len(self.mean), unit_of(self.features))
+        raw = self.observations.fixed_std[: None if self.passthrough else 0]
+        return np.append(raw, np.full(len(self.mean) - len(raw), unit_of(self.features)))
 
     @property
     def adapts(self) -> bool:

@@ -1,5 +1,5 @@
 """All handling of Gymnasium spaces: native values on one side, flat arrays on the other."""
 
 from .actions import Actions
-from .leaves import Layout, same_space
+from .leaves import Layout, in_order_of, same_space
 from .observations import Observations

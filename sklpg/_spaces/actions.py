@@ -28,6 +28,7 @@ class Actions(Layout):
 
     space: Any
     unit: Any = 1.0
+    names: list[str] | None = None
 
     def __post_init__(self) -> None:
         super().__init__(self.space, "action", one_hot_bits=True)
@@ -67,8 +68,8 @@ class Actions(Layout):
     def decode(self, outputs: Array) -> Any:
         """Actions in Gymnasium's batched form, in new arrays."""
         if self.is_discrete:
-            choice = outputs.argmax(axis=1)
-            return choice + self.space.start if self.space.start else choice
+            choice = outputs.argmax(axis=1).astype(self.space.dtype, copy=False)
+            return choice + int(self.space.start) if self.space.start else choice
         clipped = np.minimum(np.maximum(outputs, self.low), self.high)
         return clipped.astype(self.space.dtype) if self._is_vector else self.unflatten(clipped)
 

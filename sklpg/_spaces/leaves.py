@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from .._utils import Array, check_size
+from .._utils import Array, check_matrix, check_size
 
 
 class Leaf:
@@ -32,6 +32,12 @@ class Leaf:
             self.groups = [slice(a, a + n) for a, n in zip(self.firsts, self.choices)]
         # Rounding to the space's own precision makes float64 input equal the clean form.
         self.precision = space.dtype if space.dtype.kind == "f" else np.dtype(float)
+
+    @property
+    def outline(self) -> Any:
+        """What its columns mean, without its bounds and precision."""
+        choices = None if self.choices is None else (*self.choices, *self.start)
+        return self.path, self.shape, choices
 
     def pick(self, value: Any) -> Any:
         """This leaf's part of a nested value."""
@@ -65,6 +71,8 @@ class Leaf:
 class Layout:
     """The leaves of a space, in the order of `gymnasium.spaces.flatten`."""
 
+    names: list[str] | None = None  # of the table columns that its members came from
+
     def __init__(self, space: Any, role: str, one_hot_bits: bool) -> None:
         self.space, self._stem = space, "x" if role == "observation" else role
         self.leaves: list[Leaf] = []
@@ -81,7 +89,9 @@ class Layout:
 
     def flatten(self, batch: Any) -> Array:
         """From Gymnasium's batched form to a new array with a row each."""
-        out = np.zeros((len(self.leaves[0].pick(batch)), self.size))
+        n = len(self.leaves[0].pick(batch))
+        check_matrix("the flattened rows", n, self.size, "Pass fewer at a time.")
+        out = np.zeros((n, self.size))
         for leaf in self.leaves:
             leaf.write(leaf.pick(batch), out)
         return out
@@ -126,6 +136,22 @@ class Layout:
                     names += [f"{name}={leaf.start[i] + k}" for k in range(leaf.choices[i])]
         return names
 
+    def flat_names(self) -> list[str]:
+        return self.column_names(self.component_names())
+
+    def columns_in(self, other: "Layout") -> Array | None:
+        """Where our flat columns are among another's, if keys or column names tell."""
+        if self.names and other.names and set(self.names) & set(other.names):
+            if set(self.names) != set(other.names):
+                raise ValueError(f"Expected the columns {self.names}; got {other.names}.")
+            ours, theirs = self.column_names(self.names), other.column_names(other.names)
+            if sorted(ours) == sorted(theirs):
+                return np.argsort(theirs)[np.argsort(np.argsort(ours))]
+        leaves = {leaf.path: leaf for leaf in other.leaves}
+        if not self.nested or {x.outline for x in self.leaves} != {x.outline for x in other.leaves}:
+            return None
+        return np.concatenate([np.arange(other.size)[leaves[x.path].columns] for x in self.leaves])
+
     def nest(self, parts: list[Any]) -> Any:
         """One value per leaf, arranged like the space."""
         return _nest(self.space, iter(parts))
@@ -149,20 +175,16 @@ class Layout:
         return None
 
     def is_one(self, obs: Any) -> bool:
-        """Whether it is one member. People write ``{"speed": 3}`` for the shape (1,)."""
+        """Whether it is one member. People write a bare number for the shape (1,)."""
         shapes = self.shapes(obs)
         return shapes is not None and all(
-            shape == leaf.shape or (self.nested and (shape, leaf.shape) == ((), (1,)))
+            shape == leaf.shape or (shape, leaf.shape) == ((), (1,))
             for shape, leaf in zip(shapes, self.leaves)
         )
 
     def is_like(self, other: "Layout") -> bool:
         """Whether the columns mean the same in both. Bounds and precision may differ."""
-
-        def outline(layout: Layout) -> list[Any]:
-            return [(x.path, x.shape, x.groups, np.ravel(x.start).tolist()) for x in layout.leaves]
-
-        return outline(self) == outline(other)
+        return [x.outline for x in self.leaves] == [x.outline for x in other.leaves]
 
 
 def _walk(space: Any, path: tuple[Any, ...], role: str) -> Iterator[tuple[tuple[Any, ...], Any]]:
@@ -198,6 +220,19 @@ def _fits(space: Any, value: Any) -> bool:
             key in value and _fits(part, value[key]) for key, part in space.spaces.items()
         )
     return True
+
+
+def in_order_of(like: Any, space: Any) -> Any:
+    """``space``, with the keys of each ``Dict`` in the order that they have in ``like``."""
+    if (
+        isinstance(like, spaces.Tuple)
+        and isinstance(space, spaces.Tuple)
+        and len(like) == len(space)
+    ):
+        return spaces.Tuple(list(map(in_order_of, like.spaces, space.spaces)))
+    if isinstance(like, spaces.Dict) and isinstance(space, spaces.Dict) and {*like} == {*space}:
+        return spaces.Dict([(key, in_order_of(like[key], space[key])) for key in like])
+    return space
 
 
 def same_space(a: Any, b: Any) -> bool:

@@ -80,6 +80,8 @@ class Observations(Layout):
                     return self.flatten(obs), False
         if np.iterable(obs) and not isinstance(obs, Mapping) and all(map(self.is_one, obs)):
             return self.flatten_list(obs), False
+        if self.has_sizes(obs):
+            return self.flatten_list([obs]), True
         if isinstance(obs, tuple) and len(obs) == 2 and isinstance(obs[1], dict):
             raise ValueError(
                 "Got the (observation, info) pair that env.reset returns. Pass the observation "
@@ -89,6 +91,10 @@ class Observations(Layout):
             f"Expected one observation from {self.space}, or a batch of them; got "
             f"{self.describe(obs)}."
         )
+
+    def has_sizes(self, obs: Any) -> bool:
+        """Whether it has the numbers of one observation, in any shape."""
+        return [np.prod(s) for s in self.shapes(obs) or ()] == [x.size for x in self.leaves]
 
     def describe(self, obs: Any) -> str:
         """Say how ``obs`` is built, for an error message."""

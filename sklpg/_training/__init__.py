@@ -1,4 +1,4 @@
 """A fit's state, the one loop, and the extension point for update rules."""
 
-from .learner import Forms, Learner, Parameter, State, TaskTags, UnsupportedTask
+from .learner import Forms, Learner, Parameter, State, TaskTags, UnsupportedTask, unless_published
 from .state import Diagnostics, Training

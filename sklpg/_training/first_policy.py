@@ -1,6 +1,5 @@
 """The policy that a fit starts from: its features, its units and its weights."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from .._experience import Experience, Log, OutOfBudget
 from .._logs.episodes import as_log
-from .._maths import mean_and_std, ridge
+from .._maths import mean_and_std
 from .._policies import LinearActor, Policy, RandomActor, as_function, fit_likelihood
 from .._spaces import Actions
 from .._utils import Array, check_batch
@@ -24,10 +23,10 @@ def first_policy(
     log, total = as_log(initial), int(experience.budget.limit)
     n_steps = min(survey_steps if features is None else N_SAMPLES, max(1, total // 5))
     if log or experience.log:
-        policy = _clone(experience, features, log or experience.log, rng)
-        if log is None and initial is not None:
-            controller = _controller(experience, initial)
-            _imitate(policy, controller.outputs, experience.survey(controller, N_SAMPLES, rng))
+        weighted = log is None and initial is not None
+        policy = _clone(experience, features, log or experience.log, rng, weighted)
+        if weighted:
+            _adopt(policy, _controller(experience, initial))
         if experience.log is None:  # a deterministic expert would leave no noise to explore with
             policy.log_std = None
         return policy
@@ -38,8 +37,8 @@ def first_policy(
     controller = _controller(experience, initial)
     obs = _survey(experience, controller, max(n_steps, min(1024, total // 5), 1), rng)
     actions = _sized_like(experience.actions, controller.outputs(obs))
-    policy = _blank(experience, actions, features, obs, rng)
-    _imitate(policy, controller.outputs, obs)
+    policy = _blank(experience, actions, features, obs, rng, linear=True)
+    _adopt(policy, controller)
     return policy
 
 
@@ -47,6 +46,8 @@ def _survey(experience: Any, actor: Any, n_steps: int, rng: np.random.Generator)
     try:
         return experience.survey(actor, n_steps, rng)
     except OutOfBudget:
+        if experience.budget.is_late:
+            raise ValueError("max_time is too short to sample any observations.") from None
         raise ValueError(
             f"total_steps={experience.budget.limit} is too small to sample observations: the "
             f"minimum here is {sum(task.lanes.width or 1 for task in experience.tasks)}."
@@ -54,13 +55,21 @@ def _survey(experience: Any, actor: Any, n_steps: int, rng: np.random.Generator)
 
 
 def _blank(
-    experience: Experience, actions: Actions, features: Any, obs: Any, rng: np.random.Generator
+    experience: Experience,
+    actions: Actions,
+    features: Any,
+    obs: Any,
+    rng: np.random.Generator,
+    linear: bool = False,
 ) -> Policy:
+    """With ``linear``, it can hold any linear controller, whatever its features."""
     size = experience.observations.size
     if features is not None:
-        features = fit_on_arrays(features, obs, rng)
-        size = as_function(features)(obs[:1]).shape[1]
-    policy = Policy.blank(experience.observations, actions, features, size)
+        features = fit_on_arrays(features, obs, rng, experience.observations.flat_names())
+        size = as_function(features)(obs[:1]).shape[1] + linear * size
+    policy = Policy.blank(
+        experience.observations, actions, features, size, linear and features is not None
+    )
     if obs is not None and policy.adapts:
         check_batch(len(obs), size)
         policy.set_whitening(*mean_and_std(policy.raw_features(obs)))
@@ -73,8 +82,11 @@ def _sized_like(actions: Actions, outputs: Array) -> Actions:
     return replace(actions, unit=np.where(std > 0, 2 * std, 1.0))
 
 
-def _clone(experience: Experience, features: Any, log: Log, rng: np.random.Generator) -> Policy:
+def _clone(
+    experience: Experience, features: Any, log: Log, rng: np.random.Generator, linear: bool
+) -> Policy:
     """Behaviour cloning (Pomerleau, 1989). The policy keeps the noise that fits the logs."""
+    log = log.like(experience.observations, experience.actions)
     rows = rng.permutation(len(log.batch))[:_MOST_CLONED]
     obs, taken = log.batch.obs[rows], log.batch.actions[rows]
     if not (
@@ -86,7 +98,7 @@ def _clone(experience: Experience, features: Any, log: Log, rng: np.random.Gener
             f"the task has {experience.observations.space} and {experience.actions.space}. Pass "
             "observation_space and action_space when you make the Episodes."
         )
-    policy = _blank(experience, _sized_like(experience.actions, taken), features, obs, rng)
+    policy = _blank(experience, _sized_like(experience.actions, taken), features, obs, rng, linear)
     check_batch(len(obs), len(policy.mean))
     policy.add_noise()
     policy.theta = fit_likelihood(
@@ -110,14 +122,11 @@ def _controller(experience: Experience, weights: Any) -> LinearActor:
     return LinearActor(experience.actions, None, coef.T, np.resize(intercept, shape[0]))
 
 
-def _imitate(policy: Policy, outputs: Callable[[Array], Array], obs: Array) -> None:
-    def targets(obs: Array) -> Array:
-        return (outputs(obs) - policy.actions.centre) / policy.actions.scale
-
-    if policy.features is not None:
-        policy.weights = ridge(policy.phi(obs), targets(obs), 1e-6).T
-        return
-    # Exactly, also in components that the survey did not see vary.
-    policy.std = np.where(policy.std > 0, policy.std, 1.0)
-    bias = targets(policy.mean[None])
-    policy.weights = np.vstack([targets(policy.mean + np.diag(policy.std)) - bias, bias]).T
+def _adopt(policy: Policy, controller: LinearActor) -> None:
+    """Take a linear controller's weights exactly, also where the survey saw no variation."""
+    n, actions = len(controller.coef), policy.actions
+    policy.std = np.append(np.where(policy.std[:n] > 0, policy.std[:n], 1.0), policy.std[n:])
+    weights = np.zeros_like(policy.weights)
+    weights[:, :n] = controller.coef.T * policy.std[:n]
+    weights[:, -1] = controller.outputs(policy.mean[None, :n])[0] - actions.centre
+    policy.weights = weights / actions.scale[:, None]

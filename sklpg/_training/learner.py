@@ -5,10 +5,13 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
 from gymnasium.spaces import Box
 
 from .._experience import Experience
 from .._experience.sources import NOT_LOGS, PASS_A_FUNCTION
+from .._policies.policy import INITIAL_STD
+from .._utils import Array
 from .state import Diagnostics, Training
 
 
@@ -59,16 +62,27 @@ class TaskTags:
 
 
 class Parameter:
-    """Declares that a learner reads one of the estimator's parameters: by default, its namesake."""
+    """Declares that a learner reads one of the estimator's parameters: by default, its namesake.
 
-    def __init__(self, name: str = "") -> None:
-        self.name = name
+    ``auto`` is a function of the learner, for the value ``"auto"`` or None. ``first_only`` says
+    that it only sets a fit up, so that a warm start cannot change it.
+    """
+
+    def __init__(self, name: str = "", *, auto: Any = None, first_only: bool = False) -> None:
+        self.name, self.auto, self.first_only = name, auto, first_only
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = self.name or name
 
     def __get__(self, learner: Any, owner: type) -> Any:
-        return self if learner is None else getattr(learner.params, self.name)
+        if learner is None:
+            return self
+        value = getattr(learner.estimator, self.name)
+        return self.auto(learner) if self.auto and value in ("auto", None) else value
+
+
+def unless_published(learner: "Learner") -> bool:
+    return not learner.published
 
 
 class State:
@@ -92,11 +106,11 @@ class Learner(ABC):
 
     tags = TaskTags()
     survey_steps = 0  # to whiten linear features before the first update
-    step_size = Parameter()
+    step_size, published, total_steps = Parameter(), Parameter(), Parameter()
     experience: Any
 
-    def __init__(self, params: Any, training: Training, experience: Experience) -> None:
-        self.params, self.training, self.experience = params, training, experience
+    def __init__(self, estimator: Any, training: Training, experience: Experience) -> None:
+        self.estimator, self.training, self.experience = estimator, training, experience
         self.policy, self.rng = training.policy, training.rng
         for state in self.declared(State):
             if not hasattr(training.state, state.name):  # a warm start may change the form
@@ -110,21 +124,39 @@ class Learner(ABC):
     def start(self) -> None:  # noqa: B027
         """Prepare the first policy. A warm start skips this."""
 
+    def explore_again(self) -> None:
+        """A warm start has met another task, on which noise that has faded would find nothing."""
+        if self.policy.log_std is not None:
+            self.policy.log_std = np.maximum(self.policy.log_std, np.log(INITIAL_STD / 2))
+
     @abstractmethod
     def iterate(self) -> Diagnostics | None:
         """Take some experience, and update the policy once."""
 
     def decayed(self, step_size: float) -> float:
         """Shrink a step size to a tenth over the budget, so that the policy settles."""
-        return step_size * (1 - 0.9 * self.training.progress)
+        return step_size if self.published else step_size * (1 - 0.9 * self.training.progress)
+
+    def step_scale(self) -> Array:
+        """Factors for a plain gradient step; see `Policy.step_scale`."""
+        return np.ones_like(self.policy.theta) if self.published else self.policy.step_scale()
+
+    def unused(self) -> dict[str, str]:
+        """The parameters that it declares and will not read in this fit, with the reasons."""
+        return {}
 
 
 class Forms:
-    """An estimator's ``_learner``, where a parameter picks among several."""
+    """An estimator's ``_learner``, where a parameter picks among several.
+
+    ``"auto"`` picks the first, or the last with ``published=True``.
+    """
 
     def __init__(self, parameter: str, **learners: type[Learner]) -> None:
         self.parameter, self.learners = parameter, learners
 
     def __get__(self, estimator: Any, owner: type) -> Any:
         form = str(getattr(estimator or owner, self.parameter))
+        if form == "auto" and getattr(estimator, "published", False):
+            return list(self.learners.values())[-1]
         return self.learners.get(form, next(iter(self.learners.values())))  # fit refuses others

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._declared import differ
 from .._experience import Experience
 from .._policies import Policy
 from .._spaces import same_space
@@ -31,7 +32,9 @@ class Training:
     active: Policy  # the one that predicts: the last iterate during a fit, then the best
     rng: np.random.Generator
     fingerprints: list[Array]  # of the pipeline steps before the estimator
-    checkpoints: Any = None
+    best: Policy | None = None
+    best_return: float = math.nan
+    settings: dict[str, Any] = field(default_factory=dict)  # those that set the fit up
     state: LearnerState = field(default_factory=LearnerState)
     history: dict[str, list[float]] = field(default_factory=lambda: {x: [] for x in _COLUMNS})
     n_steps: int = 0
@@ -46,16 +49,20 @@ class Training:
             column += [math.nan] * (self.n_iter - len(column))
             column[-1] = row.get(name, math.nan)
 
-    def check_resumable(self, experience: Experience, stochastic: bool) -> None:
+    def check_resumable(self, experience: Experience, features: Any, stochastic: bool) -> None:
         advice, policy = "Fit with warm_start=False to start again.", self.policy
         if stochastic != (policy.log_std is not None):
             raise ValueError(f"A warm start cannot change to or from form='step'. {advice}")
+        if differ(features, policy.features):
+            old, new = ("linear" if x is None else x for x in (policy.features, features))
+            raise ValueError(
+                f"A warm start needs the same features, but {old!r} is now {new!r}. " + advice
+            )
         pairs = (policy.observations, experience.observations), (policy.actions, experience.actions)
-        for old, new in pairs:
-            if not same_space(old.space, new.space):
+        for a, b in pairs:
+            if not same_space(a.space, b.space):
                 raise ValueError(
-                    f"A warm start needs the same spaces, but {old.space} is now {new.space}. "
-                    + advice
+                    f"A warm start needs the same spaces, but {a.space} is now {b.space}. " + advice
                 )
         if len(self.fingerprints) != len(experience.fingerprints) or not all(
             map(np.array_equal, self.fingerprints, experience.fingerprints)

@@ -4,7 +4,7 @@ import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -14,7 +14,7 @@ from .._experience import Batch, Experience, OutOfBudget
 from .._logs.episodes import as_log, open_experience
 from .._maths import generalized_advantages, mean_and_std, whiten
 from .._parameters import Fraction, Seed, Size, Steps, check_parameters
-from .._running import actor_for
+from .._running import actor_for, spaces_of
 from .._spaces import Observations
 from .._storage import Stored, stored
 from .._utils import Array, make_rng, one_thread, seeded_clone
@@ -57,6 +57,7 @@ class Critic(Stored, Declared, ABC):
     random_state: Seed = None
 
     _kind = "critic"
+    _own_fit_only: ClassVar[tuple[str, ...]] = "gamma", "total_steps"
 
     def fit(self, env: Any, policy: Any = None, *, deterministic: bool = True) -> Any:
         """Learn the value of each state under a policy.
@@ -78,10 +79,9 @@ class Critic(Stored, Declared, ABC):
         check_parameters(self)
         if (as_log(env) is None) == (policy is None):
             raise ValueError("A critic fits on an environment and a policy, or on Episodes alone.")
-        experience: Any = open_experience(env)
+        experience = open_experience(env, spaces_of(policy), self.total_steps)
         with experience, one_thread():
             actor = None if policy is None else actor_for(policy, experience, deterministic)
-            experience.budget.limit = self.total_steps
             self._start(experience.observations)
             self._evaluate(self._batches(experience, actor, make_rng(self.random_state)))
         return self
@@ -184,3 +184,14 @@ def new_critic(critic: Any, observations: Observations, rng: np.random.Generator
 
 def learn_advantages(critic: Any, batch: Batch, gamma: float, gae_lambda: float) -> Array:
     return critic._learn(batch, gamma, gae_lambda)
+
+
+def unused_inside(critic: Critic) -> tuple[str, ...]:
+    """The parameters that only its own ``fit`` reads."""
+    return critic._own_fit_only
+
+
+def holding(critic: Critic, function: ValueFunction) -> Critic:
+    """The critic, with a value function that a learner has trained by a rule of its own."""
+    critic._function = function
+    return critic

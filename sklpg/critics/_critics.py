@@ -41,6 +41,8 @@ class RidgeCritic(Critic):
     alpha: NonNegative = 0.03
     n_refits: Count = 4
 
+    _own_fit_only = "gamma", "total_steps", "trace_decay"
+
     def _start(self, observations: Observations) -> None:
         super()._start(observations)
         self._reward_range = 0.0, 0.0

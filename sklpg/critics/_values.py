@@ -7,7 +7,7 @@ import numpy as np
 
 from .._maths import mean_and_std, reciprocal, ridge, single_precision_dot
 from .._storage import stored
-from .._utils import Array
+from .._utils import Array, in_blocks
 
 _ALL_PRODUCTS = 8  # above this many components, the quadratic terms are the squares alone
 
@@ -79,6 +79,9 @@ class ValueFunction:
             self.weights = np.zeros(self.basis.size)
 
     def __call__(self, obs: Array) -> Array:
+        return in_blocks(self._values, self.basis.size, obs)
+
+    def _values(self, obs: Array) -> Array:
         return single_precision_dot(self.basis(obs), self.weights)
 
     def follow(self, obs: Array) -> Array:

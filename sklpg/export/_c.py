@@ -7,19 +7,12 @@ from typing import Any, Literal
 import numpy as np
 
 from .._parameters import one_of
-from .._utils import Array
-from ._program import Bumps, Choice, Numbers, OneHot, Program, Scale, Stage
+from .._utils import Array, warn
+from ._names import check_name
+from ._program import Beside, Bumps, Choice, Numbers, OneHot, Products, Program, Scale, Stage
+from ._rounding import float_error
 
-_KEYWORDS = """auto break case char const continue default do double else enum extern float for goto
-if inline int long register restrict return short signed sizeof static struct switch typedef union
-unsigned void volatile while asm typeof bool true false main linux unix"""
-# What math.h declares. A function also has forms that end in f and l.
-_MATH = """a?(cos|sin|tan)h? atan2 cbrt ceil copysign erfc? exp(2|m1)? fabs fdim floor fma fmax fmin
-fmod frexp hypot i?logb ldexp [lt]?gamma l?l?(rint|round) log(10|1p|2)? modf nan nearbyint
-next(after|toward) pow remainder remquo scalbl?n sqrt trunc [jy][01n] fpclassify signbit
-is(finite|inf|nan|normal|unordered|greater(equal)?|less(equal|greater)?) (float|double)_t
-math_errhandling INFINITY NAN (HUGE|FP|MATH|M)_[A-Z0-9_]+"""
-_RESERVED = re.compile("|".join([*_KEYWORDS.split(), *(f"{x}[fl]?" for x in _MATH.split())]))
+_TOLERANCE = 1e-5
 
 
 def to_c(policy: Any, *, name: str = "policy", dtype: Literal["double", "float"] = "double") -> str:
@@ -33,17 +26,24 @@ def to_c(policy: Any, *, name: str = "policy", dtype: Literal["double", "float"]
     Parameters
     ----------
     policy : estimator
-        A fitted estimator, Pipeline or search, with linear, RBF or Fourier features.
+        A fitted estimator, Pipeline or search, with linear, RBF or Fourier features,
+        ``StandardScaler`` or ``PolynomialFeatures``.
     name : str, default="policy"
-        The function's name. It must be a C identifier that C and ``math.h`` leave free.
+        The function's name. It must be a C identifier that C, ``math.h`` and gcc's built-in
+        functions leave free.
     dtype : {"double", "float"}, default="double"
         The type of real numbers. ``"float"`` suits a microcontroller, and agrees with ``predict``
-        to about five digits.
+        to about five digits, even on observations far from 0.
 
     Returns
     -------
     source : str
         It includes only ``math.h``. Normalisation and clipping are built in.
+
+    Warns
+    -----
+    UserWarning
+        If ``"float"`` cannot give five digits, as with powers of observations far from 0.
 
     Examples
     --------
@@ -53,12 +53,17 @@ def to_c(policy: Any, *, name: str = "policy", dtype: Literal["double", "float"]
     >>> "int balance(const double observation[4], int action[1])" in source
     True
     """
-    if not isinstance(name, str) or not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name):
-        raise ValueError(f"name must be a letter, then letters, digits or _; got {name!r}.")
-    if _RESERVED.fullmatch(name):
-        raise ValueError(f"C or math.h uses the name {name!r}. Choose another.")
+    check_name(name)
     one_of("double", "float").check("dtype", dtype)
-    return _Writer(Program.of(policy), dtype).source(name)
+    program = Program.of(policy)
+    source = _Writer(program, dtype).source(name)
+    if dtype == "float" and (error := float_error(program)) > _TOLERANCE:
+        warn(
+            "In single precision this policy may not agree with predict to five digits: its "
+            f"outputs can be off by about {error:.0e} of their size. Use dtype='double'. If it has "
+            "polynomial features, a StandardScaler in front of them may do instead."
+        )
+    return source
 
 
 def _comment(array: str, names: list[str]) -> list[str]:
@@ -126,23 +131,39 @@ class _Writer:
                 f"n_known += {category}[i] && {y}[i] > 0;",
             ]
         elif isinstance(stage, Scale):
-            mean, factor = table(f"{y}_mean", stage.mean), table(f"{y}_factor", stage.factor)
-            size, body = n, [f"{y}[i] = ({x}[i] - {mean}[i]) * {factor}[i];"]
+            size, value = n, self._minus(f"{x}[i]", f"{y}_mean", stage.mean, "[i]")
+            if (stage.factor != 1).any():
+                value = f"({value}) * {table(f'{y}_factor', stage.factor)}[i]"
+            body = [f"{y}[i] = {value};"]
         elif isinstance(stage, Bumps):
-            size, gap = (
-                len(stage.centres),
-                f"({x}[j] - {table(f'{y}_centres', stage.centres)}[i][j])",
-            )
+            size, factor = len(stage.centres), table(f"{y}_factor", stage.factor)
+            gap = self._minus(f"{x}[j]", f"{y}_centres", stage.centres, "[i][j]")
             body = [
                 f"{real} square = 0;",
-                f"for (int j = 0; j < {n}; j++) square += {gap} * {gap};",
+                f"for (int j = 0; j < {n}; j++) {{",
+                f"    {real} gap = ({gap}) * {factor}[j];",
+                "    square += gap * gap;",
+                "}",
                 f"{y}[i] = exp{f}(-square / 2);",
             ]
+        elif isinstance(stage, Products):
+            size, degree = stage.factors.shape
+            index = f"{table(f'{y}_factors', stage.factors, 'int')}[i][j]"
+            body = [
+                f"{y}[i] = 1;",
+                f"for (int j = 0; j < {degree} && {index} >= 0; j++) {y}[i] *= {x}[{index}];",
+            ]
+        elif isinstance(stage, Beside):
+            inner, size = x, n
+            for number, part in enumerate(stage.stages):
+                size, inner = self._apply(part, inner, f"{y}_{number}", size), f"{y}_{number}"
+            size, body = n + size, [f"{y}[i] = i < {n} ? {x}[i] : {inner}[i - {n}];"]
         else:
             size, coef = len(stage.coef), table(f"{y}_coef", stage.coef)
             body = [
-                f"{real} sum = {table(f'{y}_intercept', stage.intercept)}[i];",
+                f"{real} sum = 0;",
                 f"for (int j = 0; j < {n}; j++) sum += {coef}[i][j] * {x}[j];",
+                f"sum += {table(f'{y}_intercept', stage.intercept)}[i];",  # last: it may be large
                 f"{y}[i] = cos{f}(sum);" if stage.cosine else f"{y}[i] = sum;",
             ]
         self.lines.append(f"{real} {y}[{size}];")
@@ -151,6 +172,14 @@ class _Writer:
             n_categories = len(np.unique(stage.source[stage.is_category]))
             self.lines.append(f"if (n_known != {n_categories}) return 1;")
         return size
+
+    def _minus(self, x: str, name: str, values: Array, index: str) -> str:
+        """``x - values[index]``, with all its digits even if the two are large and close."""
+        difference = f"{x} - {self._table(name, values)}{index}"
+        remainder = values - values.astype(self.precision)
+        if not remainder.any():
+            return difference
+        return f"({difference}) - {self._table(f'{name}_rest', remainder)}{index}"
 
     def _decode(self, part: Choice | Numbers, first: int, kind: str) -> int:
         """Write action components from number ``first`` on, and give their count."""

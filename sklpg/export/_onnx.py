@@ -1,12 +1,13 @@
 """A policy as an ONNX graph."""
 
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from .._spaces import Layout
 from .._utils import require
-from ._program import Bumps, Choice, Numbers, OneHot, Program, Scale, Stage
+from ._program import Beside, Bumps, Choice, Numbers, OneHot, Products, Program, Scale, Stage
 
 _OPSET = 13
 
@@ -22,7 +23,8 @@ def to_onnx(policy: Any) -> Any:
     Parameters
     ----------
     policy : estimator
-        A fitted estimator, Pipeline or search, with linear, RBF or Fourier features.
+        A fitted estimator, Pipeline or search, with linear, RBF or Fourier features,
+        ``StandardScaler`` or ``PolynomialFeatures``.
 
     Returns
     -------
@@ -98,10 +100,19 @@ def _apply(graph: _Graph, stage: Stage, x: str) -> str:
     if isinstance(stage, Scale):
         return add("Mul", add("Sub", x, stage.mean), stage.factor)
     if isinstance(stage, Bumps):
+        mean = stage.centres.mean(axis=0)
+        x = add("Mul", add("Sub", x, mean), stage.factor)
+        centres = (stage.centres - mean) * stage.factor
         # -|x - c|**2 / 2 = x @ c - |c|**2 / 2 - |x|**2 / 2, with no array for each pair.
-        halves = np.full(stage.centres.T.shape, 0.5)
-        near = add("Sub", add("MatMul", x, stage.centres.T), (stage.centres**2).sum(axis=1) / 2)
+        halves = np.full(centres.T.shape, 0.5)
+        near = add("Sub", add("MatMul", x, centres.T), (centres**2).sum(axis=1) / 2)
         return add("Exp", add("Sub", near, add("MatMul", add("Mul", x, x), halves)))
+    if isinstance(stage, Products):
+        x = add("Pad", x, np.array([0, 0, 0, 1]), 1.0)  # a last column of ones, for the index -1
+        factors = (add("Gather", x, column, axis=1) for column in stage.factors.T)
+        return reduce(partial(add, "Mul"), factors)
+    if isinstance(stage, Beside):
+        return add("Concat", x, reduce(lambda y, s: _apply(graph, s, y), stage.stages, x), axis=1)
     product = add("MatMul", x, stage.coef.T)
     if stage.cosine:  # more runtimes have Sin in double precision than Cos
         return add("Sin", add("Add", product, stage.intercept + np.pi / 2))

@@ -1,16 +1,19 @@
 """A policy as a chain of plain array operations, which each format then writes out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from sklearn.preprocessing import StandardScaler
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 from .._maths import reciprocal
 from .._running import chain_of
 from .._spaces import Actions, Observations
 from .._utils import Array
 from ..features import FourierFeatures, OnObservations, RBFFeatures
+from ..features._step import input_of
 
 
 @dataclass
@@ -24,17 +27,26 @@ class OneHot:
 
 @dataclass
 class Scale:
-    """``y = (x - mean) * factor``."""
+    """``y = (x - mean) * factor``, whose typical size is ``spread``."""
 
     mean: Array
     factor: Array
+    spread: Array
 
 
 @dataclass
 class Bumps:
-    """``y[i] = exp(-|x - centres[i]|**2 / 2)``."""
+    """``y[i] = exp(-|(x - centres[i]) * factor|**2 / 2)``."""
 
     centres: Array
+    factor: Array
+
+
+@dataclass
+class Products:
+    """``y[i]`` is the product of ``x[factors[i]]``, where an index of -1 stands for 1."""
+
+    factors: Array
 
 
 @dataclass
@@ -46,7 +58,14 @@ class Linear:
     cosine: bool = False
 
 
-Stage = OneHot | Scale | Bumps | Linear
+@dataclass
+class Beside:
+    """``y`` is ``x``, followed by what ``stages`` make of it."""
+
+    stages: list["Stage"]
+
+
+Stage = OneHot | Scale | Bumps | Products | Linear | Beside
 
 
 @dataclass
@@ -79,14 +98,43 @@ class Program:
     @classmethod
     def of(cls, policy: Any) -> "Program":
         observations, transformers, own = chain_of(policy)
+        steps = _opened(transformers)
+        if steps and observations is not own.observations:
+            observations = input_of(steps[0])  # a frozen step hides the space that it takes
         stages: list[Stage] = []
         if any(leaf.groups for leaf in observations.leaves):
             stages.append(_one_hot(observations))
-        for transformer in transformers:
-            stages += _stages(transformer)
+        if own.passthrough:
+            inner = _opened([own.features])
+            stages += [*_stages(steps[: -len(inner)]), Beside(_fused(_stages(inner)))]
+        else:
+            stages += _stages(steps)
         actor = own.actor()
-        stages.append(Linear(actor.coef.T, actor.intercept))
-        return cls(observations, stages, _parts(own.actions), own.actions)
+        last = Linear(actor.coef.T, actor.intercept)
+        stages += _centred(last, own.mean, own.std) if own.adapts else [last]
+        return cls(observations, _fused(stages), _parts(own.actions), own.actions)
+
+
+def _centred(linear: Linear, mean: Array, std: Array) -> list[Stage]:
+    """The same function, with the mean taken off first, so that no large terms have to cancel."""
+    intercept = linear.intercept + linear.coef @ mean
+    return [Scale(mean, np.ones(len(mean)), std), replace(linear, intercept=intercept)]
+
+
+def _fused(stages: list[Stage]) -> list[Stage]:
+    """Fold a Scale into a subtraction that follows, so that the offset goes before any rounding."""
+    fused: list[Stage] = []
+    for stage in stages:
+        last = fused[-1] if fused else None
+        if isinstance(last, Scale) and last.factor.all() and isinstance(stage, Scale | Bumps):
+            factor = last.factor * stage.factor
+            if isinstance(stage, Scale):
+                fused[-1] = Scale(last.mean + stage.mean / last.factor, factor, stage.spread)
+            else:
+                fused[-1] = Bumps(last.mean + stage.centres / last.factor, factor)
+        else:
+            fused.append(stage)
+    return fused
 
 
 def _one_hot(observations: Observations) -> OneHot:
@@ -101,22 +149,46 @@ def _one_hot(observations: Observations) -> OneHot:
     return OneHot(*map(np.array, zip(*columns)))
 
 
-def _stages(step: Any) -> list[Stage]:
+def _opened(steps: list[Any]) -> list[Any]:
+    """The transformers inside Pipelines and FrozenEstimators, in order."""
+    found = []
+    for step in steps:
+        if type(step) is Pipeline:
+            found += _opened([inner for _, inner in step.steps])
+        elif type(step) is FrozenEstimator:
+            found += _opened([step.estimator])
+        elif step not in (None, "passthrough"):
+            found.append(step)
+    return found
+
+
+def _stages(steps: list[Any]) -> list[Stage]:
+    return [stage for step in _opened(steps) for stage in _translate(step)]
+
+
+def _translate(step: Any) -> list[Stage]:
     kind = type(step)  # a subclass may compute something else
     if kind is OnObservations:
-        return _stages(step.transformer_)
+        return _stages([step.transformer_])
     if kind is RBFFeatures:
-        factor = reciprocal(step.scale_) / step.width_
-        return [Scale(step.mean_, factor), Bumps(step.centers_ / step.width_)]
+        centres = step.mean_ + step.centers_ * step.scale_
+        return [Bumps(centres, reciprocal(step.scale_) / step.width_)]
     if kind is FourierFeatures:
-        return [Linear(step.frequencies_.T, step.phases_, cosine=True)]
+        waves = Linear(step.frequencies_.T, step.phases_, cosine=True)
+        return _centred(waves, step.mean_, step.scale_)
     if kind is StandardScaler:
         ones = np.ones(step.n_features_in_)
         mean = step.mean_ if step.with_mean else 0 * ones
-        return [Scale(mean, 1 / step.scale_ if step.with_std else ones)]
+        return [Scale(mean, 1 / step.scale_ if step.with_std else ones, ones)]
+    if kind is PolynomialFeatures:
+        powers = step.powers_
+        factors = np.full((len(powers), max(1, powers.sum(axis=1).max())), -1)
+        for row, power in zip(factors, powers):
+            row[: power.sum()] = np.repeat(np.arange(len(power)), power)
+        return [Products(factors)]
     raise ValueError(
         f"{kind.__name__} cannot be exported. Fit with features='linear', 'rbf' or 'fourier'; of "
-        "other transformers, only StandardScaler is covered."
+        "other transformers, only StandardScaler and PolynomialFeatures are covered."
     )
 
 

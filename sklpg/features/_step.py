@@ -7,16 +7,17 @@ import gymnasium as gym
 import numpy as np
 from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._experience import is_env, resolve
 from .._experience.tasks import PipelineStep, TransformedEnv
 from .._logs.episodes import as_log, episodes_of, open_experience
 from .._parameters import COUNT
-from .._policies import RandomActor, Transform, as_function, unit_of
+from .._policies import RandomActor, Transform, as_function, named, picks_by_name, unit_of
 from .._spaces import Observations
 from .._storage import Stored
-from .._utils import Array, make_rng, one_thread, seeded_clone
+from .._utils import Array, check_batch, check_matrix, make_rng, one_thread, seeded_clone
 
 N_SAMPLES = 4096
 
@@ -24,13 +25,18 @@ N_SAMPLES = 4096
 class _OnArrays(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """The ordinary transformer, whose output `set_output` converts."""
 
+    _n_features_out: int
     _observations: Observations | None
     _as_function: Any
 
     def transform(self, X: Any) -> Any:
         if self._observations is None:
-            return self._as_function()(validate_data(self, X, reset=False, dtype=float))
-        return self._as_function()(self._observations.parse(X)[0])
+            X = validate_data(self, X, reset=False, dtype=float)
+        else:
+            X = self._observations.parse(X)[0]
+        advice = "Transform fewer rows at a time, or pass the transformer as features=."
+        check_matrix("the features", len(X), self._n_features_out, advice)
+        return self._as_function()(X)
 
 
 class _OnEnvironments:
@@ -70,7 +76,9 @@ class _OnEnvironments:
                 observations = experience.observations
         step = PipelineStep(observations, self._as_function(), self._fingerprint, self._unit)
         if log is not None:
+            log = log.like(step.observations, log.actions)
             step.check_fits(log.observations)
+            check_batch(len(log.batch), self._fingerprint.shape[1])
             return episodes_of(log.through(step.transform, step.output))
         if isinstance(X, gym.Env):
             return TransformedEnv(X, step)
@@ -127,8 +135,8 @@ class ObservationTransformer(Stored, _OnEnvironments, _OnArrays):
                         experience.survey(actor, n_samples, rng),
                     )
             X = validate_data(self, X, dtype=float)
+            self._observations = observations
             self._fit(X, rng)
-        self._observations = observations
         self._fingerprint = self._as_function()(X[:: max(1, len(X) // 3)])
         self._n_features_out = self._fingerprint.shape[1]
         return self
@@ -198,7 +206,9 @@ class OnObservations(ObservationTransformer):
         return self.n_samples
 
     def _fit(self, X: Array, rng: np.random.Generator) -> None:
-        self.transformer_ = fit_on_arrays(self.transformer, X, rng)
+        seen = self._observations
+        names = seen.flat_names() if seen else getattr(self, "feature_names_in_", None)
+        self.transformer_ = fit_on_arrays(self.transformer, X, rng, names)
 
     def _as_function(self) -> Transform:
         return as_function(self.transformer_)
@@ -224,8 +234,11 @@ class OnObservations(ObservationTransformer):
         return self.transformer_.get_feature_names_out(input_features)
 
 
-def fit_on_arrays(transformer: Any, X: Array, rng: np.random.Generator) -> Any:
-    """A seeded, fitted clone, which gives arrays whatever scikit-learn's global setting is."""
-    clone = seeded_clone(transformer, rng)
+def fit_on_arrays(transformer: Any, X: Array, rng: np.random.Generator, names: Any = None) -> Any:
+    """A seeded, fitted clone. It meets DataFrames only if it picks columns by their ``names``."""
+    clone, X = seeded_clone(transformer, rng), X.copy()
+    if picks_by_name(clone) and not isinstance(clone, FrozenEstimator):
+        X = named(X, [f"x{i}" for i in range(X.shape[1])] if names is None else names)
+        clone.set_output(transform="pandas")
     with config_context(transform_output="default"):
-        return clone.fit(X.copy())
+        return clone.fit(X, None)

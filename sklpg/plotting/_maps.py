@@ -42,6 +42,7 @@ class _Plane:
         held = {_index(key, names, "Each key of at"): value for key, value in (at or {}).items()}
 
         log: Any = as_log(env) or as_log(rollout(policy, env, deterministic=True))
+        log = log.like(layout, log.actions)
         if not layout.is_like(log.observations):
             raise ValueError(f"The policy takes {layout.space}, and not {log.observations.space}.")
         seen = layout.to_components(log.batch.obs)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._parameters import COUNT
-from .._running import chain_of
+from .._running import chain_of, leaves
 from .._utils import Array
 from ._display import Display, plain
 
@@ -98,9 +98,13 @@ class WeightsDisplay(Display):
         COUNT.check("max_features", max_features)
         observations, transformers, policy = chain_of(estimator)
         names = observations.column_names(observations.component_names(feature_names))
+        inputs = names  # those of the estimator's own features
         for transformer in transformers:
+            inputs = names if transformer in leaves(policy.features)[:1] else inputs
             has_names = hasattr(transformer, "get_feature_names_out")
             names = list(transformer.get_feature_names_out(names)) if has_names and names else []
+        if policy.passthrough and names:
+            names = inputs + names
         weights = policy.actor().coef.T
         names = names or [f"feature {i}" for i in range(weights.shape[1])]
         sizes = np.abs(weights * policy.std).max(axis=0)

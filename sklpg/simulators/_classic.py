@@ -252,6 +252,13 @@ _MODELS: dict[str, tuple[Any, set[str]]] = {
         {"goal_velocity"},
     ),
 }
+_STATES: dict[type, Any] = {
+    CartPole: ([-2.8, -3, -0.25, -3], [2.8, 3, 0.25, 3]),
+    Acrobot: ([-3, -3, -12, -12], [3, 3, 12, 12]),
+    Pendulum: ([-3, -8], [3, 8]),
+    MountainCar: ([-1.2, -0.07], [0.6, 0.07]),
+    MountainCarContinuous: ([-1.2, -0.07], [0.6, 0.07]),
+}
 
 
 def simulator_for(spec: EnvSpec) -> Simulator | None:
@@ -263,3 +270,21 @@ def simulator_for(spec: EnvSpec) -> Simulator | None:
     if spec.additional_wrappers or not set(kwargs) <= modelled:
         return None
     return model(**kwargs, max_episode_steps=spec.max_episode_steps)
+
+
+def matches(model: Any, env: Any, n_steps: int) -> bool:
+    """Whether Gymnasium's environment steps as its model does, from states all over its range."""
+    if (env.observation_space, env.action_space) != (model.observation_space, model.action_space):
+        return False
+    rng, space = np.random.default_rng(0), model.action_space
+    env.reset(seed=0)
+    for i in range(n_steps):
+        state = rng.uniform(*_STATES[type(model)])
+        action = i % space.n if isinstance(space, Discrete) else rng.uniform(space.low, space.high)
+        env.unwrapped.state, env.unwrapped.steps_beyond_terminated = state.copy(), None
+        real = env.unwrapped.step(action)
+        states, rewards, terminated = model.step(state[None], np.array([action]), None)
+        modelled = np.append(model.observe(states), [rewards[0], np.any(terminated)])
+        if not np.allclose(np.append(real[0], real[1:3]), modelled, rtol=1e-4, atol=1e-5):
+            return False
+    return True

@@ -184,7 +184,7 @@ def test_off_pac_evaluates_and_improves_the_target_policy():
     pac = frozen(OffPAC(gamma=0.9, trace_decay=0.4, critic_step_size=0.02), policy)
     values, _ = second_half(pac, policy, model, lambda: pac.value(np.eye(3)))
     assert_allclose(values, V, atol=0.15)
-    with_values(pac, V).params.set_params(critic_step_size=1e-300)
+    with_values(pac, V).estimator.set_params(critic_step_size=1e-300)
     _, increment = second_half(pac, policy, model, lambda: 0)
     assert_allclose(action_one(increment), [-0.368617, 0.146280, 0.172677], atol=0.015)
 

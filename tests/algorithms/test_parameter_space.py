@@ -27,9 +27,9 @@ NINE = [ARS, PGPE, SPSA, KieferWolfowitz, FiniteDifferences, PEGASUS, REPS, RWR,
 
 class Quadratic(Objective):
     def __init__(self):
-        pass
+        self._compared, self._ranked, self.n_steps = False, False, 0
 
-    def __call__(self, thetas):
+    def returns(self, thetas):
         return quadratic(thetas)
 
 

@@ -49,10 +49,10 @@ def test_step_based_reps_meets_its_constraints():
 @pytest.mark.parametrize("form", ["episodic", "variational"])
 def test_rwr(form):
     returns = -((Z[:, 0] - 2) ** 2) / 2
-    mean, std = prepared(
+    mean, variance = prepared(
         RWR(form=form, step_size=3 * np.ptp(returns)), THREE_STATES.policy()
     ).refit(Z, returns)
-    assert_allclose([mean[0], std[0] ** 2], [1.5, 0.25], atol=0.02)
+    assert_allclose([mean[0], variance[0]], [1.5, 0.25], atol=0.02)
 
 
 def test_the_variational_gradient():
@@ -97,7 +97,7 @@ def test_episodic_power():
 
     def f(thetas):
         returns = -((thetas[:, 1] - 2) ** 2) / 2
-        power.params.step_size = np.ptp(returns)  # so that the reward is exp(returns)
+        power.estimator.step_size = np.ptp(returns)  # so that the reward is exp(returns)
         return returns
 
     power.update(policy, f)

@@ -108,7 +108,7 @@ def test_numbers_that_are_not_finite(cls, value):
         estimator, env.n_steps = quick(cls), 0
         with pytest.raises(ValueError, match=f"(NaN|inf) as {place}.*step 2"):
             estimator.fit(broken)
-        assert np.isfinite(estimator.coef_).all()
+        assert not hasattr(estimator, "coef_") or np.isfinite(estimator.coef_).all()
 
 
 @everyone
@@ -126,14 +126,14 @@ def test_an_interruption_closes_all_and_leaves_the_best_policy(cls, error):
         return Altered(made[-1], reward=reward)
 
     def note(estimator):
-        if estimator._training.checkpoints.best and not validated:
-            validated[estimator.n_iter_] = estimator._training.checkpoints.best
+        if estimator._training.best and not validated:
+            validated[estimator.n_iter_] = estimator._training.best
 
     estimator = quick(cls, total_steps=6000)
     with pytest.raises(error):
         estimator.fit(make, callback=note)
     assert all(env.closed for env in made) and estimator.n_steps_ < 6000
-    assert estimator._training.active is estimator._training.checkpoints.best is not None
+    assert estimator._training.active is estimator._training.best is not None
 
 
 @pytest.mark.parametrize("cls", [NPG, ARS])

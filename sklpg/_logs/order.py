@@ -1,0 +1,89 @@
+"""Which rows make an episode, in which order, and where some are missing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._utils import Array
+from . import keys
+from .columns import Column
+
+_NEAR = 0.1  # how far a regular difference may be from the stride, as a share of it
+_GAP = 1.75  # in strides: a lost row makes about 2, and a late one less
+
+
+@dataclass
+class Order:
+    """``rows`` by episode and step. The other arrays say something of each, in that order."""
+
+    rows: Array
+    last: Array  # it is the last of its episode
+    gap: Array  # rows are missing after it
+    whole: Array  # its episode was logged to its end
+
+
+def arrange(
+    episode: Sequence[Column], step: Column | None, terminated: Array, truncated: Array
+) -> Order:
+    done, n = terminated | truncated, len(terminated)
+    time, clock = keys.times(step) if step else (np.arange(n), False)
+    ranks, one_timeline = [keys.labels(column) for column in episode], False
+    if not ranks:  # the flags end episodes, in the order of the steps unless those start again
+        rows = np.argsort(time, kind="stable")
+        one_timeline = bool(np.diff(time[rows]).all())
+        rows = rows if one_timeline else np.arange(n)
+        ranks = [np.empty(n, int)]
+        ranks[0][rows] = np.cumsum(done[rows]) - done[rows]
+    rows = np.lexsort((time, *ranks[::-1]))
+    inner = np.all([np.diff(rank[rows]) == 0 for rank in ranks], axis=0)
+    differences, missing = np.diff(time[rows]).astype(float), np.zeros(n)
+    if step:
+        later = step.take(rows[1:])
+        advice = "Drop one of the rows, or tell the episodes apart with episode=."
+        later.refuse(inner & (differences == 0), f"the episode has this step twice. {advice}")
+        midnight = clock & (inner | one_timeline) & (differences > keys.DAY / 2)
+        problem = "the times seem to pass midnight. Add their dates, with pandas.to_datetime."
+        later.refuse(midnight & (np.diff(rows) < 0), problem)
+        missing[:-1][inner] = _missing(differences[inner], np.cumsum(~inner)[inner])
+    last = np.append(~inner, True)
+    return Order(rows, last, missing > 0, _whole(last, missing, terminated[rows], truncated[rows]))
+
+
+def lengths_of(ends: Array) -> Array:
+    return np.diff(np.flatnonzero(ends), prepend=-1)
+
+
+def _missing(differences: Array, episode: Array) -> Array:
+    """How many steps each difference skips. Irregular time stamps skip none."""
+    if not len(differences):
+        return differences
+
+    def near(stride: Array) -> Array:
+        return abs(differences - stride) <= _NEAR * stride
+
+    # The stride is the median, of the whole log unless an episode clearly has a rate of its own.
+    counts = lengths_of(np.append(np.diff(episode) != 0, True))
+    starts = np.cumsum(counts) - counts
+    medians = differences[np.lexsort((differences, episode))][starts + (counts - 1) // 2]
+    agree = np.add.reduceat(near(np.repeat(medians, counts)), starts, dtype=int)
+    common = np.quantile(differences, 0.5, method="lower")
+    stride = np.repeat(np.where((agree > 2) & (2 * agree > counts), medians, common), counts)
+    strides, share = differences / stride, near(stride).mean()
+    on_a_grid = np.allclose(strides, strides.round())  # settles a tie, as in steps 0, 2, 3
+    regular = share > 0.5 or (share == 0.5 and on_a_grid)
+    return np.where(regular & (strides > _GAP), strides.round() - 1, 0)
+
+
+def _whole(last: Array, missing: Array, terminated: Array, truncated: Array) -> Array:
+    """Which rows belong to an episode that was logged to its end. The rows are in order."""
+    lengths, flagged = lengths_of(last), (terminated | truncated)[last]
+    spans = lengths + np.add.reduceat(missing, np.cumsum(lengths) - lengths)
+    if truncated.any():
+        whole = flagged
+    elif flagged.any():  # no flag for the time limit, which only the longest can have reached
+        whole = flagged | (spans >= lengths.max())
+    else:  # the last one was cut short if it alone misses the length of the others
+        whole, reached = np.ones(len(lengths), bool), spans >= lengths[:-1].max(initial=0)
+        whole[-1] = len(lengths) < 3 or reached[-1] or not reached[:-1].all()
+    return np.repeat(whole, lengths)
