@@ -3,6 +3,7 @@
 from . import base, critics, export, features, model_selection, plotting, simulators
 from ._algorithms.actor_critic import ActorCritic
 from ._algorithms.ars import ARS
+from ._algorithms.cmaes import CMAES
 from ._algorithms.dpg import DPG
 from ._algorithms.enac import ENAC
 from ._algorithms.finite_differences import FiniteDifferences
@@ -35,6 +36,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ARS",
+    "CMAES",
     "DPG",
     "ENAC",
     "NAC",

@@ -73,6 +73,7 @@ def or_auto(rule: Rule) -> Rule:
 
 AutoFlag = Annotated[Any, or_auto(FLAG)]
 AutoCount = Annotated[Any, or_auto(COUNT)]
+AutoFraction = Annotated[Any, or_auto(FRACTION)]
 AutoPositive = Annotated[Any, or_auto(POSITIVE)]
 
 

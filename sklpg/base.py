@@ -15,7 +15,7 @@ import numpy as np
 from ._base import AdvantageLearner, AdvantageSearch
 from ._base.parameter_noise import Objective, ParameterLearner, ParameterSpaceSearch
 from ._experience import Batch
-from ._parameters import Positive
+from ._parameters import AutoFraction, AutoPositive, Positive
 from ._policies import Distribution, Fisher, Policy
 from ._training import Learner
 from ._utils import Array
@@ -74,6 +74,7 @@ class BaseParameterSearch(_Custom, ParameterSpaceSearch):
     """
 
     step_size: Positive = 1.0
+    radius: AutoPositive = 0.5  # a number, since subclasses compute with it
 
     _learner = _ParameterDelegate
 
@@ -192,6 +193,11 @@ class BaseActionSearch(_Custom, AdvantageSearch):
     step_size : float
         Your method's one knob for the size of an update.
     """
+
+    # Numbers, since subclasses compute with them.
+    gamma: AutoFraction = 0.99
+    gae_lambda: AutoFraction = 0.97
+    initial_std: AutoPositive = 0.5
 
     _learner = _ActionDelegate
 

@@ -274,7 +274,8 @@ def _check_pipeline(estimator: Any, env_id: str) -> None:
 @_check
 def _check_grid_search(estimator: Any, env_id: str) -> None:
     """It is tuned by the stock GridSearchCV."""
-    grid = {"step_size": [estimator.step_size, estimator.step_size / 2]}
+    given = estimator.step_size
+    grid = {"step_size": [given, 0.01 if given == "auto" else given / 2]}
     search = GridSearchCV(
         _quick(estimator, total_steps=_STEPS // 4), grid, cv=2, error_score="raise"
     )

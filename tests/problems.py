@@ -1,5 +1,7 @@
 """Small problems with known answers."""
 
+from types import SimpleNamespace
+
 import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Discrete
@@ -117,7 +119,9 @@ def one_step_episodes(actions, rewards):
 def prepared(estimator, policy):
     """The estimator's learner, for single updates of ``policy`` at the start of its schedule."""
     training = Training(policy, policy, np.random.default_rng(0), [])
-    return estimator._learner(estimator, training, None)
+    return estimator._learner(
+        estimator, training, SimpleNamespace(has_context=False, typical_length=1)
+    )
 
 
 def central_differences(function, x, h=1e-5):

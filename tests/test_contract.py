@@ -22,7 +22,7 @@ def test_only_three_estimators_refuse_a_space():
         ("GuidedPolicySearch", "CartPole-v1"),
         ("SARSA", "Pendulum-v1"),
     ]
-    assert refusals == expected and len(all_estimators()) == 21
+    assert refusals == expected and len(all_estimators()) == 22
 
 
 @pytest.mark.parametrize("cls", [Elite, Momentum])

@@ -17,6 +17,8 @@ THRESHOLDS = {
     "Pendulum-v1": -200,
     "MountainCarContinuous-v0": 90,
     "MountainCar-v0": -110,
+    "InvertedPendulum-v5": 950,
+    "InvertedDoublePendulum-v5": 9100,
     "LunarLander-v3": 200,
     "Swimmer-v5": 300,
     "Hopper-v5": 2000,

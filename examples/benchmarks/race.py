@@ -18,6 +18,8 @@ CEILINGS = {
     "Pendulum-v1": 0,
     "MountainCarContinuous-v0": 100,
     "MountainCar-v0": -80,
+    "InvertedPendulum-v5": 1000,
+    "InvertedDoublePendulum-v5": 9400,
     "LunarLander-v3": 330,
     "Swimmer-v5": 380,
     "Hopper-v5": 4000,

@@ -3,7 +3,7 @@ from typing import Any, Literal
 import numpy as np
 
 from .._base import OnlineActor, Traces, Transition, zero_theta
-from .._base.action_noise import AdvantageLearner, AdvantageSearch
+from .._base.action_noise import AdvantageLearner, AdvantageSearch, default_gamma, default_lambda
 from .._experience import Batch
 from .._maths import Adam, ridge
 from .._maths.temporal import step_size_for
@@ -37,8 +37,8 @@ class CompatibleActorCritic(BatchActorCritic):
 
 
 class OnlineActorCritic(OnlineActor):
-    gamma: Any = Parameter()
-    gae_lambda = Parameter()
+    gamma: Any = Parameter(auto=default_gamma)
+    gae_lambda = Parameter(auto=default_lambda)
     critic = State()
 
     def iterate(self) -> Diagnostics:

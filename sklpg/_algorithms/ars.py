@@ -1,14 +1,15 @@
 import numpy as np
 
 from .._base import Objective, ParameterLearner, ParameterSpaceSearch
-from .._parameters import Count, Positive
+from .._parameters import AutoCount, Positive
 from .._policies import Policy
 from .._training import Parameter, State
 from .._utils import Array
 
 
 class ARSLearner(ParameterLearner):
-    n_directions, n_best = Parameter(), Parameter()
+    n_directions = Parameter(auto=lambda self: self.n_pairs(16))
+    n_best = Parameter(auto=lambda self: -(-min(self.n_directions, 16) // 2))
     moments = State(0.0)  # the sums of 1, x and x**2 over all steps
 
     def start(self) -> None:
@@ -48,10 +49,10 @@ class ARS(ParameterSpaceSearch):
     ----------
     step_size : float
         The learning rate, in units of the radius. It falls to a tenth over the budget.
-    n_directions : int
-        Directions tried per update.
-    n_best : int
-        Directions kept, if there are as many.
+    n_directions : int or "auto"
+        Directions tried per update. ``"auto"`` is 16, or fewer on a :ref:`small budget <budgets>`.
+    n_best : int or "auto"
+        Directions kept, if there are as many. ``"auto"`` is half of them, and 8 at most.
 
     Notes
     -----
@@ -80,7 +81,7 @@ class ARS(ParameterSpaceSearch):
     """
 
     step_size: Positive = 1.0
-    n_directions: Count = 16
-    n_best: Count = 8
+    n_directions: AutoCount = "auto"
+    n_best: AutoCount = "auto"
 
     _learner = ARSLearner

@@ -14,9 +14,9 @@ class ENACLearner(ActionLearner):
 
     def collect(self) -> Batch:
         unknowns = len(self.policy.theta) + self.policy.observations.size + 1
-        n_episodes = self.n_episodes or min(max(2 * unknowns, 64), 128)
+        n_episodes = self.n_episodes or self.affordable(60, 4, min(max(2 * unknowns, 64), 128))
         check_matrix("the regression", n_episodes, unknowns, "Use fewer features or episodes.")
-        return collect_episodes(self, n_episodes)
+        return collect_episodes(self, n_episodes, self.actor())
 
     def update(self, policy: Policy, pi: Distribution, batch: Batch) -> None:
         direction = self.natural_gradient(pi, batch)
@@ -46,7 +46,8 @@ class ENAC(ActionSpaceSearch):
     step_size : float
         The KL divergence between successive policies. It falls to a tenth over the budget.
     n_episodes : int or None
-        Episodes per update. By default twice the number of unknowns, kept between 64 and 128.
+        Episodes per update. By default twice the number of unknowns, kept between 64 and 128, or
+        fewer on a :ref:`small budget <budgets>`.
     damping : float
         Added to the diagonal of the Fisher matrix, as a ridge penalty in the regression.
 

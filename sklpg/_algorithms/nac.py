@@ -3,6 +3,7 @@ from typing import Literal
 import numpy as np
 
 from .._base import ActionLearner, ActionSpaceSearch
+from .._base.action_noise import default_gamma
 from .._base.online import OnlineActor, OnlineLearner, Traces, Transition, zero_theta
 from .._experience import Batch
 from .._maths import successors
@@ -22,9 +23,7 @@ class LeastSquaresNAC(ActionLearner, OnlineLearner):
         advice = "Use NPG, which needs no such matrix."
         check_size("The number of unknowns in LSTD-Q", size, "unknowns", advice)
         self.experience.check_memory(self.batch_size, size)
-        batch = self.experience.transitions(
-            self.policy.actor(noisy=True), self.batch_size, self.rng
-        )
+        batch = self.experience.transitions(self.actor(), self.batch_size, self.rng)
         self.adapt(self.policy, batch.all_obs)
         return batch
 
@@ -55,7 +54,7 @@ class LeastSquaresNAC(ActionLearner, OnlineLearner):
 
 
 class IncrementalNAC(OnlineActor):
-    gamma = Parameter()
+    gamma = Parameter(auto=default_gamma)
     w = State(zero_theta)
 
     def learn(self, policy: Policy, step: Transition, traces: Traces) -> None:

@@ -1,11 +1,12 @@
 from .._base.action_noise import AdvantageLearner, AdvantageSearch, default_damping
 from .._experience import Batch
-from .._parameters import OptionalNonNegative, Positive
+from .._parameters import AutoPositive, OptionalNonNegative
 from .._policies import Distribution, Fisher, Policy
-from .._training import Parameter
+from .._training import Parameter, by_budget
 
 
 class NPGLearner(AdvantageLearner):
+    step_size = Parameter(auto=by_budget(0.15, 0.03))
     damping = Parameter(auto=default_damping)
 
     def update(self, policy: Policy, pi: Distribution, batch: Batch) -> None:
@@ -23,9 +24,10 @@ class NPG(AdvantageSearch):
 
     Parameters
     ----------
-    step_size : float
-        The KL divergence between successive policies. It falls to a tenth over the budget. Lower
-        it if returns collapse.
+    step_size : float or "auto"
+        The KL divergence between successive policies. It falls to a tenth over the budget. Lower it
+        if returns collapse. ``"auto"`` is 0.15 for a :ref:`small budget <budgets>`, and 0.03 for a
+        large one.
     damping : float or None
         Added to the diagonal of the Fisher matrix, which also shortens the step. By default it is 1
         for ``Box`` actions on whitened features, and otherwise 0.03; with ``published``, 0.
@@ -55,7 +57,7 @@ class NPG(AdvantageSearch):
     True
     """
 
-    step_size: Positive = 0.03
+    step_size: AutoPositive = "auto"
     damping: OptionalNonNegative = None
 
     _learner = NPGLearner

@@ -35,7 +35,7 @@ class OffPACLearner(OnlineLearner):
 
     def collect(self, policy: Policy) -> Batch:
         self.experience.check_memory(self.batch_size, len(policy.mean))
-        weights = np.zeros_like(policy.weights)
+        weights = policy.weights * (0 if self.published else 0.5)
         weights[policy.actions.numeric] = policy.weights[policy.actions.numeric]
         behaviour = replace(policy, weights=weights, log_std=np.asarray(policy.log_std) + np.log(2))
         batch = self.experience.transitions(behaviour.actor(noisy=True), self.batch_size, self.rng)
@@ -75,8 +75,8 @@ class OffPAC(PolicySearch):
     """Off-policy actor-critic (Degris, White and Sutton, 2012).
 
     Learns from the steps of another policy, weighted by importance ratios, with a GTD(lambda)
-    critic that stays stable off-policy. On an environment that other policy is uniform over
-    categories, and twice as noisy in ``Box`` actions. It also fits on `Episodes`, where it
+    critic that stays stable off-policy. On an environment that other policy is twice as
+    noisy: half the logits, and double the deviations. It also fits on `Episodes`, where it
     keeps near enough to the logged actions for their ratios to mean something.
 
     Parameters
@@ -97,6 +97,7 @@ class OffPAC(PolicySearch):
     -----
     ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
 
+    - The behaviour that follows the policy over categories. In its place comes a uniform one.
     - The cap of 100 on the ratios.
     - The division of the actor's step by the running size of the TD errors, and the scaling of a
       Gaussian mean's step by its deviation.

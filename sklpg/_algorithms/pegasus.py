@@ -6,7 +6,7 @@ from scipy.optimize import minimize
 
 from .._base import Objective, ParameterLearner, ParameterSpaceSearch
 from .._experience import OutOfBudget
-from .._parameters import Count, OptionalCount, Positive, Rule
+from .._parameters import AutoCount, OptionalCount, Positive, Rule
 from .._policies import Policy
 from .._training import Parameter, State, TaskTags
 from .._utils import Array, warn
@@ -26,6 +26,7 @@ class _RoundOver(Exception):
 class PEGASUSLearner(ParameterLearner):
     tags, use_ranks = TaskTags(needs_seeds=True), False
     optimizer, max_evaluations = Parameter(), Parameter()
+    n_episodes = Parameter(auto=lambda self: self.affordable(500, 2, 16))
     scenario_seed = State(lambda self: int(self.rng.integers(2**30)))
 
     def scenarios(self) -> Array:
@@ -90,8 +91,9 @@ class PEGASUS(ParameterSpaceSearch):
     ----------
     step_size : float
         The optimiser's first steps, in units of the radius.
-    n_episodes : int
-        Scenarios per environment. The policy may overfit a few.
+    n_episodes : int or "auto"
+        Scenarios per environment. The policy may overfit a few. ``"auto"`` is 16, or fewer on a
+        :ref:`small budget <budgets>`.
     use_ranks : bool or "auto"
         Has no effect here: the optimiser sees one return at a time.
     optimizer : str or callable
@@ -124,7 +126,7 @@ class PEGASUS(ParameterSpaceSearch):
     """
 
     step_size: Positive = 1.0
-    n_episodes: Count = 16
+    n_episodes: AutoCount = "auto"
     optimizer: Annotated[Any, _OPTIMIZER] = "Nelder-Mead"
     max_evaluations: OptionalCount = None
 

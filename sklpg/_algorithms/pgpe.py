@@ -1,14 +1,14 @@
 import numpy as np
 
 from .._base import Objective, ParameterLearner, ParameterSpaceSearch
-from .._parameters import Count, NonNegative, Positive
+from .._parameters import AutoCount, NonNegative, Positive
 from .._policies import Policy
 from .._training import Parameter
 from .._utils import Array
 
 
 class PGPELearner(ParameterLearner):
-    n_directions, std_step_size = Parameter(), Parameter()
+    n_directions, std_step_size = Parameter(auto=lambda self: self.n_pairs(16)), Parameter()
 
     def update(self, policy: Policy, f: Objective) -> None:
         z, std = self.normal(self.n_directions), self.radius
@@ -41,8 +41,9 @@ class PGPE(ParameterSpaceSearch):
         budget.
     std_step_size : float
         The learning rate of the log deviations.
-    n_directions : int
-        Pairs per update. The deviations learn only from two or more.
+    n_directions : int or "auto"
+        Pairs per update. The deviations learn only from two or more. ``"auto"`` is 16, or fewer on
+        a :ref:`small budget <budgets>`.
 
     Notes
     -----
@@ -68,6 +69,6 @@ class PGPE(ParameterSpaceSearch):
 
     step_size: Positive = 2.0
     std_step_size: NonNegative = 0.1
-    n_directions: Count = 16
+    n_directions: AutoCount = "auto"
 
     _learner = PGPELearner

@@ -3,6 +3,7 @@ from typing import Literal
 import numpy as np
 
 from .._base import Objective, ParameterLearner, ParameterSpaceSearch
+from .._base.parameter_noise import default_radius
 from .._maths import ridge, sum_ahead
 from .._maths.reweighting import exponential_weights
 from .._parameters import Count, Positive
@@ -31,7 +32,8 @@ class EpisodicPoWER(ParameterLearner):
 class StepPoWER(Learner):
     tags = TaskTags(actions="Box", instead="form='episodic', or RWR(form='step')")
     survey_steps = 1024
-    population_size, n_best, radius, gamma = Parameter(), Parameter(), Parameter(), Parameter()
+    population_size, n_best, gamma = Parameter(), Parameter(), Parameter()
+    radius = Parameter(auto=default_radius)
 
     def iterate(self) -> Diagnostics:
         policy, envs = self.policy, self.experience

@@ -6,14 +6,16 @@ import numpy as np
 from .._base import AdvantageLearner, AdvantageSearch
 from .._experience import Batch
 from .._maths import Adam
-from .._parameters import Count, Positive
+from .._parameters import AutoCount, AutoPositive, Count, Positive
 from .._policies import Distribution, Policy
-from .._training import Diagnostics, Forms, Parameter, State
+from .._training import Diagnostics, Forms, Parameter, State, by_budget
 from .._utils import Array
 
 
 class PPOLearner(AdvantageLearner):
-    target_kl, n_epochs, minibatch_size = Parameter(), Parameter(), Parameter()
+    step_size = Parameter(auto=by_budget(0.05, 0.02))
+    target_kl, n_epochs = Parameter(auto=by_budget(0.1, 0.03)), Parameter()
+    minibatch_size = Parameter(auto=lambda self: round(by_budget(100, 1024)(self)))
     adam = State(Adam())
 
     def update(self, policy: Policy, pi: Distribution, batch: Batch) -> Diagnostics:
@@ -88,19 +90,22 @@ class PPO(AdvantageSearch):
 
     Parameters
     ----------
-    step_size : float
-        Adam's learning rate. It falls to a tenth over the budget.
+    step_size : float or "auto"
+        Adam's learning rate. It falls to a tenth over the budget. ``"auto"`` is 0.05 for a
+        :ref:`small budget <budgets>`, and 0.02 for a large one.
     objective : {"clip", "penalty"}
         The clipped surrogate, or the adaptive KL penalty.
     clip_range : float
         With ``"clip"``, how far from 1 a probability ratio still earns credit.
-    target_kl : float
+    target_kl : float or "auto"
         The KL divergence per batch that ``"penalty"`` adapts to. With either objective the epochs
-        end early at four times this, unless ``published``.
+        end early at four times this, unless ``published``. ``"auto"`` is 0.1 for a :ref:`small
+        budget <budgets>`, and 0.03 for a large one.
     n_epochs : int
         Passes over each batch.
-    minibatch_size : int
-        Steps per gradient.
+    minibatch_size : int or "auto"
+        Steps per gradient. ``"auto"`` is 100 for a :ref:`small budget <budgets>`, and 1024 for a
+        large one.
 
     Notes
     -----
@@ -128,11 +133,11 @@ class PPO(AdvantageSearch):
     True
     """
 
-    step_size: Positive = 0.02
+    step_size: AutoPositive = "auto"
     objective: Literal["clip", "penalty"] = "clip"
     clip_range: Positive = 0.2
-    target_kl: Positive = 0.03
+    target_kl: AutoPositive = "auto"
     n_epochs: Count = 6
-    minibatch_size: Count = 1024
+    minibatch_size: AutoCount = "auto"
 
     _learner = Forms("objective", clip=ClippedPPO, penalty=PenalizedPPO)

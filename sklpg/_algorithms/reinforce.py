@@ -4,8 +4,8 @@ import numpy as np
 
 from .._base.action_noise import ActionLearner, ActionSpaceSearch, collect_episodes
 from .._experience import Batch
-from .._maths import Adam, leave_one_out_mean, sum_ahead
-from .._parameters import Count, Positive, Steps
+from .._maths import Adam, backtrack, leave_one_out_mean, sum_ahead
+from .._parameters import AutoCount, Positive, Steps
 from .._policies import Distribution, Policy
 from .._training import Forms, Parameter, State
 from .._utils import Array, check_matrix
@@ -17,15 +17,19 @@ Pair = tuple[Array, Array]
 class RewardToGo(ActionLearner):
     """Credits each action with the rewards after it."""
 
-    n_episodes, baseline_kind = Parameter(), Parameter("baseline")
+    n_episodes = Parameter(auto=lambda self: self.affordable(150, 2, 32))
+    baseline_kind = Parameter("baseline")
     adam, baseline = State(Adam()), State(Baseline())
 
     def collect(self) -> Batch:
-        return collect_episodes(self, self.n_episodes)
+        return collect_episodes(self, self.n_episodes, self.actor())
 
     def update(self, policy: Policy, pi: Distribution, batch: Batch) -> None:
-        step = self.adam.step(self.gradient(pi, batch), self.decayed(self.step_size))
-        policy.theta += step * self.step_scale()
+        rate = self.decayed(self.step_size)
+        step = self.adam.step(self.gradient(pi, batch), rate) * self.step_scale()
+        if not self.published:  # Adam moves all weights alike, which adds up over many features
+            step = backtrack(step, lambda x: pi.kl(pi.at(pi.theta + x)) <= rate / 2, 30)
+        policy.theta += step
 
     def gradient(self, pi: Distribution, batch: Batch) -> Array:
         discounts = self.gamma**batch.t
@@ -97,14 +101,15 @@ class REINFORCE(ActionSpaceSearch):
     baseline : {"value", "optimal", None}
         What is subtracted to cut the variance: a fit to the previous batch's returns, or
         the least-variance constant for each parameter (Peters and Schaal, 2006).
-    n_episodes : int
-        Episodes per update.
+    n_episodes : int or "auto"
+        Episodes per update. ``"auto"`` is 32, or fewer on a :ref:`small budget <budgets>`.
 
     Notes
     -----
     ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
 
     - The scaling of a Gaussian mean's step by its deviation.
+    - The line search that holds a step's KL divergence to half of ``step_size``.
 
     Even then, the step is Adam's, where the paper has a constant rate.
     ``form="episodic", baseline=None`` gives the plainest gradient of the paper.
@@ -128,6 +133,6 @@ class REINFORCE(ActionSpaceSearch):
     total_steps: Steps = 1_000_000
     form: Literal["reward_to_go", "gpomdp", "episodic"] = "reward_to_go"
     baseline: Literal["value", "optimal", None] = "value"
-    n_episodes: Count = 32
+    n_episodes: AutoCount = "auto"
 
     _learner = Forms("form", reward_to_go=RewardToGo, gpomdp=GPOMDP, episodic=WholeReturn)

@@ -1,12 +1,12 @@
 from .._base import GradientLearner, Objective, ParameterSpaceSearch
-from .._parameters import Count, Positive
+from .._parameters import AutoCount, Positive
 from .._policies import Policy
 from .._training import Parameter
 from .._utils import Array
 
 
 class SPSALearner(GradientLearner):
-    n_directions = Parameter()
+    n_directions = Parameter(auto=lambda self: self.n_pairs(8))
 
     def update(self, policy: Policy, f: Objective) -> None:
         self.check_population(self.n_directions)
@@ -30,8 +30,8 @@ class SPSA(ParameterSpaceSearch):
     step_size : float
         The largest change of a weight, in units of the radius. It falls to a tenth over the
         budget. With ``published`` it is the size of the first step, and the cap on later ones.
-    n_directions : int
-        Estimates averaged per update.
+    n_directions : int or "auto"
+        Estimates averaged per update. ``"auto"`` is 8, or fewer on a :ref:`small budget <budgets>`.
 
     Notes
     -----
@@ -61,6 +61,6 @@ class SPSA(ParameterSpaceSearch):
     """
 
     step_size: Positive = 1.0
-    n_directions: Count = 8
+    n_directions: AutoCount = "auto"
 
     _learner = SPSALearner

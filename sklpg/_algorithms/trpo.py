@@ -3,13 +3,14 @@ import numpy as np
 from .._base.action_noise import AdvantageLearner, AdvantageSearch, default_damping
 from .._experience import Batch
 from .._maths import backtrack, conjugate_gradients, kl_step
-from .._parameters import Count, OptionalNonNegative, Positive
+from .._parameters import AutoPositive, Count, OptionalNonNegative
 from .._policies import Distribution, Fisher, Policy
-from .._training import Parameter
+from .._training import Parameter, by_budget
 from .._utils import Array
 
 
 class TRPOLearner(AdvantageLearner):
+    step_size = Parameter(auto=by_budget(0.15, 0.03))
     damping, cg_iterations = Parameter(auto=default_damping), Parameter()
 
     def update(self, policy: Policy, pi: Distribution, batch: Batch) -> None:
@@ -35,9 +36,9 @@ class TRPO(AdvantageSearch):
 
     Parameters
     ----------
-    step_size : float
+    step_size : float or "auto"
         The bound on the KL divergence between successive policies. It falls to a tenth over the
-        budget.
+        budget. ``"auto"`` is 0.15 for a :ref:`small budget <budgets>`, and 0.03 for a large one.
     damping : float or None
         Added to the diagonal of the Fisher matrix, which also shortens the step. By default it is 1
         for ``Box`` actions on whitened features, and otherwise 0.03; with ``published``, 0.
@@ -67,7 +68,7 @@ class TRPO(AdvantageSearch):
     True
     """
 
-    step_size: Positive = 0.03
+    step_size: AutoPositive = "auto"
     damping: OptionalNonNegative = None
     cg_iterations: Count = 20
 

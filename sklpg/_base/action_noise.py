@@ -1,6 +1,7 @@
 """Bases of the methods that explore with noise in their actions."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -8,27 +9,52 @@ from sklearn.base import BaseEstimator, is_regressor
 
 from .._declared import differ, part_of
 from .._experience import Batch
-from .._maths import backtrack, kl_step, standardize
-from .._parameters import Fraction, OptionalCount, Positive, Rule, one_of
-from .._policies import Distribution, Fisher, Policy
+from .._maths import backtrack, kl_step, ridge, standardize
+from .._parameters import AutoFraction, AutoPositive, OptionalCount, Rule, one_of
+from .._policies import Actor, Distribution, Fisher, Policy
+from .._policies.policy import INITIAL_STD
 from .._predictor import training_of
-from .._training import Diagnostics, Learner, Parameter, State, TaskTags
+from .._spaces import Actions
+from .._training import Diagnostics, Learner, Parameter, State, TaskTags, by_budget
 from .._utils import Array, draw_seeds
 from ..critics import LSTDCritic, RidgeCritic, TDCritic
 from ..critics._base import Critic, learn_advantages, new_critic, unused_inside
 from .estimator import PolicySearch
 
 
-def collect_episodes(learner: Learner, n_episodes: int) -> Batch:
+def collect_episodes(learner: Learner, n_episodes: int, actor: Any = None) -> Batch:
     """Whole episodes of the stochastic policy."""
     policy, experience = learner.policy, learner.experience
     experience.check_memory(n_episodes * experience.horizon, len(policy.mean))
     seeds = draw_seeds(learner.rng, n_episodes)
-    return experience.episodes(policy.actor(noisy=True), seeds, record=True).batch
+    return experience.episodes(actor or policy.actor(noisy=True), seeds, record=True).batch
 
 
 def unused_noise(learner: Learner) -> dict[str, str]:
     return {} if learner.policy.actions.n_numeric else {"initial_std": "without Box actions"}
+
+
+def rewards_tell_states_apart(batch: Batch, actions: Actions) -> bool:
+    """Whether an episode has terminated, or a reward is more than a price on its action."""
+    rows = slice(None, None, 1 + batch.actions.size // 2**18)
+    applied = np.clip(batch.actions[rows], actions.low, actions.high) / actions.scale
+    prices = np.column_stack([applied, applied**2, np.abs(applied), np.ones(len(applied))])
+    rewards = batch.rewards[rows]
+    unexplained = rewards - prices @ ridge(prices, rewards, 1e-12)
+    return bool(batch.terminated.any() or unexplained.std() > 1e-3 * rewards.std() > 0)
+
+
+def default_gamma(learner: Learner) -> float:
+    """Few steps cannot tell what an action did long afterwards."""
+    return 1 - by_budget(0.05, 0.01)(learner)
+
+
+def default_lambda(learner: Learner) -> float:
+    return 1 - by_budget(0.15, 0.03)(learner)
+
+
+def default_std(learner: Learner) -> float:
+    return learner.first_noise(INITIAL_STD, 0.75)
 
 
 def default_damping(learner: Learner) -> float:
@@ -46,8 +72,8 @@ class ActionLearner(Learner):
     """Samples a batch with the stochastic policy, and updates on it."""
 
     tags = TaskTags(stochastic=True)
-    gamma, initial_std = Parameter(), Parameter(first_only=True)
-    had_signal = State(False)
+    gamma, initial_std = Parameter(auto=default_gamma), Parameter(auto=default_std, first_only=True)
+    hold = State()  # the steps that noise lasts, on a task that paid nothing at first
 
     def start(self) -> None:
         self.policy.add_noise(self.initial_std)
@@ -58,7 +84,10 @@ class ActionLearner(Learner):
     def iterate(self) -> Diagnostics:
         batch = self.collect()
         pi = self.policy.distribution(batch.obs, adapt=True)
+        log_std, searching = self.policy.log_std, self.is_searching(batch)
         diagnostics = self.update(self.policy, pi, batch) or {}
+        if searching:  # or a cost of acting would end the search
+            self.policy.log_std = log_std
         return {"kl": pi.kl(pi.at(self.policy.theta)), "entropy": pi.entropy(), **diagnostics}
 
     @abstractmethod
@@ -68,15 +97,28 @@ class ActionLearner(Learner):
     def update(self, policy: Policy, pi: Distribution, batch: Batch) -> Diagnostics | None:
         """Change ``policy.theta``. ``pi`` is the policy's distribution at ``batch.obs``."""
 
+    def actor(self) -> Actor:
+        return replace(self.policy.actor(noisy=True), hold=self.hold or 1.0)
+
+    def is_searching(self, batch: Batch) -> bool:
+        """Whether nothing pays yet. If so, noise lasts: white noise seldom gets far."""
+        longest = min(32, batch.t.max() / 3)
+        if self.published or longest <= 1 or (self.training.n_iter and not self.hold):
+            return False
+        searching = not rewards_tell_states_apart(batch, self.policy.actions)
+        if searching:
+            self.hold = min(2 * (self.hold or longest), longest)
+        elif self.hold:
+            self.hold = max(0.8 * self.hold, 1.0)
+        return searching and self.training.progress < 0.5
+
     def is_informative(self, batch: Batch) -> bool:
         """Whether to learn from a batch.
 
         If all steps pay the same and none terminates, only the critic's errors tell them apart,
-        and the policy would drift. Before the first signal that drift is welcome, as exploration.
+        and the policy would drift.
         """
-        signal = bool(np.ptp(batch.rewards) or batch.terminated.any())
-        self.had_signal |= signal
-        return signal or not self.had_signal or self.published
+        return bool(np.ptp(batch.rewards) or batch.terminated.any() or self.published)
 
     def natural_step(self, pi: Distribution, fisher: Fisher, direction: Array) -> Array:
         """The step along ``direction`` whose KL divergence is about ``step_size``."""
@@ -88,6 +130,13 @@ class ActionLearner(Learner):
         return backtrack(step, lambda step: pi.kl(pi.at(pi.theta + step)) <= 1.5 * kl, 30)
 
 
+def default_batch_size(learner: Learner) -> int:
+    """Early gradients are plain to see, and late ones are mostly noise."""
+    growing = min(max(learner.training.n_steps // 48, 2048), 8192)
+    size = int(growing * by_budget(600 / 2048, 1)(learner))
+    return size if learner.published else min(size, max(int(learner.total_steps) // 20, 32))
+
+
 def first_critic(learner: Learner) -> Any:
     return new_critic(
         part_of(learner.estimator, "critic"), learner.policy.observations, learner.rng
@@ -97,7 +146,8 @@ def first_critic(learner: Learner) -> Any:
 class AdvantageLearner(ActionLearner):
     """Samples a fixed number of steps, and has a critic estimate their advantages."""
 
-    batch_size, gae_lambda, given_critic = Parameter(), Parameter(), Parameter("critic")
+    batch_size, given_critic = Parameter(auto=default_batch_size), Parameter("critic")
+    gae_lambda = Parameter(auto=default_lambda)
     critic = State(first_critic)
 
     def __init__(self, *args: Any) -> None:
@@ -112,9 +162,9 @@ class AdvantageLearner(ActionLearner):
         return super().unused() | {f"critic__{name}": reason for name in names}
 
     def collect(self) -> Batch:
-        size = self.batch_size or min(max(self.training.n_steps // 48, 2048), 8192)
+        size = self.batch_size
         self.experience.check_memory(size, len(self.policy.mean))
-        return self.experience.transitions(self.policy.actor(noisy=True), size, self.rng)
+        return self.experience.transitions(self.actor(), size, self.rng)
 
     def advantages(self, batch: Batch) -> Array:
         """Update the critic, and estimate standardised advantages."""
@@ -127,14 +177,17 @@ class ActionSpaceSearch(PolicySearch):
 
     Parameters
     ----------
-    gamma : float
-        The discount. ``1 / (1 - gamma)`` is about how many steps ahead the method looks.
-    initial_std : float
+    gamma : float or "auto"
+        The discount. ``1 / (1 - gamma)`` is about how many steps ahead the method looks. ``"auto"``
+        is 0.95 for a :ref:`small budget <budgets>`, and 0.99 for a large one.
+    initial_std : float or "auto"
         The first deviation of the noise in ``Box`` actions, in units of half their range.
+        ``"auto"`` is 0.5, or three quarters of the deviation of the actions of ``initial_policy``
+        if that is less.
     """
 
-    gamma: Fraction = 0.99
-    initial_std: Positive = 0.5
+    gamma: AutoFraction = "auto"
+    initial_std: AutoPositive = "auto"
 
 
 _CRITICS = {"ridge": RidgeCritic, "lstd": LSTDCritic, "td": TDCritic}
@@ -154,17 +207,18 @@ class AdvantageSearch(ActionSpaceSearch):
     Parameters
     ----------
     batch_size : int or None
-        Environment steps per update. By default it grows from 2048 to 8192 as the fit goes on:
-        early gradients are plain to see, and late ones are mostly noise.
-    gae_lambda : float
-        0 leans fully on the critic (more bias), 1 on sampled returns (more variance).
+        Environment steps per update. By default it is 600 for a :ref:`small budget <budgets>`. For
+        a large one it grows from 2048 to 8192 as the fit goes on.
+    gae_lambda : float or "auto"
+        0 leans fully on the critic (more bias), 1 on sampled returns (more variance). ``"auto"`` is
+        0.85 for a :ref:`small budget <budgets>`, and 0.97 for a large one.
     critic : {"ridge", "lstd", "td"}, critic or regressor
         Estimates the value of states: one of `sklpg.critics`, or any scikit-learn regressor,
         which sees whitened observations. It is cloned, and fitted as ``critic_``.
     """
 
     batch_size: OptionalCount = None
-    gae_lambda: Fraction = 0.97
+    gae_lambda: AutoFraction = "auto"
     critic: Annotated[Any, _CRITIC] = "ridge"
 
     _named_parts: ClassVar = {**PolicySearch._named_parts, "critic": _CRITICS}

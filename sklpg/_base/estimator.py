@@ -231,9 +231,11 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
             make_rng(self.random_state, *experience.seeds),
             self._learner.survey_steps,
         )
-        policy = first_policy(experience, self._features(), self.initial_policy, survey_steps, rng)
+        policy, spread = first_policy(
+            experience, self._features(), self.initial_policy, survey_steps, rng
+        )
         policy.frozen = self.published
-        self._training = Training(policy, policy, rng, experience.fingerprints)
+        self._training = Training(policy, policy, rng, experience.fingerprints, start_spread=spread)
         learner = self._learner(self, self._training, experience)
         self._training.settings = first_settings(learner)
         learner.start()

@@ -1,6 +1,6 @@
 """The function that a search in parameter space maximises."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,14 @@ class Objective:
 
     Attributes
     ----------
+    rivals : list of ndarray
+        Weights that run beside each population, and get ``rival_returns``.
     success_rate : float
-        In the latest call, the share of the population that did as well as the current policy.
+        In the latest call, the share of the population that did as well as the first rival.
+    is_clipped : bool
+        Whether some of it tied, with a mean output beyond its bound.
+    witnesses : list of ndarray
+        Its best member and a middling one, unless they tie.
     """
 
     def __init__(
@@ -27,11 +33,12 @@ class Objective:
         seeds: Array,
         gamma: float,
         ranked: bool = False,
-        compared: bool = True,
+        rivals: Sequence[Array] = (),
     ) -> None:
         self._policy, self._envs, self._seeds, self._gamma = policy, envs, seeds, gamma
-        self._compared = compared  # with the current policy, which costs its run
+        self.rivals, self.rival_returns, self.witnesses = rivals, np.empty(0), list[Array]()
         self._sums, self.n_steps = np.zeros((2, len(policy.mean))), 0
+        self.is_clipped = False
         self._ranked, self.success_rate, self.longest = ranked, np.nan, 0
 
     def __call__(self, thetas: Array) -> Array:
@@ -48,17 +55,25 @@ class Objective:
         return plus, minus
 
     def _compare(self, blocks: Iterable[Array]) -> Array:
-        own, parts = [self._policy.theta] if self._compared else [], []
+        rivals, parts = self.rivals, []
         for block in blocks:
-            parts.append(self.returns(np.vstack([*own, block])))
-            own = []
-        returns = np.concatenate(parts)
-        if self._compared:
-            self.success_rate, returns = float(np.mean(returns[1:] >= returns[0])), returns[1:]
+            parts.append(self.returns(np.vstack([*rivals, block])))
+            rivals = ()
+        self.rival_returns, returns = np.split(np.concatenate(parts), [len(self.rivals)])
+        last = returns[-len(block) :]
+        middling, best = np.argsort(last)[[(len(last) - 1) // 2, -1]]
+        self.witnesses = [block[best], block[middling]] * bool(last[best] > last[middling])
+        means = self._policy.weights[self._policy.actions.numeric, -1]
+        n_ties = len(returns) - len(np.unique(returns))
+        self.is_clipped = bool(n_ties and np.ptp(returns) and np.abs(means).max(initial=0) >= 1)
+        if self.rivals:  # ties are a plateau to cross, unless they come from clipping
+            self.success_rate = float(np.mean(returns >= self.rival_returns[0])) * (
+                not self.is_clipped
+            )
         return rankdata(returns) if self._ranked else returns
 
     def returns(self, thetas: Array) -> Array:
-        """Like a call, but with no run of the current policy to compare with."""
+        """Like a call, but with no rivals and no ranks."""
         n_seeds = len(self._seeds)
         actor = PopulationActor.of(self._policy, np.repeat(thetas, n_seeds, axis=0))
         outcome = self._envs.episodes(actor, np.tile(self._seeds, len(thetas)), gamma=self._gamma)

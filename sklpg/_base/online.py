@@ -14,7 +14,7 @@ from .._policies import Distribution, Policy, draw_noise
 from .._training import Diagnostics, Learner, Parameter, State, TaskTags
 from .._utils import Array
 from ..critics._values import ValueBasis, ValueFunction
-from .action_noise import unused_noise
+from .action_noise import default_std, unused_noise
 
 Traces = defaultdict[str, Trace]
 
@@ -162,7 +162,7 @@ class OnlineActor(OnlineLearner):
     """An online rule that explores with its own stochastic policy."""
 
     tags, survey_steps = TaskTags(stochastic=True), 512
-    initial_std, critic_step_size = Parameter(first_only=True), Parameter()
+    initial_std, critic_step_size = Parameter(auto=default_std, first_only=True), Parameter()
 
     def start(self) -> None:
         self.policy.add_noise(self.initial_std)

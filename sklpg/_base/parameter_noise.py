@@ -1,11 +1,12 @@
 """Bases of the methods that explore with noise in their parameters."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from .._parameters import AutoFlag, Fraction, OptionalCount, Positive, Steps
+from .._parameters import AutoFlag, AutoPositive, Fraction, OptionalCount, Steps
 from .._policies import Policy
 from .._training import Diagnostics, Learner, Parameter, State, unless_published
 from .._utils import Array, check_matrix, draw_seeds
@@ -13,29 +14,64 @@ from .estimator import PolicySearch
 from .objective import Objective
 
 
+def default_radius(learner: Learner) -> float:
+    return learner.first_noise(0.5, 0.25)
+
+
 class ParameterLearner(Learner):
     """Sees only the returns of deterministic policies near the current one."""
 
     survey_steps = 1024
-    first_radius = Parameter("radius", first_only=True)
+    first_radius = Parameter("radius", auto=default_radius, first_only=True)
     adapt_radius, n_episodes, gamma = Parameter(auto=unless_published), Parameter(), Parameter()
     use_ranks: Any = Parameter(auto=unless_published)
     radius = State(lambda self: self.first_radius)
     longest = State(0)  # of the episodes so far
+    effort = State(1.0)  # episodes per policy, as the noise calls for
+    witnesses = State([])  # a winner and a middling policy of the last population
 
     def explore_again(self) -> None:
         self.radius = np.maximum(self.radius, self.first_radius / 2)
 
     def iterate(self) -> Diagnostics:
-        policy, seeds = self.policy, self.scenarios()
-        f = Objective(policy, self.experience, seeds, self.gamma, self.use_ranks, self.adapt_radius)
+        policy, experience = self.policy, self.experience
+        rivals = [policy.theta] * self.adapt_radius + [x.theta_for(policy) for x in self.witnesses]
+        f = Objective(policy, experience, self.scenarios(), self.gamma, self.use_ranks, rivals)
         diagnostics = self.update(policy, f) or {}
         self.longest = max(self.longest, f.longest)
         if self.adapt_radius:
             self.radius = np.clip(self.radius * self.widening(f), 1e-6, max(2.0, self.first_radius))
+        if not self.published:
+            self.size_effort(f)
+            self.leave_bounds(policy, f.is_clipped)
         if policy.adapts and f.n_steps:
             self.whiten(policy, *f.moments())
         return {"radius": float(np.mean(self.radius)), **diagnostics}
+
+    def size_effort(self, f: Objective) -> None:
+        """A winner that loses on new episodes won by luck, so more episodes are needed."""
+        most = self.affordable(200, 1, 256)
+        if self.witnesses and len(f.rival_returns):
+            lost = f.rival_returns[-2] < f.rival_returns[-1]
+            self.effort = float(np.clip(self.effort * (1.5 if lost else 0.85), 1, most))
+            self.radius = self.radius * (0.8 if lost and self.adapt_radius else 1)
+        due = self.effort > 1 or self.training.n_iter % 4 == 0
+        thetas = f.witnesses if due and most > 1 and self.n_episodes is None else []
+        shape = self.policy.weights.shape
+        self.witnesses = [replace(self.policy, weights=theta.reshape(shape)) for theta in thetas]
+
+    def leave_bounds(self, policy: Policy, is_clipped: bool) -> None:
+        """Far beyond a bound all policies tie, so a mean output stays within reach of its range."""
+        reach = 1 + 2 * (not is_clipped) * np.linalg.norm(policy.weights[:, :-1], axis=1)
+        limited = np.isfinite(policy.actions.low) & ~policy.actions.unbounded
+        bias = np.where(
+            limited, np.clip(policy.weights[:, -1], -reach, reach), policy.weights[:, -1]
+        )
+        policy.weights = np.column_stack([policy.weights[:, :-1], bias])
+
+    def n_pairs(self, most: int) -> int:
+        """Mirrored pairs per update."""
+        return self.affordable(120, min(max(self.policy.weights.size // 4, 2), most), most)
 
     @abstractmethod
     def update(self, policy: Policy, f: Objective) -> Diagnostics | None:
@@ -49,7 +85,10 @@ class ParameterLearner(Learner):
 
     def episodes_each(self) -> int:
         # Judged on a few states, a wild policy often wins, and the search would widen for ever.
-        return self.n_episodes or -(-32 // (self.longest or 32))
+        contexts = (
+            self.affordable(600, 1, 8) if self.experience.has_context and not self.published else 1
+        )
+        return self.n_episodes or max(-(-32 // (self.longest or 32)), contexts, round(self.effort))
 
     def widening(self, f: Objective) -> float:
         """The factor for the radius: a success rule, as in evolution strategies."""
@@ -100,9 +139,10 @@ class ParameterSpaceSearch(PolicySearch):
 
     Parameters
     ----------
-    radius : float
-        The first size of the noise in the weights. These act on whitened features, and an output
-        of 1 is half the action range.
+    radius : float or "auto"
+        The first size of the noise in the weights. These act on whitened features, and an output of
+        1 is half the action range. ``"auto"`` is 0.5, or a quarter of the deviation of the actions
+        of ``initial_policy`` if that is less.
     adapt_radius : bool or "auto"
         Widen the search while the perturbed policies do as well as the current one, ties
         included, and narrow it when nearly all do worse. ``"auto"`` does, unless ``published``.
@@ -110,14 +150,14 @@ class ParameterSpaceSearch(PolicySearch):
         Replace a population's returns by their ranks, so that one unstable policy cannot decide
         the step. ``"auto"`` does, unless ``published``.
     n_episodes : int or None
-        Episodes per policy and environment. By default one, or enough for 32 steps if all are
-        shorter. Raise it if the environment is very noisy.
+        Episodes per policy and environment. By default enough for 32 steps, and more where the
+        returns are noisy or a set point changes between episodes.
     gamma : float
         The discount in the returns that are compared.
     """
 
     total_steps: Steps = 1_000_000
-    radius: Positive = 0.5
+    radius: AutoPositive = "auto"
     adapt_radius: AutoFlag = "auto"
     use_ranks: AutoFlag = "auto"
     n_episodes: OptionalCount = None

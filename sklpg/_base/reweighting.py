@@ -12,22 +12,22 @@ from .._training import Diagnostics, Learner, Parameter, State, TaskTags
 from .._utils import Array, check_size
 from .action_noise import collect_episodes
 from .objective import Objective
-from .parameter_noise import ParameterLearner, ParameterSpaceSearch
+from .parameter_noise import ParameterLearner, ParameterSpaceSearch, default_radius
 
 
-def _population_size(given: int | None, policy: Policy) -> int:
-    return given or min(max(3 * policy.weights.size, 32), 128)
+def default_population(learner: Learner) -> int:
+    return learner.affordable(20, 16, min(max(3 * learner.policy.weights.size, 32), 128))
 
 
 class EpisodeReweighting(ParameterLearner):
     """Samples parameters from a Gaussian, and refits it."""
 
-    population_size = Parameter()
+    population_size = Parameter(auto=default_population)
     covariance: Any = Parameter(auto=lambda self: "full" if self.published else "diagonal")
     root = State()  # of the full covariance, in units of the radius
 
     def update(self, policy: Policy, f: Objective) -> None:
-        z = self.normal(_population_size(self.population_size, policy))
+        z = self.normal(self.population_size)
         if full := self.covariance == "full":
             check_size(
                 "The number of weights", z.shape[1], "unknowns", "Use a diagonal covariance."
@@ -61,13 +61,14 @@ class StepReweighting(Learner):
     """Samples actions from the policy, and refits it."""
 
     tags, survey_steps = TaskTags(stochastic=True), 1024
-    population_size, radius, gamma = Parameter(), Parameter(first_only=True), Parameter()
+    population_size = Parameter(auto=default_population)
+    radius, gamma = Parameter(auto=default_radius, first_only=True), Parameter()
 
     def start(self) -> None:
         self.policy.add_noise(self.radius)
 
     def iterate(self) -> Diagnostics:
-        batch = collect_episodes(self, _population_size(self.population_size, self.policy))
+        batch = collect_episodes(self, self.population_size)
         pi = self.policy.distribution(batch.obs, adapt=True)
         self.policy.theta = fit_likelihood(pi, batch.actions, self.weights(batch), 1e-4)
         return {"kl": pi.kl(pi.at(self.policy.theta)), "entropy": pi.entropy()}
@@ -83,8 +84,8 @@ class ReweightingSearch(ParameterSpaceSearch):
     Parameters
     ----------
     population_size : int or None
-        Policies per update, or episodes with ``form="step"``. By default three times the number
-        of weights, kept between 32 and 128.
+        Policies per update, or episodes with ``form="step"``. By default three times the number of
+        weights, kept between 32 and 128, or fewer on a :ref:`small budget <budgets>`.
     covariance : {"auto", "diagonal", "full"}
         Of the Gaussian over the weights, in the episodic form. ``"auto"`` is diagonal, unless
         ``published``.

@@ -109,6 +109,7 @@ class Outcome:
     discounted: Any = None
     terminated: Any = None
     last_rewards: Any = None
+    contexts: Any = None  # the components that ended as they began, and NaN for the others
     batch: Any = None
     notes: list[Any] = field(default_factory=list)  # what each rollout's actor noted
     hit_default_limit: bool = False
@@ -117,7 +118,7 @@ class Outcome:
         return len(self.returns)
 
     def columns(self) -> dict[str, Array]:
-        """Those with a number for each episode."""
+        """Those with a row for each episode."""
         return {name: x for name, x in vars(self).items() if isinstance(x, np.ndarray)}
 
     @staticmethod

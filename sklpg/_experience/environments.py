@@ -48,6 +48,7 @@ class Environments(Experience):
         alone = n_envs == 1 and self.n_jobs == 1
         self._new_returns: list[Array] = []
         self._reward_rate = np.nan
+        self._contexts: tuple[Array, ...] = ()  # their range so far
         self.tasks: list[OpenTask] = []
         with ExitStack() as self._stack:
             # Items of make_envs differ only in their seeds, and can share one batch.
@@ -239,6 +240,12 @@ class Environments(Experience):
                 "TimeLimit wrapper says how long it may last, so it was cut. Set max_episode_steps "
                 "to choose the length."
             )
+        if len(outcome):
+            self.typical_length = float(outcome.lengths.mean())
+        if outcome.contexts is not None:
+            seen = np.vstack([outcome.contexts, *self._contexts])
+            self._contexts = low, high = seen.min(axis=0), seen.max(axis=0)
+            self.has_context = bool(np.any(low < high))
         if training:
             self._new_returns.append(outcome.returns)
             self.longest = int(outcome.lengths.max(initial=self.longest))

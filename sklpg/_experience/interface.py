@@ -49,6 +49,7 @@ class Experience(ABC):
 
     log: Any = None  # the steps, if they are fixed before the fit
     n_trials = 0  # the episodes that it takes to try a policy out
+    has_context = False  # a component, such as a set point, that changes only between episodes
     n_tasks, has_simulator, takes_seeds = 1, False, False
 
     def __init__(self, observations: Observations, actions: Actions, horizon: int) -> None:
@@ -57,6 +58,7 @@ class Experience(ABC):
         self.fingerprints: list[Array] = []  # of the pipeline steps before the estimator
         self.seeds: list[int] = []  # those of make_envs
         self.recent_returns: deque[float] = deque(maxlen=20)  # of training episodes
+        self.typical_length: float = horizon  # of the latest episodes
         self.return_range, self.longest = (math.inf, -math.inf), 0
 
     def __enter__(self) -> Any:

@@ -21,7 +21,7 @@ def run_episodes(
     outcome = Outcome(np.zeros(n), np.zeros(n, int), np.zeros(n), np.zeros(n, bool), np.zeros(n))
     total, discounted = np.zeros(n), np.zeros(n)
     final_obs, terminal = np.empty((n, obs.shape[1])), outcome.terminated
-    steps = []
+    steps, first_obs = [], obs
     while len(running):
         outputs = act(obs, running)
         next_obs, rewards, terminated, done = lanes.step(outputs, budget)
@@ -48,6 +48,7 @@ def run_episodes(
         t = np.arange(len(order)) - np.repeat(stops - outcome.lengths, outcome.lengths)
         actions = lanes.actions.taken(outputs[order])
         outcome.batch = Batch(obs[order], actions, rewards[order], t, terminated, ends, final_obs)
+    outcome.contexts = np.where(first_obs == final_obs, first_obs, np.nan)
     outcome.notes = [getattr(act, "note", lambda: None)()]
     outcome.hit_default_limit = lanes.hit_default_limit
     return outcome

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -39,13 +40,17 @@ def draw_noise(
 
 @dataclass
 class LinearActor(Actor):
-    """``features(obs) @ coef + intercept``, plus noise unless ``std`` is None."""
+    """``features(obs) @ coef + intercept``, plus noise unless ``std`` is None.
+
+    Each draw of the noise lasts ``hold`` steps on average.
+    """
 
     actions: Actions
     features: Transform | None
     coef: Array
     intercept: Array
     std: Array | None = None
+    hold: float = 1.0
 
     def outputs(self, obs: Array) -> Array:
         if self.features and len(obs) > 256:
@@ -70,7 +75,15 @@ class LinearActor(Actor):
             1, min(2048, 2**18 // self.actions.size) // n_lanes
         )  # a draw per step would cost as much as the policy
         while True:
-            yield from draw_noise(self.actions, std, (n_steps, n_lanes), rng) + self.intercept
+            noise = draw_noise(self.actions, std, (n_steps, n_lanes), rng)
+            yield from (_held(noise, self.hold, rng) if self.hold > 1 else noise) + self.intercept
+
+
+def _held(draws: Array, hold: Any, rng: np.random.Generator) -> Array:
+    """Draws for each step and lane, of which one in ``hold`` is taken up and kept."""
+    n_steps, n_lanes, _ = draws.shape
+    changes = rng.random((n_steps, n_lanes)) * hold < 1
+    return draws[np.maximum.accumulate(changes * np.arange(n_steps)[:, None]), np.arange(n_lanes)]
 
 
 @dataclass
@@ -110,9 +123,8 @@ class RandomActor(Actor):
         return lambda obs, episodes: next(held)[: len(obs)]
 
     def _held(self, n_lanes: int, rng: np.random.Generator) -> Iterator[Array]:
-        n_steps, lanes = min(128, 2 + 2**22 // (n_lanes * self.actions.size)), np.arange(n_lanes)
+        n_steps = min(128, 2 + 2**22 // (n_lanes * self.actions.size))
         while True:
             draws = rng.uniform(-1, 1, (n_steps, n_lanes, self.actions.size))
-            changes = rng.random((n_steps, n_lanes)) < 30.0 ** -rng.random(n_lanes)
-            latest = np.maximum.accumulate(changes * np.arange(n_steps)[:, None])
-            yield from self.actions.centre + self.actions.scale * draws[latest, lanes]
+            draws = _held(draws, 30.0 ** rng.random(n_lanes), rng)
+            yield from self.actions.centre + self.actions.scale * draws

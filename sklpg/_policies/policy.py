@@ -152,6 +152,12 @@ class Policy:
         self.set_whitening(mean, std)
         self.weights = np.column_stack([slopes * self.std, bias + slopes @ (self.mean - old_mean)])
 
+    def theta_for(self, other: "Policy") -> Array:
+        """The parameters that do what this policy does, under another's whitening."""
+        moved = replace(self, frozen=False)
+        moved.follow(other.mean, other.std, rate=1.0)
+        return moved.theta
+
     def set_whitening(self, mean: Array, std: Array) -> None:
         """Take new statistics, and leave the weights as they are."""
         fixed = self._fixed_std

@@ -45,7 +45,7 @@ class _Rollout:
         x = actor.features(obs) if actor.features else obs
         if actor.centre is not None:
             self.seen.append(x)
-            if len(self.seen) * x.size > 2**18:
+            if len(self.seen) > min(255, 2**18 // x.size):
                 self.note()
         return np.einsum("nkd,nd->nk", self.slopes, x) + self.intercepts
 

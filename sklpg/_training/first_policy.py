@@ -18,10 +18,16 @@ _MOST_CLONED = 50_000
 
 def first_policy(
     experience: Experience, features: Any, initial: Any, survey_steps: int, rng: np.random.Generator
-) -> Policy:
-    """``features`` is None or a transformer, and ``initial`` None, logs or linear weights."""
+) -> tuple[Policy, float]:
+    """The policy, and the spread of its actions if it was given.
+
+    ``features`` is None or a transformer, and ``initial`` None, logs or linear weights.
+    """
     log, total = as_log(initial), int(experience.budget.limit)
-    n_steps = min(survey_steps if features is None else N_SAMPLES, max(1, total // 5))
+    n_steps = min(
+        survey_steps if features is None else N_SAMPLES,
+        max(1, total // (20 if features is None else 5)),
+    )
     if log or experience.log:
         weighted = log is None and initial is not None
         policy = _clone(experience, features, log or experience.log, rng, weighted)
@@ -29,17 +35,26 @@ def first_policy(
             _adopt(policy, _controller(experience, initial))
         if experience.log is None:  # a deterministic expert would leave no noise to explore with
             policy.log_std = None
-        return policy
+        return policy, _spread(
+            policy, log.like(policy.observations, policy.actions).batch.obs if log else None
+        )
     if initial is None:
         actions = experience.measured_actions(total / 10, rng)
         obs = _survey(experience, RandomActor(actions), n_steps, rng) if n_steps else None
-        return _blank(experience, actions, features, obs, rng)
+        return _blank(experience, actions, features, obs, rng), 0.0
     controller = _controller(experience, initial)
-    obs = _survey(experience, controller, max(n_steps, min(1024, total // 5), 1), rng)
+    obs = _survey(experience, controller, max(n_steps, min(1024, total // 20), 1), rng)
     actions = _sized_like(experience.actions, controller.outputs(obs))
     policy = _blank(experience, actions, features, obs, rng, linear=True)
     _adopt(policy, controller)
-    return policy
+    return policy, _spread(policy, obs)
+
+
+def _spread(policy: Policy, obs: Array | None) -> float:
+    if obs is None or policy.actions.groups:
+        return 0.0
+    outputs = policy.actor().outputs(obs[:_MOST_CLONED])
+    return float(np.mean(mean_and_std(outputs)[1] / policy.actions.scale))
 
 
 def _survey(experience: Any, actor: Any, n_steps: int, rng: np.random.Generator) -> Array:

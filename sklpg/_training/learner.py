@@ -1,6 +1,7 @@
 """The extension point: an update rule, with the tasks, parameters and state that it declares."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -85,6 +86,16 @@ def unless_published(learner: "Learner") -> bool:
     return not learner.published
 
 
+def by_budget(small: float, large: float) -> Callable[["Learner"], float]:
+    """An ``auto`` that goes geometrically from its value for 20,000 steps to that for 300,000."""
+
+    def value(learner: "Learner") -> float:
+        share = np.interp(np.log(learner.total_steps), np.log([20_000, 300_000]), [1, 0])
+        return large if learner.published else float(large * (small / large) ** share)
+
+    return value
+
+
 class State:
     """Declares a value that lasts between updates, and is saved. A function gives it a start."""
 
@@ -136,6 +147,19 @@ class Learner(ABC):
     def decayed(self, step_size: float) -> float:
         """Shrink a step size to a tenth over the budget, so that the policy settles."""
         return step_size if self.published else step_size * (1 - 0.9 * self.training.progress)
+
+    def affordable(self, n_updates: float, least: int, most: int) -> int:
+        """The episodes per update that leave room for about ``n_updates`` in the budget."""
+        if self.published:
+            return most
+        return int(
+            np.clip(self.total_steps / n_updates / self.experience.typical_length, least, most)
+        )
+
+    def first_noise(self, usual: float, share: float) -> float:
+        """A controller that the user gives is explored at a share of its own actions' spread."""
+        spread = self.training.start_spread
+        return min(usual, share * spread) if spread and not self.published else usual
 
     def step_scale(self) -> Array:
         """Factors for a plain gradient step; see `Policy.step_scale`."""

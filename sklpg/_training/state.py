@@ -39,6 +39,7 @@ class Training:
     history: dict[str, list[float]] = field(default_factory=lambda: {x: [] for x in _COLUMNS})
     n_steps: int = 0
     n_iter: int = 0
+    start_spread: float = 0.0  # of the actions of initial_policy, in half ranges
     progress: float = 0.0  # the share of the budget that is spent
 
     def record(self, row: Diagnostics) -> None:

@@ -14,6 +14,7 @@ from .._policies import Policy, WatchedActor
 from .._utils import Array
 
 _MOST_EPISODES = 200
+_TO_BEAT_THE_START = 12  # episodes: a policy that does better on most may fail on a few
 
 
 @dataclass(eq=False)
@@ -56,8 +57,10 @@ class Validator:
     def reserve(self) -> int:
         """Steps to hold back for `choose`."""
         wanted = max(2 * self.size * self.length, self.total_steps / 25)
-        least = 3 * self.experience.n_tasks * self.length  # an episode for each finalist
         steps = min(wanted, self.total_steps / 12) if self.is_noisy else 0
+        if self.start and self.is_noisy:
+            steps = max(steps, 2 * _TO_BEAT_THE_START * self.length)
+        least = 3 * self.experience.n_tasks * self.length  # an episode for each finalist
         return int(min(max(steps, least), self.total_steps / 5)) if self.size else 0
 
     def screen(self, policy: Policy, n_iter: int) -> Checkpoint:
@@ -126,7 +129,8 @@ class Validator:
 
     def _in_doubt(self, other: Checkpoint) -> bool:
         gaps = self.best.outcome.returns - other.outcome.returns
-        if len(gaps) < 2:
+        is_start = self.start and other.n_iter == self.start.n_iter
+        if len(gaps) < (_TO_BEAT_THE_START if is_start else 2):
             return self.is_noisy
         return bool(
             gaps.mean() < stdtrit(len(gaps) - 1, 0.99) * gaps.std(ddof=1) / len(gaps) ** 0.5

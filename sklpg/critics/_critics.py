@@ -39,7 +39,7 @@ class RidgeCritic(Critic):
     """
 
     alpha: NonNegative = 0.03
-    n_refits: Count = 4
+    n_refits: Count = 10
 
     _own_fit_only = "gamma", "total_steps", "trace_decay"
 
@@ -69,9 +69,12 @@ class RidgeCritic(Critic):
             max(high, float(batch.rewards.max())),
         )
         low, high = np.array(self._reward_range) / max(1 - gamma, 1e-9)
+        targets = np.empty(0)
         for _ in range(self.n_refits):
             values = np.minimum(np.maximum(values, low), high)
-            targets = values[:n] + advantages(batch, values, gamma, gae_lambda)
+            earlier, targets = targets, values[:n] + advantages(batch, values, gamma, gae_lambda)
+            if np.array_equal(earlier, targets):  # more would only fit the advantages away
+                break
             weights = weights + solve(targets - fitted)
             values = single_precision_dot(chi, weights[: chi.shape[1]])
             fitted = values[:n] + extra @ weights[chi.shape[1] :]

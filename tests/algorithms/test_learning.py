@@ -33,7 +33,7 @@ def estimators(*without):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("cls", estimators("DPG", "GuidedPolicySearch", "OffPAC", "SARSA"))
+@pytest.mark.parametrize("cls", estimators("DPG", "GuidedPolicySearch", "SARSA"))
 def test_cartpole(cls):
     assert cls(random_state=0).fit("CartPole-v1").score("CartPole-v1") >= 475
 
@@ -71,7 +71,7 @@ def test_acrobot(cls):
     assert sklpg.evaluate(fitted, sklpg.simulators.Acrobot(), n_episodes=500).mean >= -100
 
 
-@pytest.mark.parametrize("cls", [NPG, TRPO, PPO])
+@pytest.mark.parametrize("cls", [NPG, TRPO, PPO, pytest.param(REINFORCE, marks=pytest.mark.slow)])
 def test_pendulum(cls):
     assert cls(features="rbf", random_state=0).fit("Pendulum-v1").score("Pendulum-v1") >= -200
 

@@ -27,7 +27,8 @@ NINE = [ARS, PGPE, SPSA, KieferWolfowitz, FiniteDifferences, PEGASUS, REPS, RWR,
 
 class Quadratic(Objective):
     def __init__(self):
-        self._compared, self._ranked, self.n_steps = False, False, 0
+        self._ranked, self.rivals, self.n_steps = False, (), 0
+        self._policy = make_policy(Box(-1, 1, (2,)), Box(-1, 1, (1,)), [ZERO])
 
     def returns(self, thetas):
         return quadratic(thetas)
@@ -177,7 +178,7 @@ def test_memory_does_not_grow_with_episode_length():
     def peak(length):
         plant = LQR([[0.5]], [[1]], noise_std=1, max_action=0.1, max_episode_steps=length)
         tracemalloc.start()
-        ARS(random_state=0).fit(plant, callback=lambda ars: True)
+        ARS(n_directions=16, random_state=0).fit(plant, callback=lambda ars: True)
         size = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return size

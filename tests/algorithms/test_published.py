@@ -431,6 +431,13 @@ def black_box(estimator, n_updates, n_tried, function=bowl):
     return [(update, np.vstack(update.seen)[-n_tried:]) for update in updates]
 
 
+def test_cmaes():
+    weights = np.log(4.5 / np.arange(1, 5))
+    for update, tried in black_box(sklpg.CMAES(), 3, 8):
+        best = tried[np.argsort(-bowl(tried))[:4]]
+        assert_allclose(update.after, weights @ best / weights.sum(), atol=1e-12)
+
+
 def mirrored(update, tried):
     """The offsets of the pairs, and their returns."""
     assert_allclose(tried[::2] + tried[1::2] - 2 * update.before, 0, atol=1e-12)

@@ -72,5 +72,7 @@ def test_a_newer_format_is_refused(monkeypatch):
 
 @pytest.mark.parametrize("cls", ALL)
 def test_a_step_size_that_is_text(cls):
-    with pytest.raises(ValueError, match=f"'step_size' parameter of {cls.__name__} must be a num"):
+    with pytest.raises(
+        ValueError, match=f"'step_size' parameter of {cls.__name__} must be .*a num"
+    ):
         cls(step_size="0.1").fit("CartPole-v1")

@@ -1,0 +1,60 @@
+"""How often a failed fit is silent, and a solved one warns.
+
+It runs the cases of reliability.py on budgets so short that about half of the fits fail.
+"""
+
+import warnings
+
+import numpy as np
+from common import THRESHOLDS, report
+from joblib import Parallel, delayed
+from reliability import CASES, REGULATORS
+from sklearn.exceptions import ConvergenceWarning
+
+import sklpg
+from sklpg import simulators
+
+SHARES = np.geomspace(0.004, 0.2, 8)  # of the default budget; each has its own seed
+
+
+def fit(name, task, threshold, settings, share, seed, with_target):
+    """Whether the fit solved its task, and its warning."""
+    estimator = getattr(sklpg, name)(random_state=seed, **settings)
+    env, target, regulator = task, threshold or THRESHOLDS[task], REGULATORS.get(task)
+    if regulator:
+        env, lqr = regulator.simulator, regulator.lqr
+        target = threshold * lqr.expected_return(lqr.optimal_gain())
+    estimator.set_params(
+        total_steps=int(share * estimator.total_steps),
+        target_return=target if with_target else None,
+    )
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        estimator.fit(env)
+    said = "".join(str(x.message) for x in caught if x.category is ConvergenceWarning)
+    if regulator:
+        return regulator.cost_ratio(estimator) <= threshold, said
+    model = getattr(simulators, task.partition("-")[0], lambda: task)()  # the same, but quicker
+    return sklpg.evaluate(estimator, model, n_episodes=200).mean >= target, said
+
+
+def fits(with_target, first_seed=100):
+    jobs = [
+        (name, *case, share, first_seed + i, with_target)
+        for names, *case in CASES
+        for name in names.split()
+        for i, share in enumerate(SHARES)
+    ]
+    return jobs, Parallel(-1)(delayed(fit)(*job) for job in jobs)
+
+
+def row(with_target):
+    solved, warned = np.array([(x, bool(said)) for x, said in fits(with_target)[1]]).T
+    cells = [(~solved & ~warned, ~solved), (solved & warned, solved)]
+    shares = [f"{a.sum()} of {b.sum()} ({a.sum() / b.sum():.0%})" for a, b in cells]
+    return ["Given" if with_target else "None", *shares]
+
+
+if __name__ == "__main__":
+    header = ["`target_return`", "Failed fits that were silent", "Solved fits that warned"]
+    report("diagnosis", header, [row(True), row(False)])
