@@ -24,9 +24,11 @@ from ._algorithms.sarsa import SARSA
 from ._algorithms.spsa import SPSA
 from ._algorithms.trpo import TRPO
 from ._base import all_estimators
+from ._controller import Controller
 from ._evaluation import Evaluation, evaluate, rollout
 from ._logs.episodes import Episodes
 from ._off_policy import OffPolicyEvaluation, evaluate_off_policy
+from ._policies import FunctionPolicy, Memory
 from ._saving import save
 from ._storage import unpickle as unpickle
 from .model_selection import make_envs
@@ -51,12 +53,15 @@ __all__ = [
     "SPSA",
     "TRPO",
     "ActorCritic",
+    "Controller",
     "Episodes",
     "Evaluation",
     "FiniteDifferences",
+    "FunctionPolicy",
     "GuidedPolicySearch",
     "ImportanceSampledPG",
     "KieferWolfowitz",
+    "Memory",
     "OffPAC",
     "OffPolicyEvaluation",
     "PoWER",

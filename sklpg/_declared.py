@@ -82,7 +82,7 @@ class Declared(BaseEstimator):
         for parameter in self._named_parts:
             value = params.get(parameter, getattr(self, parameter))
             nested = {k: v for k, v in params.items() if k.startswith(parameter + "__")}
-            if not nested or not isinstance(value, str):
+            if not nested or not isinstance(value, str | None):
                 continue
             part = self._part(parameter, value)
             if part is value:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ._experience import Log, join
+from ._experience import Log, costs_if_any, join
 from ._logs.episodes import Episodes, as_log, episodes_of
 from ._maths import confidence_radius
 from ._predictor import Predictor, policy_of
@@ -24,10 +24,13 @@ class Evaluation(PublicName):
         The undiscounted return of each episode.
     lengths : ndarray of shape (n_episodes,)
         Its number of steps.
+    costs : ndarray of shape (n_episodes,) or None
+        Its sum of ``info["cost"]``, if the environment gives that.
     """
 
     returns: Array
     lengths: Array
+    costs: Array | None = None
 
     @property
     def mean(self) -> float:
@@ -62,7 +65,7 @@ def evaluate(
     Parameters
     ----------
     policy : object with ``predict``, or callable
-        A fitted estimator, Pipeline or search, or a controller of your own that maps one
+        A fitted estimator, Pipeline, search or `Controller`, or your own function from one
         observation to one action. ``Box`` actions are clipped to the space.
     env : environment
         Anything that ``fit`` takes.
@@ -94,6 +97,7 @@ def evaluate(
     return Evaluation(
         np.concatenate([outcome.returns for outcome in outcomes]),
         np.concatenate([outcome.lengths for outcome in outcomes]),
+        costs_if_any(np.concatenate([outcome.costs for outcome in outcomes])),
     )
 
 
@@ -127,7 +131,7 @@ def rollout(
     Returns
     -------
     episodes : Episodes
-        The log.
+        The log, with costs and masks if the environment gives them.
 
     Examples
     --------
@@ -141,7 +145,8 @@ def rollout(
         policy, env, n_episodes, deterministic, random_state, max_episode_steps, True
     )
     log = Log(join([outcome.batch for outcome in outcomes]), envs.observations, envs.actions)
+    log.batch.costs = costs_if_any(log.batch.costs)
     final, seen = unwrap(policy, episodes_of(log))
     if not deterministic and isinstance(final, Predictor) and (seen := as_log(seen)):
-        log.batch.log_prob = policy_of(final).log_prob(seen.batch.obs, seen.batch.actions)
+        log.batch.log_prob = policy_of(final).log_prob(seen.seen_by(policy_of(final)))
     return episodes_of(log)

@@ -25,16 +25,21 @@ PUBLIC_CLASSES = {
 }
 PRIVATE_CLASSES = {
     "training": "policy active best best_return rng fingerprints settings state history n_steps "
-    "n_iter start_spread progress",
+    "n_iter start_spread multiplier progress",
     "learner_state": "adam baseline critic had_signal hold penalty pool search "  # noise in actions
     "radius longest gradient_size gain delay kept kept_returns "  # noise in parameters
     "scenario_seed moments root witnesses effort evolution restarts "
     "value signal count phi_square chi_square mean_reward w h U",  # online rules
-    "policy": "observations actions features mean std weights log_std passthrough frozen",
+    "policy": "observations actions features mean std weights log_std passthrough frozen "
+    "terms masked",
+    "function_policy": "observations actions features mean std weights log_std passthrough frozen "
+    "terms masked recipe",
+    "terms": "memory source actions",
+    "multiplier": "unit integral error mean_square",
     "observations": "space names unit",
-    "actions": "space unit names",
+    "actions": "space unit names centred",
     "log": "batch observations actions has_final_obs",
-    "batch": "obs actions rewards t terminated ends final_obs log_prob",
+    "batch": "obs actions rewards t terminated ends final_obs log_prob costs masks",
     "evolution": "covariance path isotropic_path generation",
     "adam": "mean square count",
     "value_function": "basis weights",

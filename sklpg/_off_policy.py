@@ -96,9 +96,7 @@ def evaluate_off_policy(
             "initial_policy= turns a linear controller into one."
         )
     own = policy_of(final)
-    log = log.like(own.observations, own.actions)
-    batch = log.batch
-    own.check_fits(log.observations, log.actions)
+    batch = log.seen_by(own)
     deterministic = bool(deterministic) or own.log_std is None
     if deterministic and own.actions.n_numeric:
         raise ValueError(
@@ -106,7 +104,7 @@ def evaluate_off_policy(
             "judge it. Judge a stochastic one, such as DPG's, or use evaluate on an environment."
         )
     log_behaviour = log.log_prob("Off-policy evaluation")
-    log_ratios = own.log_prob(batch.obs, batch.actions, deterministic) - log_behaviour
+    log_ratios = own.log_prob(batch, deterministic) - log_behaviour
     n = len(batch.starts)
     check_matrix("the episodes by the longest", n, batch.lengths.max(), "Evaluate fewer at a time.")
     log_weights = batch.padded(log_ratios).cumsum(axis=1)

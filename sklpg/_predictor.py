@@ -1,5 +1,6 @@
 """What a fitted estimator offers."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 
-from ._policies import Policy, draw_noise
+from ._policies import Policy, TunedFunction, draw_noise
+from ._spaces import masked, parse_masks
 from ._training import Training
 from ._utils import Array, in_blocks, make_rng
 
@@ -24,6 +26,28 @@ def training_of(estimator: Any) -> Training:
 
 def policy_of(estimator: Any) -> Policy:
     return training_of(estimator).active
+
+
+def masks_for(policy: Policy, action_mask: Any, n: int) -> Array | None:
+    if action_mask is not None:
+        return parse_masks(policy.actions, action_mask, n)
+    if policy.masked:
+        raise ValueError(
+            "This policy was fitted with mask_actions=True, and does not act without a mask. Pass "
+            "action_mask=, or give a Controller the info that holds it."
+        )
+    return None
+
+
+def _inputs(policy: Policy, obs: Any, action_mask: Any) -> tuple[Array, Array | None, bool]:
+    """Flat observations, their masks, and whether there was a single one."""
+    if policy.terms:
+        raise ValueError(
+            "With memory, an action depends on earlier steps, which an estimator does not hold. "
+            "Run it with sklpg.Controller(policy), and call its reset at the start of each episode."
+        )
+    flat, single = policy.observations.parse(obs)
+    return flat, masks_for(policy, action_mask, len(flat)), single
 
 
 def _is_stochastic(estimator: Any) -> bool:
@@ -45,7 +69,7 @@ class Predictor:
     def __sklearn_is_fitted__(self) -> bool:
         return "_training" in vars(self)
 
-    def predict(self, obs: Any) -> Any:
+    def predict(self, obs: Any, *, action_mask: Any = None) -> Any:
         """Compute the deterministic action.
 
         Parameters
@@ -53,6 +77,9 @@ class Predictor:
         obs : observation or batch of observations
             Input with exactly the space's structure and shape is one observation. A batch is a
             list of them, the rows of a DataFrame, or Gymnasium's batched form.
+        action_mask : array-like, default=None
+            With ``mask_actions``, the flags of the allowed actions: one mask, or one for each
+            observation.
 
         Returns
         -------
@@ -60,12 +87,12 @@ class Predictor:
             A member of the action space, or Gymnasium's batched form.
         """
         policy = policy_of(self)
-        flat, single = policy.observations.parse(obs)
-        actions = policy.actions.decode(policy.actor().outputs(flat))
+        flat, masks, single = _inputs(policy, obs, action_mask)
+        actions = policy.actions.decode(masked(policy.actor().outputs(flat), masks))
         return policy.actions.split(actions, 1)[0] if single else actions
 
     @available_if(_is_stochastic)
-    def sample(self, obs: Any, random_state: Any = None) -> Any:
+    def sample(self, obs: Any, random_state: Any = None, *, action_mask: Any = None) -> Any:
         """Draw an action from the stochastic policy.
 
         Parameters
@@ -74,6 +101,8 @@ class Predictor:
             As for `predict`.
         random_state : int, RandomState, Generator or None, default=None
             Seeds the draw. In a loop pass a Generator, since an int repeats its noise.
+        action_mask : array-like, default=None
+            As for `predict`.
 
         Returns
         -------
@@ -81,19 +110,21 @@ class Predictor:
             As from `predict`.
         """
         policy = policy_of(self)
-        flat, single = policy.observations.parse(obs)
+        flat, masks, single = _inputs(policy, obs, action_mask)
         actor: Any = policy.actor(noisy=True)
         noise = draw_noise(policy.actions, actor.std, (len(flat),), make_rng(random_state))
-        actions = policy.actions.decode(actor.outputs(flat) + noise)
+        actions = policy.actions.decode(masked(actor.outputs(flat) + noise, masks))
         return policy.actions.split(actions, 1)[0] if single else actions
 
     @available_if(_has_probabilities)
-    def predict_proba(self, obs: Any) -> Array:
+    def predict_proba(self, obs: Any, *, action_mask: Any = None) -> Array:
         """Compute the probability of each action of a ``Discrete`` space.
 
         Parameters
         ----------
         obs : observation or batch of observations
+            As for `predict`.
+        action_mask : array-like, default=None
             As for `predict`.
 
         Returns
@@ -102,15 +133,18 @@ class Predictor:
             Column ``i`` is for the action ``start + i``.
         """
         policy = policy_of(self)
-        flat, single = policy.observations.parse(obs)
-        probabilities = in_blocks(
-            lambda x: policy.distribution(x).probabilities, len(policy.mean), flat
-        )
+        flat, masks, single = _inputs(policy, obs, action_mask)
+
+        def block(x: Array, masks: Any = None) -> Array:
+            return replace(policy, masked=True).distribution(x, masks=masks).probabilities
+
+        columns = [flat] if masks is None else [flat, masks]
+        probabilities = in_blocks(block, len(policy.mean), *columns)
         return probabilities[0] if single else probabilities
 
     def _linear_policy(self) -> Policy:
         policy = policy_of(self)
-        if policy.features is not None:
+        if policy.features is not None or isinstance(policy, TunedFunction):
             raise AttributeError("coef_ and intercept_ exist only with features='linear'.")
         return policy
 
@@ -123,6 +157,13 @@ class Predictor:
     def intercept_(self) -> Array:
         """The outputs at an observation of zeros."""
         return self._linear_policy().actor().intercept.copy()
+
+    @property
+    def theta_(self) -> Array:
+        """The fitted numbers of a `FunctionPolicy`."""
+        if not isinstance(policy := policy_of(self), TunedFunction):
+            raise AttributeError("theta_ exists only with policy=FunctionPolicy(...).")
+        return policy.numbers(policy.theta)
 
     @property
     def features_(self) -> Any:
@@ -160,7 +201,7 @@ class Predictor:
     @property
     def observation_space_(self) -> Any:
         """The observation space seen in `fit`."""
-        return policy_of(self).observations.space
+        return policy_of(self).source.space
 
     @property
     def action_space_(self) -> Any:
@@ -170,12 +211,12 @@ class Predictor:
     @property
     def n_features_in_(self) -> int:
         """The size of a flattened observation."""
-        return policy_of(self).observations.size
+        return policy_of(self).source.size
 
     @property
     def feature_names_in_(self) -> Array:
-        """Names for the columns of ``coef_``, if the observations have keys or column names."""
-        observations = policy_of(self).observations
+        """Names for a flattened observation, if it has keys or column names."""
+        observations = policy_of(self).source
         if observations.names is None and not isinstance(observations.space, Dict):
             raise AttributeError("feature_names_in_ needs a Dict space, or logs from a DataFrame.")
         return np.array(observations.flat_names(), object)

@@ -1,19 +1,29 @@
 """Running any policy: an estimator, a Pipeline, a search, or the user's own controller."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from ._experience import Environments, Outcome, resolve
+from ._experience import Environments, Experience, Extras, Outcome, Task, resolve
+from ._experience.sources import Source
 from ._parameters import COUNT
-from ._policies import Act, Actor, Policy, chain
+from ._policies import Act, Actor, ChainedActor, Policy, chain, outputs_of
 from ._predictor import Predictor, policy_of
 from ._spaces import Actions, Observations
-from ._utils import Array, draw_seeds, make_rng, one_thread
+from ._utils import draw_seeds, make_rng, one_thread
 from .features._step import input_of
+
+
+class StandIn:
+    """Base of what acts for another policy, which `unwrap` then finds."""
+
+    def stands_for(self) -> Any:
+        raise NotImplementedError
 
 
 @dataclass
@@ -26,30 +36,25 @@ class _ForeignActor(Actor):
     actions: Actions
 
     def start(self, n_lanes: int, rng: np.random.Generator) -> Act:
-        def choose(obs: Any) -> Any:
-            if self.deterministic:
-                return self.policy.predict(obs)
-            return self.policy.sample(obs, random_state=rng)
+        policy = self.policy
+        choose = policy.predict if self.deterministic else partial(policy.sample, random_state=rng)
+        return lambda obs, episodes: outputs_of(choose, self.observations, self.actions, obs)
 
-        def act(flat: Array, episodes: Array) -> Array:
-            batch = self.observations.unflatten(flat)
-            chosen = [choose(self.observations.member(batch, row)) for row in range(len(flat))]
-            try:
-                return self.actions.flatten_list(chosen)
-            except (TypeError, ValueError, LookupError) as error:
-                raise ValueError(
-                    f"The policy gave actions that do not fit {self.actions.space}: {chosen[:3]}. "
-                    f"{error}"
-                ) from error
 
-        return act
+def _inner(policy: Any) -> Any:
+    """What a search, a FrozenEstimator or a `StandIn` holds; otherwise None."""
+    if isinstance(policy, StandIn):
+        return policy.stands_for()
+    if isinstance(policy, FrozenEstimator):
+        return policy.estimator
+    return getattr(policy, "best_estimator_", None)
 
 
 def unwrap(policy: Any, data: Any = None) -> tuple[Any, Any]:
     """The estimator inside searches and Pipelines, and ``data`` as it sees them."""
     while True:
-        if hasattr(policy, "best_estimator_"):
-            policy = policy.best_estimator_
+        if (inner := _inner(policy)) is not None:
+            policy = inner
         elif isinstance(policy, Pipeline):
             if data is not None and len(policy) > 1:
                 data = policy[:-1].transform(data)
@@ -58,10 +63,15 @@ def unwrap(policy: Any, data: Any = None) -> tuple[Any, Any]:
             return policy, data
 
 
-def actor_for(policy: Any, envs: Environments, deterministic: bool) -> Actor:
-    """The actor that runs ``policy`` on the environments' own observations."""
-    final, task = unwrap(policy, envs.tasks[0].recipe)
-    method = "predict" if deterministic else "sample"
+def own_policy(policy: Any) -> Policy | None:
+    """None for a controller that is not one of our estimators."""
+    final = unwrap(policy)[0]
+    return policy_of(final) if isinstance(final, Predictor) else None
+
+
+def actor_for(policy: Any, experience: Experience, deterministic: bool) -> Actor:
+    """The actor that runs ``policy`` on the experience's ``source`` observations."""
+    final, method = unwrap(policy)[0], "predict" if deterministic else "sample"
     if isinstance(final, type):
         raise TypeError(f"The policy must be an instance, such as {final.__name__}().")
     if callable(final) and deterministic and not hasattr(final, method):
@@ -71,17 +81,20 @@ def actor_for(policy: Any, envs: Environments, deterministic: bool) -> Actor:
             f"The policy needs a {method} method for deterministic={deterministic}, and "
             f"{type(final).__name__} has none."
         )
-    if not isinstance(final, Predictor):
-        return _ForeignActor(policy, deterministic, envs.observations, envs.actions)
-    own, steps = policy_of(final), task.steps[len(envs.tasks[0].recipe.steps) :]
-    actor = own.actor(noisy=not deterministic)
-    if not steps:
-        own.check_fits(envs.observations, envs.actions)
-        return actor
-    steps[0].check_fits(envs.observations)
-    own.check_fits(steps[-1].output, envs.actions)
-    functions = [step.transform for step in steps] + ([actor.features] if actor.features else [])
-    return replace(actor, features=chain(functions))
+    if (own := own_policy(final)) is None:
+        return _ForeignActor(policy, deterministic, experience.source, experience.actions)
+    actor, seen, transform = own.actor(noisy=not deterministic), experience.source, None
+    if steps := unwrap(policy, Task(Source("any")))[1].steps:
+        steps[0].check_fits(seen)
+        seen, transform = steps[-1].output, chain([step.transform for step in steps])
+    own.check_fits(seen, experience.actions)
+    return ChainedActor(actor, transform, own.terms) if steps or own.terms else actor
+
+
+def extras_for(policy: Any, record: bool = False) -> Extras:
+    own = own_policy(policy)
+    masks: Any = "required" if own and own.masked else "if there" if record else None
+    return Extras(None, "if there", masks)
 
 
 def run(
@@ -109,6 +122,7 @@ def run(
                 n_envs=n_envs,
                 use_simulator=False,
                 max_episode_steps=limit,
+                extras=extras_for(policy, record),
             ) as envs,
             one_thread(),
         ):
@@ -122,26 +136,26 @@ def spaces_of(policy: Any) -> Any:
     if not isinstance(unwrap(policy)[0], Predictor):
         return None
     observations, _, own = chain_of(policy)
-    return SimpleNamespace(observations=observations, actions=own.actions)
+    return SimpleNamespace(source=observations, actions=own.actions)
 
 
 def chain_of(policy: Any) -> tuple[Observations, list[Any], Policy]:
-    """What a fitted estimator, Pipeline or search takes, its transformers, and its last policy."""
+    """What an estimator, Pipeline or search takes, the steps before its policy, and the policy."""
     transformers = []
-    while hasattr(policy, "best_estimator_") or isinstance(policy, Pipeline):
+    while _inner(policy) is not None or isinstance(policy, Pipeline):
         if isinstance(policy, Pipeline):
             transformers += leaves(policy[:-1])
             policy = policy[-1]
         else:
-            policy = policy.best_estimator_
+            policy = _inner(policy)
     if not isinstance(policy, Predictor):
         raise TypeError(
             "Expected a fitted sklpg estimator, or a Pipeline or a refitted search that ends in "
             f"one; got {policy if isinstance(policy, type) else type(policy).__name__}."
         )
     own = policy_of(policy)
-    observations = input_of(transformers[0]) if transformers else own.observations
-    return observations, transformers + leaves(own.features), own
+    observations = input_of(transformers[0]) if transformers else own.source
+    return observations, transformers, own
 
 
 def leaves(transformer: Any) -> list[Any]:

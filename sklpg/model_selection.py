@@ -5,12 +5,14 @@ from typing import Any
 
 from sklearn import model_selection
 
+from ._evaluation import evaluate
 from ._experience import Task, resolve
 from ._experience.sources import as_source
 from ._parameters import COUNT
+from ._running import unwrap
 from ._utils import make_rng
 
-__all__ = ["GridSearchCV", "make_envs"]
+__all__ = ["GridSearchCV", "constrained_score", "make_envs"]
 
 
 def make_envs(env: Any, n: int = 5, *, random_state: Any = 0, **make_kwargs: Any) -> list[Any]:
@@ -45,6 +47,35 @@ def make_envs(env: Any, n: int = 5, *, random_state: Any = 0, **make_kwargs: Any
     source = task.source.copyable("make_envs")
     seeds = make_rng(random_state).integers(2**31, size=n)
     return [Task(source, int(seed), task.steps) for seed in seeds]
+
+
+def constrained_score(estimator: Any, env: Any, y: None = None) -> float:
+    """Score a policy so that one within its ``cost_limit`` beats any outside it.
+
+    Pass it as ``scoring`` to a search. It runs 100 episodes for each environment.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A fitted estimator, Pipeline or search.
+    env : environment
+        Anything that ``fit`` takes.
+    y : None
+        Ignored.
+
+    Returns
+    -------
+    score : float
+        The mean return, if the mean cost is within the limit. Otherwise it is below -1e30, and
+        the lower the further the cost is over.
+    """
+    result, limit = evaluate(estimator, env, n_episodes=100), unwrap(estimator)[0].cost_limit
+    if limit is None:
+        return result.mean
+    if result.costs is None:
+        raise ValueError('constrained_score needs info["cost"], and this environment gives none.')
+    excess = float(result.costs.mean() - limit)
+    return -1e30 * (1 + excess / (abs(limit) or 1)) if excess > 0 else result.mean
 
 
 class GridSearchCV(model_selection.GridSearchCV):

@@ -120,7 +120,9 @@ def prepared(estimator, policy):
     """The estimator's learner, for single updates of ``policy`` at the start of its schedule."""
     training = Training(policy, policy, np.random.default_rng(0), [])
     return estimator._learner(
-        estimator, training, SimpleNamespace(has_context=False, typical_length=1)
+        estimator,
+        training,
+        SimpleNamespace(has_context=False, terminates=False, log=None, typical_length=1),
     )
 
 

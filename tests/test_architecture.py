@@ -25,7 +25,7 @@ LAYERS = [
     "base export model_selection plotting testing",
     "_algorithms",
     "_base",
-    "critics _guides _evaluation _off_policy",
+    "critics _guides _controller _evaluation _off_policy",
     "_running _predictor",
     "_training",
     "features",

@@ -11,6 +11,7 @@ import onnxruntime
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from numpy.testing import assert_allclose, assert_array_equal
+from plants import Servo
 from problems import Toy
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
@@ -19,7 +20,7 @@ from sklearn.kernel_approximation import RBFSampler
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, PolynomialFeatures, StandardScaler
 
-from sklpg import NPG, evaluate
+from sklpg import NPG, Controller, Memory, evaluate
 from sklpg.export import to_c, to_onnx
 from sklpg.features import FourierFeatures, OnObservations, RBFFeatures
 from sklpg.model_selection import GridSearchCV
@@ -322,3 +323,74 @@ def test_a_missing_extra_names_its_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(ImportError, match=r'pip install "\.\[onnx\]"'):
         to_onnx(NPG())
+
+
+def assert_both_follow_the_controller(model, steps, folder):
+    """``steps`` yields an observation and a mask, or None for a reset, and is sent the action."""
+    compiled_source = to_c(model)
+    (folder / "policy.c").write_text(compiled_source)
+    flags = "-std=c99 -pedantic -Wall -Wextra -Wconversion -Werror -shared -fPIC"
+    subprocess.run(["gcc", *flags.split(), "policy.c", "-lm", "-o", "p.so"], cwd=folder, check=True)
+    library, memory = ctypes.CDLL(str(folder / "p.so")), np.full(9999, np.nan)
+    kind = C_TYPES[re.search(r", ([a-z ]+) action\[", compiled_source)[1]]
+    onnx.checker.check_model(graph := to_onnx(model), full_check=True)
+    session, controller = onnxruntime.InferenceSession(graph.SerializeToString()), Controller(model)
+    action, n_steps = None, 0
+    while (step := steps.send(action)) != "end":
+        if step == "reset":
+            controller.reset()
+            library.policy_reset(ctypes.c_void_p(memory.ctypes.data))
+            state = np.zeros((1, session.get_inputs()[1].shape[1]))
+            continue
+        (obs, mask), n_steps = step, n_steps + 1
+        action = controller(obs, action_mask=mask)
+        result, masks = (
+            np.zeros(len(numbers(action)), kind),
+            [] if mask is None else [np.intc(mask)],
+        )
+        arrays = memory, numbers(obs), *masks, result
+        assert not library.policy(*(ctypes.c_void_p(x.ctypes.data) for x in arrays))
+        feed = {"observation": np.array([numbers(obs) if isinstance(obs, dict) else obs])}
+        feed |= {"state": state} | {"action_mask": x[None] > 0 for x in masks}
+        theirs, state = session.run(None, feed)
+        assert_allclose([result, theirs.ravel()], [numbers(action)] * 2, rtol=1e-5, atol=1e-5)
+    assert n_steps > 20
+
+
+@pytest.mark.parametrize("features", ["linear", "rbf"])
+@pytest.mark.parametrize("case", SPACES)
+def test_memory_and_masks_are_exported(case, features, tmp_path):
+    memory = Memory(sums=True, differences=True, n_observations=2, n_actions=2)
+    model = trained(SPACES[case], npg(features=features, memory=memory))
+    masked = model._training.active.masked = case in ("categories", "table")
+    rng, space = np.random.default_rng(0), SPACES[case][0]
+    space.seed(0)
+
+    def steps():
+        for t in range(30):
+            if t % 6 == 0:
+                yield "reset"
+            sizes = np.ravel(getattr(model.action_space_, "nvec", 4))
+            yield (
+                space.sample(),
+                np.hstack([rng.permutation(n) > 0 for n in sizes]) if masked else None,
+            )
+        yield "end"
+
+    assert_both_follow_the_controller(model, steps(), tmp_path)
+
+
+def test_a_pid_in_closed_loop(tmp_path):
+    env = Servo().as_env()
+    model = NPG(memory="pid", initial_policy=Servo.rough, total_steps=9000, random_state=0).fit(env)
+
+    def steps():
+        for seed in range(2):
+            yield "reset"
+            obs, done = env.reset(seed=seed)[0], False
+            while not done:
+                obs, _, _, done, _ = env.step((yield obs, None))
+        yield "end"
+
+    assert_both_follow_the_controller(model, steps(), tmp_path)
+    assert "terms[1]  sum of angle" in to_c(model, feature_names=["angle"])

@@ -48,13 +48,13 @@ class Plant(Simulator):
             return z.argmax(axis=-1)
         return np.clip(z, self.actions.low, self.actions.high)
 
-    def mean_return(self, predict, n=400):
+    def mean_return(self, predict, n=400, seed=2**40):
         """Of a batched controller, always on the same episodes."""
-        rng = np.random.default_rng(2**40)
+        rng = np.random.default_rng(seed)
         x, total, alive = self.start(rng.standard_normal((n, self.n_starts))), 0.0, np.ones(n, bool)
         for _ in range(self.horizon):
             noise = rng.standard_normal((n, self.n_noises))
-            following, rewards, ended = self.move(x, predict(self.measure(x)), noise)
+            following, rewards, ended, *_ = self.move(x, predict(self.measure(x)), noise)
             total, alive = total + rewards @ alive, alive & ~np.asarray(ended)
             x = np.where(alive[:, None], following, x)
         return total / n
@@ -63,9 +63,12 @@ class Plant(Simulator):
     def reference_return(self):
         return self.mean_return(self.reference)
 
+    def return_of(self, estimator):
+        return self.mean_return(estimator.predict)
+
     def cost_ratio(self, estimator):
         """A plant counts as solved at 1.1 or less."""
-        return self.mean_return(estimator.predict) / self.reference_return
+        return self.return_of(estimator) / self.reference_return
 
 
 class Linear(Plant):
@@ -135,6 +138,95 @@ class ServoTerms(Plant):
         moved, now = position + 0.05 * speed, late + 0.002 * noise[:, 0]
         x = np.array([now, total + now, now - seen, position, moved, speed, load]).T
         return x, -np.abs(moved) - 0.001 * force[:, 0] ** 2, False
+
+
+class Hidden(Plant):
+    """It needs ``memory``. The reference's gains are on the terms of ``memory="pid"``."""
+
+    n_seen = 1
+
+    def __init__(self):
+        super().__init__()
+        self.observation_space = box(-np.inf, np.inf, self.n_seen)
+
+    def measure(self, x):
+        return x[:, : self.n_seen]
+
+    def pid(self, gains, bias=0.0):
+        """A batched controller for one run of `mean_return`."""
+        total, last = 0.0, None
+
+        def predict(obs):
+            nonlocal total, last
+            total, change, last = total + obs, obs - (obs if last is None else last), obs
+            z = np.hstack([obs, total, change]) @ np.transpose(gains) + bias
+            return np.clip(z, self.actions.low, self.actions.high)
+
+        return predict
+
+    @property
+    def reference(self):
+        return self.pid(self.gains, self.bias)
+
+    def return_of(self, estimator):
+        return self.mean_return(self.pid(estimator.coef_, estimator.intercept_))
+
+
+class Servo(Hidden, ServoTerms):
+    """The same mass, of which only the late position is seen."""
+
+
+class Oven(Hidden):
+    """The error of an oven's temperature. The heater's own heat and the losses are not seen."""
+
+    horizon, actions, n_starts, n_noises = 120, box(0, 100, 1), 2, 1
+    gains, bias = [[-187, -1.1, -187]], 45
+
+    def start(self, noise):
+        error, losses = uniform(noise, np.array([-3, 25]), [3, 65]).T
+        return np.array([error, 45 + 0 * error, losses]).T
+
+    def move(self, x, power, noise):
+        error, heat, losses = x.T
+        heat = 0.85 * heat + 0.15 * power[:, 0]
+        error = 0.99 * error + 0.02 * (heat - losses) + 0.02 * noise[:, 0]
+        return (
+            np.array([error, heat, losses]).T,
+            -np.abs(error) - 1e-4 * (power[:, 0] - losses) ** 2,
+            False,
+        )
+
+
+class Spring(Hidden):
+    """A mass on a spring with hardly any damping. Its speed is not seen."""
+
+    horizon, n_starts, n_noises, gains = 60, 2, 1, [[-0.8, 0, -6.3]]
+
+    def start(self, noise):
+        return uniform(noise, -1, 1)
+
+    def move(self, x, force, noise):
+        speed = 0.995 * x[:, 1] + 0.2 * (force[:, 0] - x[:, 0]) + 0.02 * noise[:, 0]
+        position = x[:, 0] + 0.2 * speed
+        return np.array([position, speed]).T, -(position**2) - 0.3 * force[:, 0] ** 2, False
+
+
+class Reactor(Plant):
+    """Seborg's stirred tank. Heat raises the conversion, and each step above 345 K costs 1."""
+
+    horizon, actions, n_starts, n_noises = 100, box(280, 320, 1), 2, 1
+    gains, bias = [[0, -6]], 302 + 6 * 342
+
+    def start(self, noise):
+        return uniform(noise, np.array([0.8, 318]), [0.9, 328])
+
+    def move(self, x, coolant, noise):
+        (left, kelvin), inflow = x.T, 350 + 2 * noise[:, 0] + 2.092 * coolant[:, 0]
+        for _ in range(5):
+            rate = 7.2e10 * np.exp(-8750 / kelvin)
+            left = (left + 0.01) / (1.01 + 0.01 * rate)
+            kelvin = kelvin + 0.01 * (inflow - 3.092 * kelvin + 209.2 * rate * left)
+        return np.array([left, kelvin]).T, 1 - left, False, 1.0 * (kelvin > 345)
 
 
 class Stage(Linear):
@@ -263,7 +355,8 @@ class Dosing(Plant):
 
 TUNING = [FourTanks, ServoTerms, Stage, Runaway, Thermostat, Motor, Inventory, Docking]
 HELD_OUT = [Follower, Levitator, Ship, Dosing]
+HIDDEN = [Servo, Oven, Spring]
 
 if __name__ == "__main__":
-    for cls in TUNING + HELD_OUT:
+    for cls in [*TUNING, *HELD_OUT, *HIDDEN, Reactor]:
         print(f"{cls.__name__}: {cls().reference_return:.4g}")

@@ -56,7 +56,7 @@ class OnlineActorCritic(OnlineActor):
         )
 
     def learn(self, policy: Policy, step: Transition, traces: Traces) -> None:
-        psi = self.pi(policy, step.phi).scores(step.actions)
+        psi = self.pi(policy, step.phi, step.masks).scores(step.actions)
         v, decay = self.value.weights, self.gamma * self.gae_lambda
         errors = step.errors(step.chi @ v, step.next_chi @ v, self.gamma)
         rate = self.critic_rate(step.chi, self.per_trace(self.critic_step_size))
@@ -70,8 +70,8 @@ class AverageRewardActorCritic(OnlineActorCritic):
     w, mean_reward = State(zero_theta), State()
 
     def learn(self, policy: Policy, step: Transition, traces: Traces) -> None:
-        psi, real = self.pi(policy, step.phi).scores(step.actions), step.t >= 0
-        next_psi = self.pi(policy, step.next_phi).scores(step.next_actions)
+        psi, real = self.pi(policy, step.phi, step.masks).scores(step.actions), step.t >= 0
+        next_psi = self.pi(policy, step.next_phi, step.next_masks).scores(step.next_actions)
         x, next_x = np.hstack([psi, step.chi]), np.hstack([next_psi, step.next_chi])
         w = np.append(self.w, self.value.weights)
         if self.mean_reward is None:

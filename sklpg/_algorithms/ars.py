@@ -14,7 +14,7 @@ class ARSLearner(ParameterLearner):
 
     def start(self) -> None:
         policy = self.policy
-        if self.published and not policy.weights.any():  # a given controller must stay as it is
+        if self.published and policy.adapts and not policy.weights.any():  # not a given controller
             policy.set_whitening(np.zeros_like(policy.mean), np.ones_like(policy.std))
 
     def update(self, policy: Policy, f: Objective) -> None:

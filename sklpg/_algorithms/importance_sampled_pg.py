@@ -68,7 +68,7 @@ class PoolLearner(Learner):
         else:
             batch, log_behaviour = self.refill(policy)
         experience.check_memory(len(batch), len(policy.mean))
-        pi = policy.distribution(batch.obs, adapt=True)
+        pi = policy.distribution(batch.obs, adapt=True, masks=batch.masks)
         estimate = Estimate(
             pi, batch, batch.totals(self.gamma**batch.t * batch.rewards), log_behaviour
         )
@@ -83,7 +83,7 @@ class PoolLearner(Learner):
 
     def refill(self, policy: Policy) -> tuple[Batch, Array]:
         def log_prob(policy: Policy, batch: Batch) -> Array:
-            return batch.totals(policy.log_prob(batch.obs, batch.actions))
+            return batch.totals(policy.log_prob(batch))
 
         new = collect_episodes(self, self.n_episodes)
         pool = [(p, b, np.vstack([rows, log_prob(policy, b)])) for p, b, rows in self.pool]

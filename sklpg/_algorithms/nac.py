@@ -58,7 +58,7 @@ class IncrementalNAC(OnlineActor):
     w = State(zero_theta)
 
     def learn(self, policy: Policy, step: Transition, traces: Traces) -> None:
-        psi, v = self.pi(policy, step.phi).scores(step.actions), self.value.weights
+        psi, v = self.pi(policy, step.phi, step.masks).scores(step.actions), self.value.weights
         errors = step.errors(step.chi @ v, step.next_chi @ v, self.gamma)
         self.move_critic(step, errors, self.critic_step_size)
         rate = step_size_for(psi, self.critic_step_size / 10, self.phi_square / 4)

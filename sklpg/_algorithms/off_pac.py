@@ -5,16 +5,22 @@ import numpy as np
 from .._base import OnlineLearner, PolicySearch, Traces, Transition
 from .._experience import Batch
 from .._maths.importance import effective_sample_size
-from .._parameters import Count, Fraction, Positive, Steps
+from .._parameters import AutoFraction, Count, Fraction, Positive, Steps
 from .._policies import Policy
-from .._training import Diagnostics, Parameter, State, TaskTags
+from .._training import Diagnostics, Learner, Parameter, State, TaskTags
 
 _LARGEST_RATIO = 100.0
 
 
+def default_gamma(learner: Learner) -> float:
+    """A long horizon magnifies a critic's errors, and the policy then samples by them."""
+    exact = learner.policy.observations.is_one_hot
+    return 0.99 if exact or learner.experience.log or learner.published else 0.97
+
+
 class OffPACLearner(OnlineLearner):
     tags = TaskTags(stochastic=True, logs=True, needs_probabilities=True)
-    critic_step_size, trace_decay, gamma = Parameter(), Parameter(), Parameter()
+    critic_step_size, trace_decay, gamma = Parameter(), Parameter(), Parameter(auto=default_gamma)
     h = State(0.0)
     h_share = 0.2  # the learning rate of h, over the critic's
 
@@ -31,7 +37,7 @@ class OffPACLearner(OnlineLearner):
                 policy.log_std = before.log_std
         if fixed and _support(policy, batch) < min(0.3, _support(before, batch)):
             policy.restore(before)
-        return {"entropy": policy.distribution(batch.obs).entropy()}
+        return {"entropy": policy.distribution(batch.obs, masks=batch.masks).entropy()}
 
     def collect(self, policy: Policy) -> Batch:
         self.experience.check_memory(self.batch_size, len(policy.mean))
@@ -40,11 +46,13 @@ class OffPACLearner(OnlineLearner):
         behaviour = replace(policy, weights=weights, log_std=np.asarray(policy.log_std) + np.log(2))
         batch = self.experience.transitions(behaviour.actor(noisy=True), self.batch_size, self.rng)
         if batch.log_prob is None:
-            batch.log_prob = behaviour.distribution(batch.obs).log_prob(batch.actions)
+            batch.log_prob = behaviour.distribution(batch.obs, masks=batch.masks).log_prob(
+                batch.actions
+            )
         return batch
 
     def learn(self, policy: Policy, step: Transition, traces: Traces) -> None:
-        pi, chi, v = self.pi(policy, step.phi), step.chi, self.value.weights
+        pi, chi, v = self.pi(policy, step.phi, step.masks), step.chi, self.value.weights
         log_ratios = pi.log_prob(step.actions) - step.log_prob
         rho = np.exp(
             log_ratios if self.published else np.minimum(log_ratios, np.log(_LARGEST_RATIO))
@@ -67,7 +75,9 @@ class OffPACLearner(OnlineLearner):
 
 def _support(policy: Policy, batch: Batch) -> float:
     """The share of the logged steps that count. Far from the logs the gradient is noise."""
-    log_ratios = policy.distribution(batch.obs).log_prob(batch.actions) - batch.log_prob
+    log_ratios = (
+        policy.distribution(batch.obs, masks=batch.masks).log_prob(batch.actions) - batch.log_prob
+    )
     return effective_sample_size(log_ratios) / len(batch)
 
 
@@ -88,8 +98,8 @@ class OffPAC(PolicySearch):
         The critic's learning rate, over the mean squared length of its features.
     trace_decay : float
         Lambda. Ratios multiply along a trace, so keep it low.
-    gamma : float
-        The discount.
+    gamma : float or "auto"
+        The discount. ``"auto"`` is 0.97, or 0.99 on logs and for ``Discrete`` observations.
     batch_size : int
         Steps sampled at a time, and per row of ``history_``.
 
@@ -122,7 +132,7 @@ class OffPAC(PolicySearch):
     total_steps: Steps = 500_000
     critic_step_size: Positive = 0.1
     trace_decay: Fraction = 0.2
-    gamma: Fraction = 0.99
+    gamma: AutoFraction = "auto"
     batch_size: Count = 2048
 
     _learner = OffPACLearner

@@ -24,7 +24,7 @@ class _RoundOver(Exception):
 
 
 class PEGASUSLearner(ParameterLearner):
-    tags, use_ranks = TaskTags(needs_seeds=True), False
+    tags, use_ranks = TaskTags(needs_seeds=True, functions=True), False
     optimizer, max_evaluations = Parameter(), Parameter()
     n_episodes = Parameter(auto=lambda self: self.affordable(500, 2, 16))
     scenario_seed = State(lambda self: int(self.rng.integers(2**30)))

@@ -1,9 +1,12 @@
+from typing import Any
+
 import numpy as np
 
 from .._base import OnlineLearner, PolicySearch, Traces, Transition
 from .._maths.temporal import step_size_for
 from .._parameters import Count, Fraction, Positive, Steps
 from .._policies import Policy
+from .._spaces import masked
 from .._training import Diagnostics, Parameter, TaskTags
 from .._utils import Array
 
@@ -16,11 +19,11 @@ class SARSALearner(OnlineLearner):
     def iterate(self) -> Diagnostics:
         return super().iterate() | {"epsilon": self.decayed(self.epsilon)}
 
-    def choose(self, policy: Policy, phi: Array) -> Array:
-        values = phi.dot(policy.weights.T)
+    def choose(self, policy: Policy, phi: Array, masks: Any) -> Array:
+        values = masked(phi.dot(policy.weights.T), masks)
         explores = self.rng.random((len(phi), 1)) < self.decayed(self.epsilon)
         candidates = explores | (values == values.max(axis=1, keepdims=True))
-        return candidates + self.rng.random(values.shape)  # the noise breaks ties
+        return masked(candidates + self.rng.random(values.shape), masks)  # the noise breaks ties
 
     def learn(self, policy: Policy, step: Transition, traces: Traces) -> None:
         W = policy.weights

@@ -45,8 +45,8 @@ def rewards_tell_states_apart(batch: Batch, actions: Actions) -> bool:
 
 
 def default_gamma(learner: Learner) -> float:
-    """Few steps cannot tell what an action did long afterwards."""
-    return 1 - by_budget(0.05, 0.01)(learner)
+    """Few steps cannot tell what an action did long afterwards, unless it ended the episode."""
+    return 1 - by_budget(0.02 if learner.experience.terminates else 0.05, 0.01)(learner)
 
 
 def default_lambda(learner: Learner) -> float:
@@ -83,7 +83,7 @@ class ActionLearner(Learner):
 
     def iterate(self) -> Diagnostics:
         batch = self.collect()
-        pi = self.policy.distribution(batch.obs, adapt=True)
+        pi = self.policy.distribution(batch.obs, adapt=True, masks=batch.masks)
         log_std, searching = self.policy.log_std, self.is_searching(batch)
         diagnostics = self.update(self.policy, pi, batch) or {}
         if searching:  # or a cost of acting would end the search
@@ -179,7 +179,8 @@ class ActionSpaceSearch(PolicySearch):
     ----------
     gamma : float or "auto"
         The discount. ``1 / (1 - gamma)`` is about how many steps ahead the method looks. ``"auto"``
-        is 0.95 for a :ref:`small budget <budgets>`, and 0.99 for a large one.
+        is 0.95 for a :ref:`small budget <budgets>`, or 0.98 if episodes can
+        terminate, and 0.99 for a large one.
     initial_std : float or "auto"
         The first deviation of the noise in ``Box`` actions, in units of half their range.
         ``"auto"`` is 0.5, or three quarters of the deviation of the actions of ``initial_policy``

@@ -3,18 +3,21 @@
 from abc import ABC
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
+from copy import copy
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from time import perf_counter
 from typing import Annotated, Any, ClassVar, TypeVar
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import UNUSED
 
 from .._declared import DECLARED, Declared, part_of
 from .._evaluation import evaluate
-from .._experience import Experience
+from .._experience import Experience, Extras
 from .._logs.episodes import as_log, open_experience
 from .._off_policy import evaluate_off_policy
 from .._parameters import (
@@ -31,6 +34,7 @@ from .._parameters import (
     check_parameters,
     one_of,
 )
+from .._policies import FunctionPolicy, Memory, Policy, TunedFunction
 from .._predictor import Predictor
 from .._storage import Stored
 from .._training import Learner, TaskTags, Training
@@ -40,6 +44,7 @@ from .._training.loop import Callback, Fit
 from .._training.unused import first_settings, warn_of_unused
 from .._utils import make_rng, one_thread, warn
 from ..features import FourierFeatures, RBFFeatures
+from .start import as_start, is_controller, spaces_of_start
 
 _Self = TypeVar("_Self", bound="PolicySearch")
 _NAMES = one_of("linear", "rbf", "fourier")
@@ -51,9 +56,13 @@ _FEATURES = Rule(
     ),
 )
 _INITIAL = Rule(
-    "Episodes, a matrix of weights, or a (coef, intercept) pair",
-    lambda x: np.iterable(x) and not isinstance(x, str | dict),
+    "Episodes, a matrix of weights, a (coef, intercept) pair, a fitted estimator or a function",
+    lambda x: is_controller(x) or (np.iterable(x) and not isinstance(x, str | dict)),
 ).or_none()
+_MEMORY = Rule(
+    "'pid', or a sklpg.Memory", lambda x: one_of("pid").accepts(x) or isinstance(x, Memory)
+).or_none()
+_POLICY = Rule("a sklpg.FunctionPolicy", lambda x: isinstance(x, FunctionPolicy)).or_none()
 
 
 @dataclass
@@ -70,11 +79,27 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
         What the policy is linear in. A transformer is cloned, and fitted on sampled observations.
         ``"rbf"`` and ``"fourier"`` stand for `~sklpg.features.RBFFeatures` and
         `~sklpg.features.FourierFeatures`; ``features__n_components`` works on them too.
-    initial_policy : Episodes, array-like, (coef, intercept) or None
-        Where to start: a clone of the behaviour in logs, or a linear controller in the form of
-        ``coef_`` and ``intercept_``. Weights are kept exactly: other features come beside the
-        observation. The start is validated like any checkpoint, so a fit keeps it unless it finds
-        better.
+    initial_policy : Episodes, array-like, (coef, intercept), estimator, callable or None
+        Where to start: a linear controller in the form of ``coef_`` and ``intercept_``, a fitted
+        estimator, a stateless function from an observation to an action, or logs. Linear weights
+        are kept exactly, with other features beside the observation, and so is an estimator with
+        the same features. The rest is imitated. The start is validated like any checkpoint, so a
+        fit keeps it unless it finds better.
+    memory : "pid", Memory or None
+        What the policy sees of the past; ``"pid"`` is the observation, its sum and its change.
+        ``features`` act on these terms, and ``coef_`` and ``initial_policy`` have a column for
+        each. Run such a policy with a `Controller`.
+    policy : FunctionPolicy or None
+        A control law of your own to tune, in the place of a linear policy. Only the searches in
+        parameter space take one.
+    fit_intercept : bool
+        False keeps ``intercept_`` at 0.
+    cost_limit : float or None
+        The most that ``info["cost"]`` may sum to in an episode, on average. It holds for the policy
+        that is kept, and not during exploration.
+    mask_actions : bool
+        Never send a ``Discrete`` or ``MultiDiscrete`` action that ``info["action_mask"]`` or
+        ``env.action_masks()`` rules out. The policy then needs a mask to act.
     total_steps : int
         The budget of environment steps, validation and feature fitting included.
     target_return : float or None
@@ -110,11 +135,14 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
         the largest entry for a ``Discrete`` space, and ``z`` clipped for a ``Box``.
     intercept_ : ndarray of shape (n_outputs,)
         See ``coef_``.
+    theta_ : ndarray of shape (n_parameters,)
+        With ``policy``, its fitted numbers.
     features_ : transformer or None
         The fitted feature map.
     history_ : dict of ndarray
         A row per update: ``steps``, ``seconds``, ``mean_return`` of the training episodes,
-        ``validation_return`` (NaN between validations), and the method's diagnostics.
+        ``validation_return`` (NaN between validations), ``mean_cost`` with a
+        ``cost_limit``, and the method's diagnostics.
     best_return_ : float
         The mean return of the policy that was kept, on the latest episodes that tried it out. It is
         NaN on logs.
@@ -133,6 +161,11 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
     step_size: Positive = 0.01
     features: Annotated[Any, _FEATURES] = "linear"
     initial_policy: Annotated[Any, _INITIAL] = None
+    memory: Annotated[Any, _MEMORY] = None
+    policy: Annotated[Any, _POLICY] = None
+    fit_intercept: Flag = True
+    cost_limit: OptionalReal = None
+    mask_actions: Flag = False
     total_steps: Steps = 300_000
     target_return: OptionalReal = None
     max_time: OptionalPositive = None
@@ -145,7 +178,10 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
     warm_start: Flag = False
     verbose: Verbosity = 0
 
-    _named_parts: ClassVar = {"features": {"rbf": RBFFeatures, "fourier": FourierFeatures}}
+    _named_parts: ClassVar = {
+        "features": {"rbf": RBFFeatures, "fourier": FourierFeatures},
+        "memory": {"pid": partial(Memory, sums=True, differences=True)},
+    }
     _learner: ClassVar[Any]  # a Learner, or its Forms
     _kind = "estimator"
 
@@ -161,6 +197,15 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
         tags.task_tags = self._learner.tags
         tags.input_tags.two_d_array = False
         return tags
+
+    def __sklearn_clone__(self) -> Any:
+        if not is_controller(start := self.initial_policy):
+            return super().__sklearn_clone__()
+        twin = copy(self)
+        twin.initial_policy = None  # a start stays fitted
+        twin = clone(twin)
+        twin.initial_policy = start
+        return twin
 
     def fit(self: _Self, env: Any, y: None = None, *, callback: Callback | None = None) -> _Self:
         """Learn a policy, and leave the best validated one in place.
@@ -189,7 +234,10 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
         resumed = earlier if self.warm_start else None
         options = "n_envs", "n_jobs", "use_simulator", "max_episode_steps", "total_steps"
         experience = open_experience(
-            env, resumed and resumed.policy, **{name: getattr(self, name) for name in options}
+            env,
+            resumed.policy if resumed else spaces_of_start(self.initial_policy),
+            extras=self._extras(),
+            **{name: getattr(self, name) for name in options},
         )
         with experience, one_thread(), self._restoring(earlier):
             self._learner.tags.check(self, experience)
@@ -199,6 +247,8 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
             warn_of_unused(learner, PolicySearch)
             fit = Fit(learner, began)
             fit.run(callback)
+        if experience.has_masks and not self.mask_actions:
+            warn("The task has action masks, which this fit ignored. Set mask_actions=True.")
         if message := complaint(fit):
             warn(message, ConvergenceWarning)
         return self
@@ -223,17 +273,17 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
         """
         return (evaluate_off_policy if as_log(env) else evaluate)(self, env).mean
 
+    def _extras(self) -> Extras:
+        memory = None if self.memory is None else clone(part_of(self, "memory"))
+        costs: Any = None if self.cost_limit is None else "required"
+        return Extras(memory, costs, "required" if self.mask_actions else None)
+
     def _features(self) -> Any:
         return None if self.features == "linear" else part_of(self, "features")
 
     def _begin(self, experience: Experience) -> Learner:
-        rng, survey_steps = (
-            make_rng(self.random_state, *experience.seeds),
-            self._learner.survey_steps,
-        )
-        policy, spread = first_policy(
-            experience, self._features(), self.initial_policy, survey_steps, rng
-        )
+        rng = make_rng(self.random_state, *experience.seeds)
+        policy, spread = self._first_policy(experience, rng)
         policy.frozen = self.published
         self._training = Training(policy, policy, rng, experience.fingerprints, start_spread=spread)
         learner = self._learner(self, self._training, experience)
@@ -241,9 +291,29 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
         learner.start()
         return learner
 
+    def _first_policy(self, experience: Experience, rng: Any) -> tuple[Policy, float]:
+        policy: Policy
+        if self.policy is not None:
+            recipe, spread = clone(self.policy), 0.0
+            policy = TunedFunction.of(recipe, experience.observations, experience.actions)
+        else:
+            experience.actions = replace(experience.actions, centred=bool(self.fit_intercept))
+            features, survey_steps = self._features(), self._learner.survey_steps
+            start = as_start(self.initial_policy, experience, features)
+            policy, spread = first_policy(experience, features, start, survey_steps, rng)
+        policy.terms, policy.masked = experience.terms, experience.masked
+        return policy, spread
+
     def _resume(self, experience: Experience) -> Learner:
-        self._training.check_resumable(experience, self._features(), self._learner.tags.stochastic)
-        self._training.policy.frozen = self.published
+        self._training.check_resumable(
+            experience,
+            self._features(),
+            self._learner.tags.stochastic,
+            self.policy,
+            self.fit_intercept,
+        )
+        for policy in filter(None, (self._training.policy, self._training.best)):
+            policy.frozen, policy.masked = self.published, self.mask_actions
         return self._learner(self, self._training, experience)
 
     @contextmanager

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from .._experience import Environments
-from .._policies import Policy, PopulationActor
+from .._policies import Policy, TunedFunction
 from .._utils import Array
 
 
@@ -63,21 +63,24 @@ class Objective:
         last = returns[-len(block) :]
         middling, best = np.argsort(last)[[(len(last) - 1) // 2, -1]]
         self.witnesses = [block[best], block[middling]] * bool(last[best] > last[middling])
-        means = self._policy.weights[self._policy.actions.numeric, -1]
+        means = self._policy.mean_outputs
         n_ties = len(returns) - len(np.unique(returns))
         self.is_clipped = bool(n_ties and np.ptp(returns) and np.abs(means).max(initial=0) >= 1)
         if self.rivals:  # ties are a plateau to cross, unless they come from clipping
-            self.success_rate = float(np.mean(returns >= self.rival_returns[0])) * (
-                not self.is_clipped
-            )
+            own = self.rival_returns[0]
+            moved = isinstance(self._policy, TunedFunction) & (returns != own)  # off its bounds
+            counted = returns[moved] if moved.any() else returns
+            self.success_rate = float(np.mean(counted >= own)) * (not self.is_clipped)
         return rankdata(returns) if self._ranked else returns
 
     def returns(self, thetas: Array) -> Array:
         """Like a call, but with no rivals and no ranks."""
         n_seeds = len(self._seeds)
-        actor = PopulationActor.of(self._policy, np.repeat(thetas, n_seeds, axis=0))
+        actor = self._policy.population(np.repeat(thetas, n_seeds, axis=0))
         outcome = self._envs.episodes(actor, np.tile(self._seeds, len(thetas)), gamma=self._gamma)
-        self._sums, self.n_steps = np.sum(outcome.notes, axis=0), outcome.lengths.sum()
+        if outcome.notes[0] is not None:
+            self._sums = np.sum(outcome.notes, axis=0)
+        self.n_steps = outcome.lengths.sum()
         self.longest = int(outcome.lengths.max())
         return outcome.discounted.reshape(-1, n_seeds).mean(axis=1)
 

@@ -11,6 +11,7 @@ from .._experience import Batch, Stream
 from .._maths import mean_and_std, successors
 from .._maths.temporal import Trace, lockstep, step_size_for
 from .._policies import Distribution, Policy, draw_noise
+from .._spaces import masked
 from .._training import Diagnostics, Learner, Parameter, State, TaskTags
 from .._utils import Array
 from ..critics._values import ValueBasis, ValueFunction
@@ -33,6 +34,8 @@ class Transition:
     next_phi: Any = None
     next_actions: Any = None
     log_prob: Any = None  # under the policy that acted, where that was another
+    masks: Any = None
+    next_masks: Any = None
 
     def errors(self, values: Array, next_values: Array, gamma: float) -> Array:
         """The TD errors."""
@@ -53,11 +56,11 @@ class OnlineLearner(Learner):
     def learn(self, policy: Policy, step: Transition, traces: Traces) -> None:
         """Update the policy and the critic."""
 
-    def choose(self, policy: Policy, phi: Array) -> Array:
+    def choose(self, policy: Policy, phi: Array, masks: Any) -> Array:
         """Outputs to act on."""
         actions, log_std = policy.actions, np.asarray(policy.log_std)
         noise = draw_noise(actions, np.exp(log_std), (len(phi),), self.rng)
-        return actions.centre + actions.scale * (phi.dot(policy.weights.T) + noise)
+        return masked(actions.centre + actions.scale * (phi.dot(policy.weights.T) + noise), masks)
 
     def adapt(self, policy: Policy, obs: Array) -> tuple[Array, Any]:
         """Let the whitening follow ``obs``, and give their features."""
@@ -97,8 +100,8 @@ class OnlineLearner(Learner):
             rate = step_size_for(phi, self.decayed(step_size), self.phi_square)
             policy.theta += rate / self.signal**0.5 * policy.step_scale() ** 2 * increment
 
-    def pi(self, policy: Policy, phi: Array) -> Distribution:
-        return Distribution(policy.actions, phi, policy.theta)
+    def pi(self, policy: Policy, phi: Array, masks: Any = None) -> Distribution:
+        return Distribution(policy.actions, phi, policy.theta, masks if policy.masked else None)
 
     def iterate(self) -> Diagnostics:
         """Act and learn for about ``batch_size`` steps."""
@@ -122,20 +125,26 @@ class OnlineLearner(Learner):
             return policy.phi(obs), self.value.basis(obs).astype(float) if self.value else None
 
         (phi, chi), outputs = features(stream.obs), stream.notes.get("outputs")
+        lanes, price, masks = stream.lanes, self.experience.price, stream.lanes.allowed()
         for _ in range(length):
             t = stream.t
-            outputs = self.choose(policy, phi) if outputs is None else outputs
+            outputs = self.choose(policy, phi, masks) if outputs is None else outputs
             next_obs, rewards, terminated, done = stream.step(outputs, self.experience.budget)
+            rewards = rewards - price * lanes.costs if price else rewards
             restarted = np.count_nonzero(done) and not self.continuing
             next_phi, next_chi = features(next_obs if restarted else stream.obs)
             taken = policy.actions.taken(outputs)
             step = Transition(phi, chi, taken, rewards, t, terminated, next_chi, next_phi)
+            step.masks, masks = masks, lanes.allowed()
+            step.next_masks = masks
             phi, chi = features(stream.obs) if restarted else (next_phi, next_chi)
-            outputs = self.choose(policy, next_phi) if self.looks_ahead else None
+            outputs = self.choose(policy, next_phi, masks) if self.looks_ahead else None
             if outputs is not None:
                 step.next_actions = policy.actions.taken(outputs)
                 if restarted:
-                    outputs[done] = self.choose(policy, phi[done])
+                    outputs[done] = self.choose(
+                        policy, phi[done], masks if masks is None else masks[done]
+                    )
             stream.notes["outputs"] = outputs
             yield step
 
@@ -154,6 +163,7 @@ class OnlineLearner(Learner):
                 batch.terminated[rows],
                 next_chi[rows],
                 log_prob=None if batch.log_prob is None else batch.log_prob[rows],
+                masks=None if batch.masks is None else batch.masks[rows],
             )
             yield step, traces
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._parameters import AutoFlag, AutoPositive, Fraction, OptionalCount, Steps
 from .._policies import Policy
-from .._training import Diagnostics, Learner, Parameter, State, unless_published
+from .._training import Diagnostics, Learner, Parameter, State, TaskTags, unless_published
 from .._utils import Array, check_matrix, draw_seeds
 from .estimator import PolicySearch
 from .objective import Objective
@@ -21,7 +21,7 @@ def default_radius(learner: Learner) -> float:
 class ParameterLearner(Learner):
     """Sees only the returns of deterministic policies near the current one."""
 
-    survey_steps = 1024
+    tags, survey_steps = TaskTags(functions=True), 1024
     first_radius = Parameter("radius", auto=default_radius, first_only=True)
     adapt_radius, n_episodes, gamma = Parameter(auto=unless_published), Parameter(), Parameter()
     use_ranks: Any = Parameter(auto=unless_published)
@@ -43,7 +43,7 @@ class ParameterLearner(Learner):
             self.radius = np.clip(self.radius * self.widening(f), 1e-6, max(2.0, self.first_radius))
         if not self.published:
             self.size_effort(f)
-            self.leave_bounds(policy, f.is_clipped)
+            policy.keep_within_reach(0 if f.is_clipped else 2)  # far past a bound, all would tie
         if policy.adapts and f.n_steps:
             self.whiten(policy, *f.moments())
         return {"radius": float(np.mean(self.radius)), **diagnostics}
@@ -59,15 +59,6 @@ class ParameterLearner(Learner):
         thetas = f.witnesses if due and most > 1 and self.n_episodes is None else []
         shape = self.policy.weights.shape
         self.witnesses = [replace(self.policy, weights=theta.reshape(shape)) for theta in thetas]
-
-    def leave_bounds(self, policy: Policy, is_clipped: bool) -> None:
-        """Far beyond a bound all policies tie, so a mean output stays within reach of its range."""
-        reach = 1 + 2 * (not is_clipped) * np.linalg.norm(policy.weights[:, :-1], axis=1)
-        limited = np.isfinite(policy.actions.low) & ~policy.actions.unbounded
-        bias = np.where(
-            limited, np.clip(policy.weights[:, -1], -reach, reach), policy.weights[:, -1]
-        )
-        policy.weights = np.column_stack([policy.weights[:, :-1], bias])
 
     def n_pairs(self, most: int) -> int:
         """Mirrored pairs per update."""

@@ -69,7 +69,7 @@ class StepReweighting(Learner):
 
     def iterate(self) -> Diagnostics:
         batch = collect_episodes(self, self.population_size)
-        pi = self.policy.distribution(batch.obs, adapt=True)
+        pi = self.policy.distribution(batch.obs, adapt=True, masks=batch.masks)
         self.policy.theta = fit_likelihood(pi, batch.actions, self.weights(batch), 1e-4)
         return {"kl": pi.kl(pi.at(self.policy.theta)), "entropy": pi.entropy()}
 

@@ -2,6 +2,7 @@
 
 from .batch import Batch, Outcome, join
 from .environments import Environments
+from .extras import NO_MASK, Extras, costs_if_any
 from .interface import Budget, Experience, OutOfBudget
 from .logs import Log, Replay
 from .rollouts import Stream

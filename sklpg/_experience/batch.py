@@ -34,6 +34,10 @@ class Batch:
         The observation after each segment's last step.
     log_prob : ndarray of shape (n_steps,) or None
         Of each action under the controller that took it, if a log says so.
+    costs : ndarray of shape (n_steps,) or None
+        The cost of each step, if costs are read.
+    masks : ndarray of shape (n_steps, n_outputs) or None
+        The choices that were allowed, if masks are read.
     """
 
     obs: Array
@@ -44,6 +48,8 @@ class Batch:
     ends: Array
     final_obs: Array
     log_prob: Any = None
+    costs: Any = None
+    masks: Any = None
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -109,6 +115,8 @@ class Outcome:
     discounted: Any = None
     terminated: Any = None
     last_rewards: Any = None
+    costs: Any = None
+    discounted_costs: Any = None
     contexts: Any = None  # the components that ended as they began, and NaN for the others
     batch: Any = None
     notes: list[Any] = field(default_factory=list)  # what each rollout's actor noted

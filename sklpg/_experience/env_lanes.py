@@ -1,5 +1,6 @@
 """Lanes of ordinary Gymnasium environments."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any
@@ -7,7 +8,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from .._policies import Act
 from .._utils import Array
+from .batch import Batch
+from .interface import Budget, OutOfBudget
 from .lanes import Lanes, Step
 from .sources import OLD_API
 
@@ -47,10 +51,11 @@ class EnvLanes(Lanes):
     """Steps ``envs``. With ``make`` they are ours: we add more as needed, and close them."""
 
     def __init__(self, envs: list[Any], make: Callable[[], Any] | None) -> None:
-        reset(envs[0], 0)  # which is where some environments set their spaces
+        info = reset(envs[0], 0)[1]  # which is where some environments set their spaces
         super().__init__(envs[0].observation_space, envs[0].action_space, time_limit(envs[0]))
         self.envs, self.make, self.normalizer = envs, make, normalizer(envs[0])
         self.width = None if make else 1
+        self.has_masks = "action_mask" in info or envs[0].has_wrapper_attr("action_masks")
         leaf = self.native.leaves[0]
         self._box = (leaf.shape, leaf.precision) if self.native.is_box else None
 
@@ -59,16 +64,29 @@ class EnvLanes(Lanes):
             self.envs.append(self.make())
         self.running = self.envs[: len(seeds)]
         self._nobody = np.zeros(len(seeds), bool)
-        return self._first([(env, int(seed)) for env, seed in zip(self.running, seeds)])
+        self._infos: list[Any] = [{}] * len(seeds)
+        return self._first(list(enumerate(seeds.tolist())))
 
     def _restart(self, done: Array) -> Array:
-        return self._first([(self.running[lane], None) for lane in np.flatnonzero(done)])
+        return self._first([(lane, None) for lane in np.flatnonzero(done)])
 
     def _first(self, starts: list[tuple[Any, int | None]]) -> Array:
         flat = np.empty((len(starts), self.native.size))
-        for row, (env, seed) in enumerate(starts):
-            flat[row] = self._flatten(reset(env, seed)[0])
+        for row, (lane, seed) in enumerate(starts):
+            obs, self._infos[lane] = reset(self.running[lane], seed)
+            flat[row] = self._flatten(obs)
         return flat
+
+    def _costs(self) -> Any:
+        return [_entry(info, "cost") for info in self._infos]
+
+    def _masks(self) -> Any:
+        return [
+            env.get_wrapper_attr("action_masks")()
+            if _entry(info, "action_mask") is None and env.has_wrapper_attr("action_masks")
+            else _entry(info, "action_mask")
+            for env, info in zip(self.running, self._infos)
+        ]
 
     def _flatten(self, obs: Any) -> Array:
         native = self.native
@@ -85,12 +103,7 @@ class EnvLanes(Lanes):
         rewards, terminated, done = np.empty(n), self._nobody, self._nobody
         actions = self.actions.split(self.actions.decode(outputs), n)
         for lane, env in enumerate(self.running):
-            try:
-                seen, reward, ended, truncated, _ = env.step(actions[lane])
-            except ValueError as error:
-                if "(expected 5, got 4)" not in str(error):
-                    raise
-                raise TypeError(f"step returned four values. {OLD_API}") from error
+            seen, reward, ended, truncated, self._infos[lane] = _five(env.step, actions[lane])
             try:  # copied at once, since the environment may reuse its array
                 if not box:
                     native.write_one(seen, obs[lane])
@@ -108,14 +121,66 @@ class EnvLanes(Lanes):
                 terminated[lane], done[lane] = bool(ended), True
         return obs.astype(float).reshape(n, -1), rewards, terminated, done
 
+    @property
+    def is_plain(self) -> bool:  # type: ignore[override]
+        extras = self.transform or self.terms or self.reads_info
+        return len(self.running) == 1 and self.native.is_box and not extras
+
+    def run_alone(self, act: Act, obs: Array, most: int, budget: Budget) -> tuple[Batch, bool]:
+        """As `step` in a loop, without the arrays of one number that cost more than a step."""
+        step, decode, split = self.running[0].step, self.actions.decode, self.actions.split
+        leaf, lane, first = self.native.leaves[0], np.zeros(1, int), self.clock - self.started[0]
+        seen, outputs, rewards = [obs], list[Array](), list[float]()
+        ended = truncated = False
+        for _ in range(min(most, self.due[0] - self.clock)):
+            try:
+                budget.spend(1)
+            except OutOfBudget:
+                if not rewards:
+                    raise
+                break  # the steps so far still count
+            outputs.append(act(obs, lane))
+            new, reward, ended, truncated, _ = _five(step, split(decode(outputs[-1]), 1)[0])
+            fits = (
+                type(new) is np.ndarray and new.shape == leaf.shape and new.dtype == leaf.precision
+            )
+            flat = new.astype(float).ravel() if fits else self._flatten(new)
+            seen.append(obs := flat[None])
+            rewards.append(reward := reward if isinstance(reward, float) else _scalar(reward))
+            if not math.isfinite(np.vdot(flat, flat) + reward * reward):
+                self.clock += len(rewards) - 1
+                self._seen(obs, np.array([reward]))  # says what is wrong
+            if ended or truncated:
+                break
+        n, states = len(rewards), np.concatenate(seen)
+        last, taken = np.arange(n) == n - 1, self.actions.taken(np.concatenate(outputs))
+        t, terminated = first + np.arange(n), last & bool(ended)
+        batch = Batch(states[:-1], taken, np.array(rewards), t, terminated, last, states[-1:])
+        return batch, bool(self.advance(n, np.array([bool(ended or truncated)]))[0])
+
     def _keep(self, running: Array) -> None:
         self.running = [env for env, stays in zip(self.running, running) if stays]
+        self._infos = [info for info, stays in zip(self._infos, running) if stays]
         self._nobody = np.zeros(len(self.running), bool)
 
     def close(self) -> None:
         with ExitStack() as stack:
             for env in self.envs if self.make else ():
                 stack.callback(env.close)
+
+
+def _five(step: Any, action: Any) -> tuple[Any, ...]:
+    try:
+        obs, reward, terminated, truncated, info = step(action)
+    except ValueError as error:  # which a wrapper may be the one to raise
+        if "(expected 5, got 4)" not in str(error):
+            raise
+        raise TypeError(f"step returned four values. {OLD_API}") from error
+    return obs, reward, terminated, truncated, info
+
+
+def _entry(info: Any, key: str) -> Any:
+    return info.get(key) if isinstance(info, dict) else None
 
 
 def _scalar(reward: Any) -> float:

@@ -11,9 +11,10 @@ import numpy as np
 from joblib import effective_n_jobs
 
 from .._policies import Actor
-from .._spaces import Actions, same_space
+from .._spaces import Actions, same_space, takes_masks
 from .._utils import Array, draw_seeds, warn
 from .batch import Batch, Outcome
+from .extras import Extras
 from .interface import Budget, Experience, OutOfBudget
 from .lanes import DEFAULT_EPISODE_STEPS
 from .open_task import OpenTask
@@ -39,14 +40,16 @@ class Environments(Experience):
         n_jobs: int | None = None,
         use_simulator: bool = True,
         max_episode_steps: int | None = None,
+        extras: Extras | None = None,
     ) -> None:
-        """``like`` has the ``observations`` and ``actions`` whose order of keys is to hold."""
+        """``like`` has the ``source`` and ``actions`` whose order of keys is to hold."""
         # What is sampled depends on the parameter alone, and never on joblib's context.
         self.n_jobs = effective_n_jobs(n_jobs) if (n_jobs or 1) < 0 else n_jobs or 1
         self.n_envs, self._warned, budget = n_envs, False, Budget(total_steps)
-        order = like and (like.observations.space, like.actions.space)
+        order = like and (like.source.space, like.actions.space)
         alone = n_envs == 1 and self.n_jobs == 1
         self._new_returns: list[Array] = []
+        self._new_costs: list[Array] = []  # rows of a return and a cost
         self._reward_rate = np.nan
         self._contexts: tuple[Array, ...] = ()  # their range so far
         self.tasks: list[OpenTask] = []
@@ -54,7 +57,7 @@ class Environments(Experience):
             # Items of make_envs differ only in their seeds, and can share one batch.
             for task in {(task.source, task.steps): task for task in tasks}.values():
                 simulate = use_simulator and task.source.agrees(budget)
-                recipe = replace(self._prepared(task), order=order)
+                recipe = replace(self._prepared(task), order=order, extras=extras or Extras())
                 self.tasks.append(OpenTask(recipe, simulate, max_episode_steps, alone))
                 self._stack.callback(self.tasks[-1].close)
                 lanes = self.tasks[0].lanes
@@ -69,15 +72,17 @@ class Environments(Experience):
         first = self.tasks[0]
         horizon = max(task.lanes.horizon for task in self.tasks)
         super().__init__(first.lanes.observations, first.lanes.actions, horizon)
-        self.budget = budget
+        self.budget, self.terms = budget, first.lanes.terms
         self.fingerprints = [step.fingerprint for step in first.recipe.steps]
         self.seeds = [task.seed for task in tasks if task.seed is not None]
+        self.masked = first.lanes.extras.masks == "required"
         self.n_tasks = len(self.tasks)
         self.has_simulator = all(task.model is not None for task in self.tasks)
         self.takes_seeds = all(task.lanes.seedable for task in self.tasks)
         self.n_trials = 16 if first.model else 8  # on a simulator, more lanes take no more time
 
     def __exit__(self, *exc_info: Any) -> None:
+        self.has_masks = any(x.lanes.has_masks for x in self.tasks) and takes_masks(self.actions)
         self._stack.__exit__(*exc_info)
 
     def _prepared(self, task: Task) -> Task:
@@ -220,7 +225,8 @@ class Environments(Experience):
         deadline = self.budget.deadline
         self.budget.deadline = (deadline + perf_counter()) / 2  # a survey follows
         try:
-            return measure_actions(self.tasks[0], self.budget, max_steps, rng)
+            measured = measure_actions(self.tasks[0], self.budget, max_steps, rng)
+            return replace(self.actions, unit=measured.unit)
         except OutOfBudget:
             return self.actions
         finally:
@@ -229,6 +235,12 @@ class Environments(Experience):
     def _merge(self, parts: list[Outcome], training: bool) -> Outcome:
         merged = Outcome.join(parts)
         self.note(merged, merged.batch.rewards if merged.batch else None, training)
+        self.terminates |= bool(merged.batch and merged.batch.terminated.any())
+        if training and self.price:
+            if merged.discounted is not None:
+                merged.discounted = merged.discounted - self.price * merged.discounted_costs
+            if merged.batch is not None:
+                merged.batch.rewards = merged.batch.rewards - self.price * merged.batch.costs
         return merged
 
     def note(self, outcome: Outcome, rewards: Array | None, training: bool = True) -> None:
@@ -248,10 +260,17 @@ class Environments(Experience):
             self.has_context = bool(np.any(low < high))
         if training:
             self._new_returns.append(outcome.returns)
+            if outcome.costs is not None:
+                self._new_costs.append(np.column_stack([outcome.returns, outcome.costs]))
             self.longest = int(outcome.lengths.max(initial=self.longest))
             self.recent_returns.extend(outcome.returns[-20:])
             if rewards is not None and len(rewards):
                 self._reward_rate = float(rewards.mean())
+
+    def returns_and_costs(self) -> Array:
+        """Of the training episodes since the last call."""
+        new, self._new_costs = np.concatenate([np.empty((0, 2)), *self._new_costs]), []
+        return new.T
 
     def mean_return(self) -> float:
         """Of the episodes since the last call, or the latest 20 if those are few.

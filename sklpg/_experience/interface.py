@@ -49,7 +49,11 @@ class Experience(ABC):
 
     log: Any = None  # the steps, if they are fixed before the fit
     n_trials = 0  # the episodes that it takes to try a policy out
+    terminates = False  # whether a sampled episode has
     has_context = False  # a component, such as a set point, that changes only between episodes
+    terms: Any = None  # with memory, what makes ``observations``
+    price = 0.0  # of a unit of cost, which comes off the rewards that a learner sees
+    has_masks, masked = False, False  # whether masks are published, and whether they are applied
     n_tasks, has_simulator, takes_seeds = 1, False, False
 
     def __init__(self, observations: Observations, actions: Actions, horizon: int) -> None:
@@ -60,6 +64,11 @@ class Experience(ABC):
         self.recent_returns: deque[float] = deque(maxlen=20)  # of training episodes
         self.typical_length: float = horizon  # of the latest episodes
         self.return_range, self.longest = (math.inf, -math.inf), 0
+
+    @property
+    def source(self) -> Observations:
+        """The observations before any memory."""
+        return self.terms.source if self.terms else self.observations
 
     def __enter__(self) -> Any:
         return self

@@ -1,7 +1,7 @@
 """Environments in lockstep. Time limits and episode ends are decided here, and only here.
 
 State that lasts an episode is kept here too, a row per lane: ``reset`` makes it, ``restart``
-clears it and ``keep`` drops it. Each subclass's ``_step`` is where ``info`` arrives.
+clears it and ``keep`` drops it. ``_costs`` and ``_masks`` hand on what ``info`` carries.
 """
 
 import math
@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from .._policies import chain
-from .._spaces import Actions, Observations, in_order_of
+from .._policies import Act, Terms, chain
+from .._spaces import RULED_OUT, Actions, Observations, in_order_of, parse_masks, takes_masks
 from .._utils import Array
+from .batch import Batch
+from .extras import NO_MASK, parse_costs
 from .interface import Budget
 from .tasks import Task
 
@@ -31,6 +33,10 @@ class Lanes(ABC):
     seedable = True  # whether each lane takes its own seed
     normalizer: str | None = None  # a wrapper that rescales observations by its own statistics
     resetting: Array | None = None  # lanes whose next step only resets them, and is no transition
+    is_plain = False  # whether `run_alone` serves it
+    has_masks = False  # whether the environment publishes any
+    costs: Any = None  # of the latest step, if they are read
+    masks: Any = None  # likewise
 
     def __init__(self, observation_space: Any, action_space: Any, own_limit: int | None) -> None:
         self.native, self.actions = Observations(observation_space), Actions(action_space)
@@ -46,6 +52,10 @@ class Lanes(ABC):
             steps[0].check_fits(self.native)
         self.transform = chain([step.transform for step in steps]) if steps else None
         self.observations = steps[-1].output if steps else self.native
+        self.extras, memory = task.extras, task.extras.memory
+        self.terms = memory and Terms(memory, self.observations, self.actions)
+        self.observations = self.terms.output if self.terms else self.observations
+        self.reads_info = bool(self.extras.costs or self.extras.masks)
         limits = [int(limit) for limit in (self.own_limit, max_episode_steps) if limit]
         self.horizon = min(limits, default=DEFAULT_EPISODE_STEPS)
         self._has_limit, self.hit_default_limit = bool(limits), False
@@ -54,23 +64,62 @@ class Lanes(ABC):
         """Start an episode in a lane for each seed."""
         self.clock, self.started = 0, np.zeros(len(seeds), int)
         self.cut_at(np.full(len(seeds), self.horizon))
-        return self._seen(self._reset(seeds), None)
+        obs = self._seen(self._reset(seeds), None)
+        if self.terms:
+            obs = self._remembered = self.terms.first(obs)
+        return obs
+
+    def allowed(self) -> Array | None:
+        """The masks for the next step."""
+        required = self.extras.masks == "required"
+        if not required and not (
+            self.extras.masks and self.has_masks and takes_masks(self.actions)
+        ):
+            return None
+        try:
+            return self._parsed(self._masks())
+        except ValueError:
+            if required:
+                raise
+            return None
+
+    def _parsed(self, masks: Any) -> Array:
+        if takes_masks(self.actions) and any(mask is None for mask in masks):
+            raise ValueError(NO_MASK)
+        return parse_masks(self.actions, masks, len(masks))
 
     def cut_at(self, due: Array) -> None:
         self.due, self._next_due = due, int(due.min())
 
     def step(self, outputs: Array, budget: Budget) -> Step:
+        """Masks are applied to ``outputs`` in place, so that the caller records what was done."""
         budget.spend(self.width or len(outputs))
+        if self.extras.masks:
+            self.masks = self.allowed()
+            if self.extras.masks == "required":
+                outputs[~self.masks] = RULED_OUT
+        resetting = self.resetting
         obs, rewards, terminated, done = self._step(outputs)
         obs = self._seen(obs, rewards)
-        self.clock += 1
+        if self.extras.costs:
+            self.costs = parse_costs(self._costs(), self.extras.costs)
+        if self.terms:
+            self._remembered = self.terms.after(self._remembered, outputs, obs)
+            if resetting is not None:
+                self._remembered[resetting] = self.terms.first(obs[resetting])
+            obs = self._remembered
+        return obs, rewards, terminated, self.advance(1, done)
+
+    def advance(self, n_steps: int, done: Array) -> Array:
+        """Move the clock, and add the lanes whose time is up to those that are done."""
+        self.clock += n_steps
         if self.clock >= self._next_due:
             cut = (self.due <= self.clock) & ~done
             if cut.any():
                 whole = self.clock - self.started[cut].min() >= self.horizon
                 self.hit_default_limit |= bool(whole and not self._has_limit)
                 done = done | cut if self.independent else np.ones_like(done)
-        return obs, rewards, terminated, done
+        return done
 
     def restart(self, done: Array) -> Array:
         """Start new episodes in the lanes that are done, and give their first observations."""
@@ -79,12 +128,22 @@ class Lanes(ABC):
         if self.resetting is not None:
             self.started[self.resetting] = self.clock + 1
         self.cut_at(np.where(done, self.started + self.horizon, self.due))
-        return self._seen(obs, None)
+        obs = self._seen(obs, None)
+        if self.terms:
+            self._remembered = self._remembered.copy()
+            obs = self._remembered[done] = self.terms.first(obs)
+        return obs
 
     def keep(self, running: Array) -> None:
         """Drop the other lanes."""
         self.started, self.due = self.started[running], self.due[running]
+        if self.terms:
+            self._remembered = self._remembered[running]
         self._keep(running)
+
+    def run_alone(self, act: Act, obs: Array, most: int, budget: Budget) -> tuple[Batch, bool]:
+        """Steps of the one lane, up to its episode's end, and whether that was reached."""
+        raise NotImplementedError
 
     def _seen(self, obs: Array, rewards: Array | None) -> Array:
         flat = obs.ravel("K")
@@ -116,6 +175,14 @@ class Lanes(ABC):
 
     @abstractmethod
     def _step(self, outputs: Array) -> Step: ...
+
+    @abstractmethod
+    def _costs(self) -> Any:
+        """Of the latest step, for each lane as the environment gave it, or None."""
+
+    @abstractmethod
+    def _masks(self) -> Any:
+        """For the next step, likewise."""
 
     @abstractmethod
     def _restart(self, done: Array) -> Array: ...

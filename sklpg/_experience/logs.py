@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from .._policies import Actor, Transform
+from .._policies import Actor, Terms, Transform
 from .._spaces import Actions, Observations, same_space
 from .._storage import stored
-from .._utils import Array
+from .._utils import Array, check_batch
 from .batch import Batch, join
+from .extras import NO_MASK, Extras
 from .interface import Experience, OutOfBudget
 
 
@@ -43,12 +44,16 @@ class Log:
         log = self
         for role, layout, columns in (
             ("observations", observations, ("obs", "final_obs")),
-            ("actions", actions, ("actions",)),
+            ("actions", actions, ("actions", "masks")),
         ):
             own = getattr(self, role)
             order = None if own is layout else layout.columns_in(own)
             if order is not None and (np.diff(order) < 0).any():
-                moved = {name: getattr(log.batch, name)[:, order] for name in columns}
+                moved = {
+                    name: getattr(log.batch, name)[:, order]
+                    for name in columns
+                    if getattr(log.batch, name) is not None
+                }
                 changes: Any = {"batch": replace(log.batch, **moved), role: layout}
                 log = replace(log, **changes)
         return log
@@ -79,13 +84,40 @@ class Log:
         batch = replace(self.batch, obs=obs, final_obs=final_obs)
         return replace(self, batch=batch, observations=observations)
 
+    def remembered(self, terms: Terms | None) -> "Log":
+        """With a memory's terms in the place of the observations."""
+        if terms is None:
+            return self
+        batch, rows = self.batch, self.batch.starts
+        check_batch(len(batch), terms.size)
+        seen = np.empty((len(batch), terms.size))
+        seen[rows] = terms.first(batch.obs[rows])
+        while len(rows := rows[~batch.ends[rows]] + 1):
+            seen[rows] = terms.after(seen[rows - 1], batch.actions[rows - 1], batch.obs[rows])
+        final_obs = terms.after(seen[batch.ends], batch.actions[batch.ends], batch.final_obs)
+        batch = replace(batch, obs=seen, final_obs=final_obs)
+        return replace(self, batch=batch, observations=terms.output)
+
+    def seen_by(self, policy: Any) -> Batch:
+        """The steps as a policy would have seen them."""
+        log = self.like(policy.source, policy.actions)
+        policy.check_fits(log.observations, log.actions)
+        if policy.masked and log.batch.masks is None:
+            raise ValueError(NO_MASK)
+        return log.remembered(policy.terms).batch
+
 
 class Replay(Experience):
     """Gives what was logged, whatever the actor. A step costs a step each time it is read."""
 
     log: Log
 
-    def __init__(self, log: Log, total_steps: float) -> None:
+    def __init__(self, log: Log, total_steps: float, extras: Extras) -> None:
+        self.has_masks, self.masked = log.batch.masks is not None, extras.masks == "required"
+        if self.masked and not self.has_masks:
+            raise ValueError(NO_MASK)
+        self.terms = extras.memory and Terms(extras.memory, log.observations, log.actions)
+        log = log.remembered(self.terms)
         super().__init__(log.observations, log.actions, int(log.batch.lengths.max()))
         self.log, self.budget.limit = log, total_steps
 

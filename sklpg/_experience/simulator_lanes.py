@@ -16,7 +16,7 @@ class SimulatorLanes(Lanes):
 
     def __init__(self, model: Simulator) -> None:
         super().__init__(model.observation_space, model.action_space, model.max_episode_steps)
-        self.model = model
+        self.model, self.has_masks = model, model.action_mask is not None
 
     def _reset(self, seeds: Array) -> Array:
         unique, self._stream = np.unique(seeds, return_inverse=True)
@@ -62,13 +62,20 @@ class SimulatorLanes(Lanes):
         return self.observe(self.states), rewards, terminated, terminated
 
     def transition(self, states: Array, actions: Any, noise: Array) -> tuple[Array, Array, Array]:
-        following, rewards, terminated = self.model.step(states, actions, noise)
+        following, rewards, terminated, *self._given_costs = self.model.step(states, actions, noise)
         rewards = _per_lane(rewards, float, len(states), "rewards")
         return (
             np.asarray(following),
             rewards,
             _per_lane(terminated, bool, len(states), "terminated"),
         )
+
+    def _costs(self) -> Any:
+        n, given = len(self.states), self._given_costs
+        return _per_lane(given[0], float, n, "costs") if given else [None] * n
+
+    def _masks(self) -> Any:
+        return self.model.action_mask(self.states) if self.model.action_mask else [None]
 
     def _restart(self, done: Array) -> Array:
         shape = np.count_nonzero(done), self.model.n_initial_noise

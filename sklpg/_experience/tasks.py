@@ -12,6 +12,7 @@ from .._policies import Transform
 from .._spaces import Observations
 from .._utils import Array
 from ..simulators import Simulator
+from .extras import Extras
 from .sources import Source, as_source
 
 
@@ -45,6 +46,7 @@ class Task:
     seed: int | None = None
     steps: tuple[PipelineStep, ...] = ()
     order: Any = None  # an observation and an action space, whose order of keys is to hold
+    extras: Extras = Extras()
 
     def __repr__(self) -> str:
         return f"<{self.source.name}, seed {self.seed}>"

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
+from .._spaces import masked
 from .._utils import Array
 from .env_lanes import normalizer, time_limit
 from .lanes import Lanes, Step
@@ -27,6 +28,17 @@ def _entries(info: Any, key: str, lanes: Array) -> list[Any]:
     return [info[lane][key] if isinstance(info, list) else info[key][lane] for lane in lanes]
 
 
+def _entry(info: Any, key: str, lane: Any) -> Any:
+    """None where the lane has none."""
+    if isinstance(info, list):
+        return info[lane].get(key)
+    if key not in info or not (f"_{key}" not in info or info[f"_{key}"][lane]):
+        return None
+    if isinstance(column := info[key], dict):
+        return {name: _entry(column, name, lane) for name in column if name[0] != "_"}
+    return column[lane]
+
+
 class VectorLanes(Lanes):
     """Steps all of a vector environment, and reports on the lanes that are in use."""
 
@@ -41,19 +53,51 @@ class VectorLanes(Lanes):
         self.seedable = isinstance(core, SyncVectorEnv | AsyncVectorEnv)
         # Vector wrappers keep state that a partial reset would wipe.
         self.independent = self.seedable and env is core
+        self._has_method = self.seedable and all(core.call("has_wrapper_attr", "action_masks"))
 
     def _reset(self, seeds: Array) -> Array:
         self.lanes, self.resetting = np.arange(len(seeds)), None
         self._outputs = np.tile(self.actions.centre, (self.env.num_envs, 1))
         seed = np.resize(seeds, self.env.num_envs).tolist() if self.seedable else int(seeds[0])
-        return self.native.flatten(self.env.reset(seed=seed)[0])[self.lanes]
+        return self._reset_all(seed)[self.lanes]
+
+    def _reset_all(self, seed: Any = None) -> Array:
+        obs, info = self.env.reset(seed=seed)
+        self._published = [_entry(info, "action_mask", i) for i in range(self.env.num_envs)]
+        self.has_masks = self._has_method or self._published[0] is not None
+        self._only_resets = np.zeros(self.env.num_envs, bool)  # at their next step
+        return self.native.flatten(obs)
 
     def _reset_some(self, mask: Array) -> None:
-        obs = self.native.flatten(self.env.reset(options={"reset_mask": mask.copy()})[0])
-        self._fresh[mask] = obs[mask]
+        obs, info = self.env.reset(options={"reset_mask": mask.copy()})
+        self._fresh[mask] = self.native.flatten(obs)[mask]
+        for lane in np.flatnonzero(mask):
+            self._published[lane] = _entry(info, "action_mask", lane)
+
+    def _read(self, info: Any) -> None:
+        lanes = range(self.env.num_envs)
+        self._published = [_entry(info, "action_mask", lane) for lane in lanes]
+        self._paid = [0.0 if self._only_resets[i] else _entry(info, "cost", i) for i in lanes]
+        for lane in np.flatnonzero(self._done & (self.mode == AutoresetMode.SAME_STEP)):
+            self._paid[lane] = (_entry(info, "final_info", lane) or {}).get("cost")
+        self._only_resets = self._done & (self.mode == AutoresetMode.NEXT_STEP)
+
+    def _costs(self) -> Any:
+        return [self._paid[lane] for lane in self.lanes]
+
+    def _masks(self) -> Any:
+        masks = self._published
+        if self._has_method and masks[0] is None:
+            masks = self.env.unwrapped.call("action_masks")
+        anything = np.ones(self.actions.size)
+        masks = [anything if idle else x for x, idle in zip(masks, self._only_resets)]
+        self._all_masks = self._parsed(masks)
+        return self._all_masks[self.lanes]
 
     def _step(self, outputs: Array) -> Step:
         self._outputs[self.lanes] = outputs
+        if self.extras.masks == "required":  # lanes that are not in use are stepped too
+            self._outputs = masked(np.maximum(self._outputs, -1e99), self._all_masks)
         seen, rewards, terminated, truncated, info = self.env.step(
             self.actions.decode(self._outputs)
         )
@@ -61,6 +105,8 @@ class VectorLanes(Lanes):
         self._done = done = terminated | np.ravel(truncated).astype(bool)
         obs, self.resetting = self.native.flatten(seen), None
         self._fresh = obs.copy()  # where each lane goes on from
+        if self.reads_info:
+            self._read(info)
         if done.any() and self.mode == AutoresetMode.SAME_STEP:
             obs[done] = self.native.flatten_list(_entries(info, "final_obs", np.flatnonzero(done)))
         elif done.any() and self.mode == AutoresetMode.DISABLED:
@@ -71,7 +117,7 @@ class VectorLanes(Lanes):
     def _restart(self, done: Array) -> Array:
         cut = done & ~self._done
         if cut.any() and not self.independent:
-            return self.native.flatten(self.env.reset()[0])
+            return self._reset_all()
         if cut.any():
             self._reset_some(cut)
         if self.mode == AutoresetMode.NEXT_STEP and self._done.any():

@@ -6,11 +6,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .._experience import Environments, Log, Replay, resolve
+from .._experience import Environments, Extras, Log, Replay, resolve
 from .._storage import Stored
 from .._utils import Array
 from . import datasets, frames
 from .table import OPTIONAL, Table, layouts
+from .writing import frame_of
 
 
 class Episodes(Stored, Sequence["Episodes"]):
@@ -42,6 +43,10 @@ class Episodes(Stored, Sequence["Episodes"]):
     probability, log_probability : array-like, default=None
         The chance of the action under the logging controller; for ``Box`` actions its density, in
         their own units. Importance sampling needs one of the two.
+    cost : array-like, default=None
+        The cost of each step.
+    action_mask : array-like, default=None
+        A row of flags for each step, where 1 allows an action; for ``mask_actions``.
     observation_space, action_space : gymnasium.Space, default=None
         By default an unbounded ``Box``, or ``Discrete`` for actions that are a few whole numbers.
         A doubtful guess for the actions gets a warning.
@@ -76,6 +81,8 @@ class Episodes(Stored, Sequence["Episodes"]):
         next_observation: Any = None,
         probability: Any = None,
         log_probability: Any = None,
+        cost: Any = None,
+        action_mask: Any = None,
         observation_space: Any = None,
         action_space: Any = None,
     ) -> None:
@@ -87,7 +94,7 @@ class Episodes(Stored, Sequence["Episodes"]):
         cls,
         frame: Any,
         *,
-        observation: str | Sequence[str],
+        observation: str | Sequence[str] | None = None,
         action: str | Sequence[str] = "action",
         reward: str = "reward",
         observation_space: Any = None,
@@ -105,7 +112,8 @@ class Episodes(Stored, Sequence["Episodes"]):
             The log. Errors name rows by its index.
         observation, action : str or list of str
             The columns of their components. ``predict`` then finds them by name in a DataFrame.
-            Names that are the keys of a ``Dict`` space may come in any order.
+            Names that are the keys of a ``Dict`` space may come in any order. Only a frame from
+            `to_dataframe`, which knows its columns, needs no ``observation``.
         reward : str, default="reward"
             The column of rewards.
         observation_space, action_space : gymnasium.Space, default=None
@@ -115,17 +123,19 @@ class Episodes(Stored, Sequence["Episodes"]):
             ``log_probability`` and ``next_observation``. A column with one of the first six names
             is used unless you give another, or None. One that only looks like them, such as
             ``done`` or ``run``, is refused where it matters, until you give it or None.
-            ``episode`` may be a list of columns that make the label together.
+            ``episode`` may be a list of columns that make the label together. ``cost`` and
+            ``action_mask`` (a column for each choice) are read only if they are named.
 
         Returns
         -------
         episodes : Episodes
             In the order of their labels: numbers by value, and then text by alphabet.
         """
-        unknown = set(names) - {*OPTIONAL, "next_observation"}
-        if unknown:
-            raise TypeError(f"Unknown keywords {sorted(unknown)}; expected some of {OPTIONAL}.")
-        names = {"observation": observation, "action": action, "reward": reward} | names
+        known = *OPTIONAL, "next_observation", "cost", "action_mask"
+        if unknown := set(names) - set(known):
+            raise TypeError(f"Unknown keywords {sorted(unknown)}; expected some of {known}.")
+        noted = getattr(frame, "attrs", {}).get("sklpg", {}) if observation is None else {}
+        names = {"observation": observation, "action": action, "reward": reward} | noted | names
         table, names = frames.table_of(frame, names, layouts(observation_space, action_space))
         log = table.read()
         log.observations = replace(log.observations, names=names["observation"])
@@ -150,6 +160,18 @@ class Episodes(Stored, Sequence["Episodes"]):
             With the dataset's spaces and its own boundaries between episodes.
         """
         return episodes_of(datasets.table_of(dataset, log_probability).read(), cls)
+
+    def to_dataframe(self) -> Any:
+        """Make a pandas DataFrame with a row per step, which `from_dataframe` reads back.
+
+        Returns
+        -------
+        frame : DataFrame
+            With ``episode``, ``step``, the components of the observation and of the action,
+            ``reward``, ``terminated`` and ``truncated``. The next observation, ``log_probability``,
+            ``cost`` and the mask follow where they are known. It does not hold the spaces.
+        """
+        return frame_of(self._log)
 
     @property
     def returns(self) -> Array:
@@ -212,4 +234,5 @@ def open_experience(env: Any, like: Any = None, total_steps: Any = np.inf, **opt
     """
     if (log := as_log(env)) is None:
         return Environments(resolve(env), like, total_steps, **options)
-    return Replay(log.like(like.observations, like.actions) if like else log, total_steps)
+    log = log.like(like.source, like.actions) if like else log
+    return Replay(log, total_steps, options.get("extras") or Extras())

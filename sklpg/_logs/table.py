@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._experience import Batch, Log
-from .._spaces import Actions, Observations
+from .._spaces import Actions, Observations, parse_masks
 from .._utils import Array, check_matrix, warn
 from . import members
 from .columns import Column, filled_rows
@@ -96,6 +96,11 @@ class Table:
             observations.from_components(obs[ends] if following is None else following),
             **optional,
         )
+        if (
+            batch.masks is not None
+            and (ruled_out := (batch.actions > batch.masks).any(axis=1)).any()
+        ):
+            self.one("reward").take(rows).refuse(ruled_out, "the mask rules out the logged action.")
         self._warn(order)
         return Log(batch, observations, actions, following is not None)
 
@@ -126,6 +131,12 @@ class Table:
                 "an action that was taken needs a probability above 0, and at most 1 if discrete.",
             )
             fields["log_prob"] = np.log(p)
+        if "cost" in self.columns:
+            fields["costs"] = self.one("cost").scalars()
+        if "action_mask" in self.columns:
+            flags = [x.numbers() for x in self.columns["action_mask"]]
+            table = np.hstack([x.reshape(len(x), -1) for x in flags])
+            fields["masks"] = parse_masks(actions, table, len(table))
         return fields
 
     def _warn(self, order: Order) -> None:

@@ -3,7 +3,9 @@
 from .actors import Act, Actor, LinearActor, RandomActor, WatchedActor, draw_noise
 from .distribution import Distribution
 from .fisher import Fisher
+from .function import FunctionPolicy, TunedFunction, outputs_of
 from .likelihood import fit_likelihood
+from .memory import ChainedActor, Memory, Terms
 from .policy import Policy
 from .population import JitteredActor, PopulationActor
 from .transforms import Transform, as_function, chain, named, picks_by_name, unit_of

@@ -90,7 +90,7 @@ def _held(draws: Array, hold: Any, rng: np.random.Generator) -> Array:
 class WatchedActor(Actor):
     """A deterministic actor that notes the share of its numbers that are out of bounds."""
 
-    actor: LinearActor
+    actor: Any
 
     def start(self, n_lanes: int, rng: np.random.Generator) -> Act:
         return _Watch(self.actor)

@@ -1,10 +1,11 @@
 """A policy's action distributions at a batch of states, with their closed-form derivatives."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from .._spaces import Actions
+from .._spaces import Actions, masked
 from .._utils import Array
 
 
@@ -15,11 +16,11 @@ class Distribution:
     weights, a row per output, followed by the log standard deviations.
     """
 
-    def __init__(self, actions: Actions, phi: Array, theta: Array) -> None:
-        self.actions, self.phi, self.theta = actions, phi, theta
+    def __init__(self, actions: Actions, phi: Array, theta: Array, masks: Any = None) -> None:
+        self.actions, self.phi, self.theta, self.masks = actions, phi, theta, masks
         weights, self.log_std = self.split(theta)
         # Column-major, since NumPy is slow to reduce over a short last axis.
-        self.outputs = weights.dot(phi.T).T
+        self.outputs = masked(weights.dot(phi.T).T, masks)
         self.std = np.exp(self.log_std)
         for group in actions.groups:  # logits become log-probabilities
             logits = self.outputs[:, group]
@@ -35,7 +36,8 @@ class Distribution:
 
     def at(self, theta: Array, rows: Array | slice = slice(None)) -> "Distribution":
         """The distribution under other parameters, at the same states or some of them."""
-        return Distribution(self.actions, self.phi[rows], theta)
+        masks = None if self.masks is None else self.masks[rows]
+        return Distribution(self.actions, self.phi[rows], theta, masks)
 
     @property
     def mean(self) -> Array:

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from .._maths import mean_and_std, reciprocal
-from .._spaces import Actions, Observations
+from .._spaces import Actions, Observations, masked
 from .._storage import stored
 from .._utils import Array, check_size, in_blocks
 from .actors import LinearActor
 from .distribution import Distribution
+from .population import PopulationActor
 from .transforms import as_function, beside_input, unit_of
 
 # A Gaussian's deviation, in units of half the action range.
@@ -36,6 +37,8 @@ class Policy:
     log_std: Array | None
     passthrough: bool = False  # whether the observation itself comes before the features
     frozen: bool = False  # whether whitening stays as it was first measured
+    terms: Any = None  # with memory, what makes ``observations``
+    masked: bool = False  # whether it acts only with a mask
 
     def __post_init__(self) -> None:
         self.transform = None if self.features is None else as_function(self.features)
@@ -65,8 +68,13 @@ class Policy:
         policy.set_whitening(zeros, zeros)
         return policy
 
+    @property
+    def source(self) -> Observations:
+        """The observations before any memory."""
+        return self.terms.source if self.terms else self.observations
+
     def check_fits(self, observations: Observations, actions: Actions) -> None:
-        for own, other in (self.observations, observations), (self.actions, actions):
+        for own, other in (self.source, observations), (self.actions, actions):
             if not own.is_like(other):
                 raise ValueError(
                     f"The policy was fitted for the space {own.space}, and not {other.space}."
@@ -94,6 +102,8 @@ class Policy:
 
     def within_bounds(self, theta: Array) -> Array:
         theta = np.array(theta, float)
+        if not self.actions.centred:
+            theta[len(self.mean) : self.weights.size : len(self.mean) + 1] = 0
         log_std = theta[self.weights.size :]
         np.minimum(np.maximum(log_std, _LOG_STD_RANGE[0]), _LOG_STD_RANGE[1], out=log_std)
         return theta
@@ -121,26 +131,28 @@ class Policy:
         np.multiply(
             raw - self.mean if self.mean.any() else raw, reciprocal(self.std), out=phi[:, :-1]
         )
-        phi[:, -1] = 1
+        phi[:, -1] = self.actions.centred
         return phi
 
-    def distribution(self, obs: Array, adapt: bool = False) -> Distribution:
+    def distribution(self, obs: Array, adapt: bool = False, masks: Any = None) -> Distribution:
         phi = self.phi(obs, adapt)
-        return Distribution(self.actions, phi, self.theta)
+        return Distribution(self.actions, phi, self.theta, masks if self.masked else None)
 
-    def log_prob(self, obs: Array, taken: Array, deterministic: bool = False) -> Array:
-        """Of many actions, a block of rows at a time so that memory stays small."""
+    def log_prob(self, batch: Any, deterministic: bool = False) -> Array:
+        """Of a batch's actions, a block of rows at a time so that memory stays small."""
 
-        def block(x: Array, a: Array) -> Array:
+        def block(x: Array, a: Array, masks: Any = None) -> Array:
             if not deterministic:
-                return self.distribution(x).log_prob(a)
-            agrees = (self.actions.taken(self.actor().outputs(x)) == a).all(axis=1)
-            return np.where(agrees, 0.0, -np.inf)
+                return self.distribution(x, masks=masks).log_prob(a)
+            chosen = self.actions.taken(masked(self.actor().outputs(x), masks))
+            return np.where((chosen == a).all(axis=1), 0.0, -np.inf)
 
-        return in_blocks(block, len(self.mean) + self.actions.size, obs, taken)
+        columns = batch.obs, batch.actions, *([batch.masks] if self.masked else [])
+        return in_blocks(block, len(self.mean) + self.actions.size, *columns)
 
     def follow(self, mean: Array, std: Array, rate: float = 0.5) -> None:
         """Move the whitening part of the way to new statistics, and keep what the policy does."""
+        mean, std = self._about_origin(mean, std)
         known, rate = self.std > 0, 0.0 if self.frozen else rate
         mean = np.where(known, self.mean + rate * (mean - self.mean), mean)
         # A geometric mean forgets an early blow-up within a few batches.
@@ -155,13 +167,18 @@ class Policy:
     def theta_for(self, other: "Policy") -> Array:
         """The parameters that do what this policy does, under another's whitening."""
         moved = replace(self, frozen=False)
-        moved.follow(other.mean, other.std, rate=1.0)
+        if self.adapts:
+            moved.follow(other.mean, other.std, rate=1.0)
         return moved.theta
 
     def set_whitening(self, mean: Array, std: Array) -> None:
         """Take new statistics, and leave the weights as they are."""
-        fixed = self._fixed_std
+        (mean, std), fixed = self._about_origin(mean, std), self._fixed_std
         self.mean, self.std = np.where(fixed > 0, 0.0, mean), np.where(fixed > 0, fixed, std)
+
+    def _about_origin(self, mean: Array, std: Array) -> tuple[Array, Array]:
+        """Without an intercept, features are scaled and not shifted."""
+        return (mean, std) if self.actions.centred else (0 * mean, np.hypot(mean, std))
 
     @property
     def _fixed_std(self) -> Array:
@@ -179,8 +196,27 @@ class Policy:
     def unwhitened(self, weights: Array) -> tuple[Array, Array]:
         """Slopes and intercepts from raw features to the action space's units."""
         slopes = weights[..., :-1] * reciprocal(self.std) * self.actions.scale[:, None]
-        bias = self.actions.centre + self.actions.scale * weights[..., -1]
+        bias = self.actions.centre + self.actions.centred * self.actions.scale * weights[..., -1]
         return slopes, bias - slopes @ self.mean
+
+    @property
+    def mean_outputs(self) -> Array:
+        """The numbers at the features' mean, in units where their range is [-1, 1]."""
+        return self.weights[self.actions.numeric, -1]
+
+    def keep_within_reach(self, reach: float) -> None:
+        """Keep bounded `mean_outputs` within ``reach`` of their own deviations from the range."""
+        slopes, bias = self.weights[:, :-1], self.weights[:, -1]
+        bounded = np.isfinite(self.actions.low) & ~self.actions.unbounded
+        limit = np.where(bounded, 1 + reach * np.linalg.norm(slopes, axis=1), np.inf)
+        self.weights = np.column_stack([slopes, np.clip(bias, -limit, limit)])
+
+    def population(self, thetas: Array) -> Any:
+        """The actor that runs a row of ``thetas`` in each episode."""
+        slopes, intercepts = self.unwhitened(thetas.reshape(-1, *self.weights.shape))
+        return PopulationActor(
+            self.transform, slopes, intercepts, self.mean if self.adapts else None
+        )
 
     def actor(self, noisy: bool = False) -> LinearActor:
         greedy = vars(self)["_greedy"]

@@ -1,12 +1,12 @@
 """Actors for search in parameter space."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from .._utils import Array
 from .actors import Act, Actor
-from .policy import Policy
 from .transforms import Transform
 
 
@@ -18,11 +18,6 @@ class PopulationActor(Actor):
     slopes: Array
     intercepts: Array
     centre: Array | None
-
-    @classmethod
-    def of(cls, policy: Policy, thetas: Array) -> "PopulationActor":
-        slopes, intercepts = policy.unwhitened(thetas.reshape(-1, *policy.weights.shape))
-        return cls(policy.transform, slopes, intercepts, policy.mean if policy.adapts else None)
 
     def part(self, episodes: Array) -> "PopulationActor":
         return replace(self, slopes=self.slopes[episodes], intercepts=self.intercepts[episodes])
@@ -47,6 +42,8 @@ class _Rollout:
             self.seen.append(x)
             if len(self.seen) > min(255, 2**18 // x.size):
                 self.note()
+        if len(x) == 1:  # einsum is slow to start
+            return x.dot(self.slopes[0].T) + self.intercepts
         return np.einsum("nkd,nd->nk", self.slopes, x) + self.intercepts
 
     def note(self) -> Array:
@@ -62,7 +59,7 @@ class _Rollout:
 class JitteredActor(Actor):
     """New Gaussian noise of deviation ``std`` in every weight, at every step."""
 
-    policy: Policy
+    policy: Any
     std: float
 
     def start(self, n_lanes: int, rng: np.random.Generator) -> Act:

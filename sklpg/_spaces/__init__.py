@@ -2,4 +2,5 @@
 
 from .actions import Actions
 from .leaves import Layout, in_order_of, same_space
+from .masks import RULED_OUT, masked, parse_masks, takes_masks
 from .observations import Observations

@@ -23,12 +23,14 @@ _NO_BOUND = 1e9  # people write 1e10 or the largest float to mean "none"
 class Actions(Layout):
     """Turns outputs into members of an action space.
 
-    ``unit`` is a typical size for each output; it counts only where a bound is missing.
+    ``unit`` is a typical size for each output; it counts only where a bound is missing. Unless
+    ``centred``, outputs are measured from 0, and a policy has no intercept.
     """
 
     space: Any
     unit: Any = 1.0
     names: list[str] | None = None
+    centred: bool = True
 
     def __post_init__(self) -> None:
         super().__init__(self.space, "action", one_hot_bits=True)
@@ -45,6 +47,7 @@ class Actions(Layout):
         self.n_numeric = int(numeric.sum())
         self.numeric: Any = np.flatnonzero(numeric) if self.groups else slice(None)
         self.is_discrete = isinstance(self.space, spaces.Discrete)
+        self._is_index = self.is_discrete and not self.space.start and self.space.dtype == np.intp
         self._is_vector = (
             isinstance(self.space, spaces.Box)
             and len(self.space.shape) == 1
@@ -63,13 +66,17 @@ class Actions(Layout):
             np.where(has_low, low + self.scale / 2, -np.inf),
             np.where(has_high, high - self.scale / 2, np.inf),
         )
-        self.centre = np.where(bounded, (low + high) / 2, inside)
+        self.centre = (
+            np.where(bounded, (low + high) / 2, inside) if self.centred else 0 * self.scale
+        )
 
     def decode(self, outputs: Array) -> Any:
         """Actions in Gymnasium's batched form, in new arrays."""
         if self.is_discrete:
-            choice = outputs.argmax(axis=1).astype(self.space.dtype, copy=False)
-            return choice + int(self.space.start) if self.space.start else choice
+            choice = outputs.argmax(1)
+            return (
+                choice if self._is_index else (choice + self.space.start).astype(self.space.dtype)
+            )
         clipped = np.minimum(np.maximum(outputs, self.low), self.high)
         return clipped.astype(self.space.dtype) if self._is_vector else self.unflatten(clipped)
 

@@ -19,12 +19,12 @@ class Observations(Layout):
     """Flattens the members of an observation space.
 
     ``names`` are the table columns that the observations came from, if any. ``unit`` is above 0
-    if they are basis functions, all of that one natural size.
+    if they are basis functions, of that natural size; it is one number, or one for each.
     """
 
     space: Any
     names: list[str] | None = None
-    unit: float = 0.0
+    unit: Any = 0.0
 
     def __post_init__(self) -> None:
         super().__init__(self.space, "observation", one_hot_bits=False)

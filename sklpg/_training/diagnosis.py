@@ -6,6 +6,7 @@ import numpy as np
 
 from .._maths import confidence_radius
 from .._maths.importance import effective_sample_size, normalized
+from .._policies import TunedFunction
 from .._utils import Array
 from .loop import Fit
 
@@ -16,6 +17,8 @@ _LONGER = "Raise it, or shorten the episodes with max_episode_steps."
 def complaint(fit: Fit) -> str | None:
     """The one warning that a finished fit deserves, if any."""
     name, target, limit = type(fit.estimator).__name__, fit.estimator.target_return, fit.stopped_by
+    if message := _over_the_limit(name, fit):
+        return message
     if limit not in ("total_steps", "max_time"):
         return None
     if fit.training.n_iter == fit.updates_before:
@@ -39,9 +42,19 @@ def complaint(fit: Fit) -> str | None:
     return f"{name} did not reach target_return={target}: its best was {best:.4g}. {reason}"
 
 
+def _over_the_limit(name: str, fit: Fit) -> str | None:
+    limit, best = fit.estimator.cost_limit, fit.validator.best
+    if limit is None or best is None or (cost := best.outcome.costs.mean()) <= limit:
+        return None
+    return (
+        f"{name} found no policy within cost_limit={limit}: the one that it kept costs {cost:.4g}. "
+        "Raise total_steps, give a safe initial_policy, or check that the limit can be met."
+    )
+
+
 def _doubt_from_logs(name: str, policy: Any, batch: Any) -> str | None:
     if batch.log_prob is not None:
-        log_ratios = batch.totals(policy.log_prob(batch.obs, batch.actions) - batch.log_prob)
+        log_ratios = batch.totals(policy.log_prob(batch) - batch.log_prob)
         returns = batch.totals(batch.rewards)
         gain = normalized(log_ratios) @ returns - returns.mean()
         if effective_sample_size(log_ratios) >= _FEWEST_UPDATES and gain > 0:
@@ -104,6 +117,10 @@ class _Evidence:
         if self._froze_early():
             return "The policy turned deterministic early, and stopped exploring. Lower step_size."
         features = "features='rbf'" if self.policy.features is None else "more features"
+        if isinstance(self.policy, TunedFunction):
+            features = "another scale or other bounds in the FunctionPolicy"
+        elif self.policy.terms is None:
+            features += ", memory='pid' if some state is hidden"
         return (
             f"The return was not improving. Try {features}, another step_size, or a larger "
             f"{self.limit}."

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from .._experience import Experience, Log, OutOfBudget
+from .._experience import Batch, Experience, Log, OutOfBudget
 from .._logs.episodes import as_log
 from .._maths import mean_and_std
-from .._policies import LinearActor, Policy, RandomActor, as_function, fit_likelihood
+from .._policies import Actor, LinearActor, Policy, RandomActor, as_function, fit_likelihood
 from .._spaces import Actions
-from .._utils import Array, check_batch
+from .._utils import Array, check_batch, draw_seeds, warn
 from ..features._step import N_SAMPLES, fit_on_arrays
 
 _MOST_CLONED = 50_000
@@ -21,33 +21,68 @@ def first_policy(
 ) -> tuple[Policy, float]:
     """The policy, and the spread of its actions if it was given.
 
-    ``features`` is None or a transformer, and ``initial`` None, logs or linear weights.
+    ``features`` is None or a transformer. ``initial`` is None, logs, linear weights, a Policy
+    with those very features, or an Actor to imitate.
     """
     log, total = as_log(initial), int(experience.budget.limit)
-    n_steps = min(
-        survey_steps if features is None else N_SAMPLES,
-        max(1, total // (20 if features is None else 5)),
-    )
-    if log or experience.log:
+    n_steps = min(survey_steps, total // 20) if features is None else min(N_SAMPLES, total // 5)
+    n_steps = max(n_steps, bool(survey_steps or features))
+    if isinstance(initial, Actor):
+        return _imitate(experience, features, initial, max(n_steps, min(2048, total // 20)), rng)
+    if log or (experience.log and not isinstance(initial, Policy)):
         weighted = log is None and initial is not None
-        policy = _clone(experience, features, log or experience.log, rng, weighted)
+        log = _as_seen(log, experience) if log else experience.log
+        policy = _clone(experience, features, log.batch, rng, weighted)
         if weighted:
             _adopt(policy, _controller(experience, initial))
         if experience.log is None:  # a deterministic expert would leave no noise to explore with
             policy.log_std = None
-        return policy, _spread(
-            policy, log.like(policy.observations, policy.actions).batch.obs if log else None
-        )
+        return policy, _spread(policy, None if experience.log else log.batch.obs)
     if initial is None:
         actions = experience.measured_actions(total / 10, rng)
         obs = _survey(experience, RandomActor(actions), n_steps, rng) if n_steps else None
         return _blank(experience, actions, features, obs, rng), 0.0
-    controller = _controller(experience, initial)
+    controller = (
+        initial.actor() if isinstance(initial, Policy) else _controller(experience, initial)
+    )
     obs = _survey(experience, controller, max(n_steps, min(1024, total // 20), 1), rng)
+    if isinstance(initial, Policy):
+        return replace(initial, log_std=None, masked=experience.masked), _spread(initial, obs)
     actions = _sized_like(experience.actions, controller.outputs(obs))
     policy = _blank(experience, actions, features, obs, rng, linear=True)
     _adopt(policy, controller)
     return policy, _spread(policy, obs)
+
+
+def _imitate(
+    experience: Any, features: Any, teacher: Actor, n_steps: int, rng: np.random.Generator
+) -> tuple[Policy, float]:
+    """Clone a controller from its own episodes, and say if the clone does much worse on them."""
+    if experience.log:
+        batch = experience.log.batch
+        outputs = teacher.start(len(batch), rng)(batch.obs, np.arange(len(batch)))
+        taught = replace(batch, actions=experience.actions.taken(outputs), masks=None)
+        policy = _clone(experience, features, taught, rng, False)
+        policy.add_noise()
+        return policy, 0.0
+    seeds = draw_seeds(rng, max(n_steps // experience.horizon, 2) * experience.n_tasks)
+    try:
+        shown = experience.episodes(teacher, seeds, record=True, training=False)
+        policy = _clone(experience, features, shown.batch, rng, False, unclipped=True)
+        policy.log_std = None
+        copied = experience.episodes(policy.actor(), seeds, training=False).returns.mean()
+    except OutOfBudget:
+        raise ValueError(
+            "The budget is too small to imitate initial_policy and try the result. Raise "
+            "total_steps or max_time, or give the start as weights."
+        ) from None
+    if (own := shown.returns.mean()) - copied > abs(own) / 5:
+        warn(
+            f"initial_policy scores {own:.4g}, but it can only be imitated, and its imitation "
+            f"scores {copied:.4g}. Use richer features, or keep its form with "
+            "CMAES(policy=FunctionPolicy(...))."
+        )
+    return policy, _spread(policy, shown.batch.obs)
 
 
 def _spread(policy: Policy, obs: Array | None) -> float:
@@ -85,6 +120,7 @@ def _blank(
     policy = Policy.blank(
         experience.observations, actions, features, size, linear and features is not None
     )
+    policy.masked = experience.masked
     if obs is not None and policy.adapts:
         check_batch(len(obs), size)
         policy.set_whitening(*mean_and_std(policy.raw_features(obs)))
@@ -97,28 +133,39 @@ def _sized_like(actions: Actions, outputs: Array) -> Actions:
     return replace(actions, unit=np.where(std > 0, 2 * std, 1.0))
 
 
-def _clone(
-    experience: Experience, features: Any, log: Log, rng: np.random.Generator, linear: bool
-) -> Policy:
-    """Behaviour cloning (Pomerleau, 1989). The policy keeps the noise that fits the logs."""
-    log = log.like(experience.observations, experience.actions)
-    rows = rng.permutation(len(log.batch))[:_MOST_CLONED]
-    obs, taken = log.batch.obs[rows], log.batch.actions[rows]
-    if not (
-        log.observations.is_like(experience.observations)
-        and log.actions.is_like(experience.actions)
-    ):
+def _as_seen(log: Log, experience: Experience) -> Log:
+    source, actions = experience.source, experience.actions
+    log = log.like(source, actions)
+    if not (log.observations.is_like(source) and log.actions.is_like(actions)):
         raise ValueError(
             f"initial_policy has the spaces {log.observations.space} and {log.actions.space}, but "
-            f"the task has {experience.observations.space} and {experience.actions.space}. Pass "
-            "observation_space and action_space when you make the Episodes."
+            f"the task has {source.space} and {actions.space}. Pass observation_space and "
+            "action_space when you make the Episodes."
         )
-    policy = _blank(experience, _sized_like(experience.actions, taken), features, obs, rng, linear)
+    return log.remembered(experience.terms)
+
+
+def _clone(
+    experience: Experience,
+    features: Any,
+    batch: Batch,
+    rng: np.random.Generator,
+    linear: bool,
+    unclipped: bool = False,
+) -> Policy:
+    """Behaviour cloning (Pomerleau, 1989). The policy keeps the noise that fits the actions.
+
+    With ``unclipped``, steps on a bound are left out if they are few: they would flatten the gains.
+    """
+    rows, actions = rng.permutation(len(batch))[:_MOST_CLONED], experience.actions
+    obs, taken = batch.obs[rows], batch.actions[rows]
+    policy = _blank(experience, _sized_like(actions, taken), features, obs, rng, linear)
     check_batch(len(obs), len(policy.mean))
     policy.add_noise()
-    policy.theta = fit_likelihood(
-        policy.distribution(obs), taken, np.full(len(obs), 1 / len(obs)), 1e-4
-    )
+    free = ~((taken == actions.low) | (taken == actions.high)).any(axis=1)
+    weights = 1.0 * free if unclipped and free.mean() > 0.5 else np.ones(len(obs))
+    pi = policy.distribution(obs, masks=None if batch.masks is None else batch.masks[rows])
+    policy.theta = fit_likelihood(pi, taken, weights / weights.sum(), 1e-4)
     return policy
 
 
@@ -134,6 +181,8 @@ def _controller(experience: Experience, weights: Any) -> LinearActor:
         )
     if not np.isfinite(coef.sum() + intercept.sum()):
         raise ValueError("initial_policy holds NaN or inf.")
+    if intercept.any() and not experience.actions.centred:
+        raise ValueError("initial_policy has an intercept, and fit_intercept=False allows none.")
     return LinearActor(experience.actions, None, coef.T, np.resize(intercept, shape[0]))
 
 

@@ -30,6 +30,7 @@ class TaskTags:
     needs_probabilities: bool = False  # in those Episodes
     needs_simulator: bool = False
     needs_seeds: bool = False  # one for each episode
+    functions: bool = False  # it takes a FunctionPolicy
     instead: str = "NPG"  # what to use for other actions
 
     def check(self, estimator: Any, experience: Experience) -> None:
@@ -42,6 +43,18 @@ class TaskTags:
             raise TypeError(NOT_LOGS)
         if experience.log and estimator.target_return is not None:
             raise ValueError("target_return needs an environment to validate on, and not logs.")
+        if experience.log and estimator.cost_limit is not None:
+            raise ValueError("cost_limit needs an environment to try policies on, and not logs.")
+        if estimator.policy is not None and not self.functions:
+            raise UnsupportedTask(
+                f"{name} cannot take policy=, since it needs the policy's derivatives. Use a "
+                "search in parameter space, such as CMAES."
+            )
+        if self.needs_simulator and (experience.terms or estimator.cost_limit is not None):
+            raise UnsupportedTask(
+                f"{name} plans on the simulator's own states and rewards, so it takes neither "
+                "memory nor cost_limit. Use NPG."
+            )
         real = isinstance(space, Box) and space.dtype is not None and space.dtype.kind == "f"
         served = {"Discrete": actions.is_discrete, "Box": not actions.groups, "real": real}
         if not served.get(self.actions, True):

@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from .._experience import OutOfBudget
 from .learner import Learner
+from .state import Diagnostics
 from .validation import Checkpoint, Validator
 
 Callback = Callable[[Any], Any]
@@ -25,7 +26,9 @@ class Fit:
         self.total_steps, self.stopped_by = int(self.estimator.total_steps), "total_steps"
         self.steps_before, self.updates_before = self.training.n_steps, self.training.n_iter
         self.seconds_before = (self.training.history["seconds"] or [0.0])[-1]
-        self.validator = Validator(self.experience, self.total_steps, self.training.rng)
+        self.validator = Validator(
+            self.experience, self.total_steps, self.training.rng, self.estimator.cost_limit
+        )
         self._validated_at = 0
 
     def run(self, callback: Callback | None) -> None:
@@ -59,7 +62,10 @@ class Fit:
         budget.limit = self.total_steps - self.validator.reserve()
         planned = self.steps_before + self.total_steps
         training.progress = (self.steps_before + budget.spent) / planned
-        diagnostics = self.learner.iterate() or {}
+        if (limit := self.estimator.cost_limit) is None:
+            diagnostics = self.learner.iterate() or {}
+        else:
+            diagnostics = self._iterate_at_a_price(limit)
         self._count_steps()
         mean_return = self.experience.mean_return()
         seconds = self.seconds_before + perf_counter() - self.began
@@ -74,10 +80,20 @@ class Fit:
         elif self._validation_is_due(mean_return):
             self._check_target(self._screen(training.policy, training.n_iter))
 
+    def _iterate_at_a_price(self, limit: float) -> Diagnostics:
+        multiplier, progress = self.training.multiplier, self.training.progress
+        price = self.experience.price = multiplier.price(progress)
+        diagnostics = self.learner.iterate() or {}
+        returns, costs = self.experience.returns_and_costs()
+        if len(costs):
+            multiplier.update(returns, costs, limit, progress)
+        mean_cost = float(costs.mean()) if len(costs) else math.nan
+        return diagnostics | {"mean_cost": mean_cost, "multiplier": price}
+
     def _validate_start(self) -> None:
         """The last fit's choice, or the user's policy, is what this fit has to beat."""
         training = self.training
-        given = self.estimator.initial_policy is not None
+        given = self.estimator.initial_policy is not None or self.estimator.policy is not None
         if self.validator.size and (training.n_iter or given):
             before = training.best_return
             start = self.validator.start = self._screen(training.best or training.policy, -1)
@@ -103,7 +119,11 @@ class Fit:
 
     def _check_target(self, checkpoint: Checkpoint) -> None:
         target = self.estimator.target_return
-        if target is not None and checkpoint.mean >= target:
+        if (
+            target is not None
+            and checkpoint.mean >= target
+            and not self.validator.excess(checkpoint)
+        ):
             if self.validator.reaches(checkpoint, target):
                 self.stopped_by, self.validator.best = "target_return", checkpoint
             self._note(checkpoint, self.validator.best)

@@ -13,6 +13,7 @@ from .._policies import Policy
 from .._spaces import same_space
 from .._storage import stored
 from .._utils import Array
+from .multiplier import Multiplier
 
 Diagnostics = dict[str, float]
 _COLUMNS = "steps", "seconds", "mean_return", "validation_return"
@@ -40,6 +41,7 @@ class Training:
     n_steps: int = 0
     n_iter: int = 0
     start_spread: float = 0.0  # of the actions of initial_policy, in half ranges
+    multiplier: Multiplier = field(default_factory=Multiplier)
     progress: float = 0.0  # the share of the budget that is spent
 
     def record(self, row: Diagnostics) -> None:
@@ -50,16 +52,30 @@ class Training:
             column += [math.nan] * (self.n_iter - len(column))
             column[-1] = row.get(name, math.nan)
 
-    def check_resumable(self, experience: Experience, features: Any, stochastic: bool) -> None:
+    def check_resumable(
+        self,
+        experience: Experience,
+        features: Any,
+        stochastic: bool,
+        function: Any,
+        intercept: bool,
+    ) -> None:
         advice, policy = "Fit with warm_start=False to start again.", self.policy
         if stochastic != (policy.log_std is not None):
             raise ValueError(f"A warm start cannot change to or from form='step'. {advice}")
-        if differ(features, policy.features):
+        for name, new, old in (
+            ("policy", function, getattr(policy, "recipe", None)),
+            ("memory", *(x.terms and x.terms.memory for x in (experience, policy))),
+            ("fit_intercept", intercept or bool(function), policy.actions.centred),
+        ):
+            if differ(new, old):
+                raise ValueError(f"A warm start cannot change {name}. {advice}")
+        if not function and differ(features, policy.features):
             old, new = ("linear" if x is None else x for x in (policy.features, features))
             raise ValueError(
                 f"A warm start needs the same features, but {old!r} is now {new!r}. " + advice
             )
-        pairs = (policy.observations, experience.observations), (policy.actions, experience.actions)
+        pairs = (policy.source, experience.source), (policy.actions, experience.actions)
         for a, b in pairs:
             if not same_space(a.space, b.space):
                 raise ValueError(

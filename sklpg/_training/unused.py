@@ -25,6 +25,8 @@ def warn_of_unused(learner: Learner, shared: type) -> None:
     read = {chooser, *(x.name for x in (*fields(shared), *learner.declared(Parameter)))}
     form = f"with {chooser}={getattr(estimator, chooser)!r}" if chooser else "in this method"
     reasons = {x.name: form for x in fields(ours) if x.name not in read} | learner.unused()
+    if estimator.policy is not None:
+        reasons |= dict.fromkeys(("features", "initial_policy", "fit_intercept"), "with policy=")
     if experience.log:
         reasons |= dict.fromkeys(_FOR_ENVIRONMENTS, "on logs")
     elif (estimator.max_episode_steps or 0) > experience.horizon:

@@ -42,8 +42,10 @@ class Validator:
     its rewards may have changed since. No score outlasts a call of ``fit``.
     """
 
-    def __init__(self, experience: Any, total_steps: int, rng: np.random.Generator) -> None:
-        self.experience, self.total_steps = experience, total_steps
+    def __init__(
+        self, experience: Any, total_steps: int, rng: np.random.Generator, cost_limit: Any
+    ) -> None:
+        self.experience, self.total_steps, self.cost_limit = experience, total_steps, cost_limit
         self.seed = self.fresh_seed = int(rng.integers(2**30))
         self.fresh_seed += _MOST_EPISODES * experience.n_tasks
         self.size = min(experience.n_trials, max(2, total_steps // 40 // experience.horizon))
@@ -53,6 +55,18 @@ class Validator:
         self.length = experience.horizon  # of an episode, as far as we know
         self.cost = min(total_steps / 100, 5000) if self.size else math.inf  # of a screening
         self.is_noisy = True
+
+    def excess(self, checkpoint: Checkpoint) -> float:
+        """How far its mean cost may be above the limit, as far as its episodes show."""
+        if self.cost_limit is None:
+            return 0.0
+        costs = checkpoint.outcome.costs
+        doubt = confidence_radius(costs) if len(costs) > 1 else 0.0
+        return max(float(costs.mean() + doubt - self.cost_limit), 0.0)
+
+    def merit(self, checkpoint: Checkpoint) -> tuple[float, float]:
+        """One that is within the cost limit beats any outside it."""
+        return -self.excess(checkpoint), checkpoint.mean
 
     def reserve(self) -> int:
         """Steps to hold back for `choose`."""
@@ -76,7 +90,7 @@ class Validator:
             self._run(checkpoint, self.seed + n, n_more)
             self.is_noisy = bool(np.ptp(checkpoint.outcome.returns))
         self.cost = budget.spent - spent
-        if self.best is None or checkpoint.mean >= self.best.mean:
+        if self.best is None or self.merit(checkpoint) >= self.merit(self.best):
             self.best, self.length = checkpoint, int(checkpoint.outcome.lengths.max())
         return checkpoint
 
@@ -92,7 +106,7 @@ class Validator:
             wanted = self._needed(np.append(screened, fresh.outcome.returns), fresh.mean - target)
         if n:
             checkpoint.outcome = fresh.outcome
-        return wanted <= n
+        return wanted <= n and not self.excess(checkpoint)
 
     def _needed(self, returns: Array, margin: float) -> Any:
         """The episodes at which a margin is safe: an empirical Bernstein bound."""
@@ -122,13 +136,17 @@ class Validator:
                     self._run(finalist, seed, wave)
                 if racing[0].n_iter == last.n_iter:
                     last.outcome = racing[0].outcome
-                self.best, n = max(racing, key=lambda x: x.mean), len(racing[0].outcome)
+                self.best, n = max(racing, key=self.merit), len(racing[0].outcome)
                 self.length = max(int(x.outcome.lengths.max()) for x in racing)
                 racing = [x for x in racing if x is self.best or self._in_doubt(x)]
                 wave = n * (len(racing) > 1)
 
     def _in_doubt(self, other: Checkpoint) -> bool:
         gaps = self.best.outcome.returns - other.outcome.returns
+        if self.cost_limit is not None and np.ptp(
+            np.append(other.outcome.costs, self.best.outcome.costs)
+        ):
+            return self.is_noisy
         is_start = self.start and other.n_iter == self.start.n_iter
         if len(gaps) < (_TO_BEAT_THE_START if is_start else 2):
             return self.is_noisy

@@ -3,18 +3,18 @@
 import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from .._declared import Declared
-from .._experience import Batch, Experience, OutOfBudget
+from .._experience import Batch, Experience, OutOfBudget, resolve
 from .._logs.episodes import as_log, open_experience
 from .._maths import generalized_advantages, mean_and_std, whiten
 from .._parameters import Fraction, Seed, Size, Steps, check_parameters
-from .._running import actor_for, spaces_of
+from .._running import actor_for, extras_for, own_policy, spaces_of, unwrap
 from .._spaces import Observations
 from .._storage import Stored, stored
 from .._utils import Array, make_rng, one_thread, seeded_clone
@@ -67,7 +67,8 @@ class Critic(Stored, Declared, ABC):
         env : environment or Episodes
             Anything that an estimator's ``fit`` takes. Logs give the logging controller's values.
         policy : object with ``predict``, default=None
-            As for `sklpg.evaluate`. None for logs.
+            As for `sklpg.evaluate`. None for logs. With ``memory``, the critic's
+            observations are the policy's terms.
         deterministic : bool, default=True
             Follow ``predict``; otherwise ``sample``.
 
@@ -79,9 +80,17 @@ class Critic(Stored, Declared, ABC):
         check_parameters(self)
         if (as_log(env) is None) == (policy is None):
             raise ValueError("A critic fits on an environment and a policy, or on Episodes alone.")
-        experience = open_experience(env, spaces_of(policy), self.total_steps)
+        own, like, extras = own_policy(policy), spaces_of(policy), extras_for(policy)
+        if own and own.terms:  # then a state is all that the policy sees
+            env, like = unwrap(policy, resolve(env))[1], own
+        extras = replace(extras, memory=own and own.terms and own.terms.memory, costs=None)
+        experience = open_experience(env, like, self.total_steps, extras=extras)
         with experience, one_thread():
-            actor = None if policy is None else actor_for(policy, experience, deterministic)
+            if own and own.terms:
+                own.check_fits(experience.source, experience.actions)
+                actor: Any = own.actor(noisy=not deterministic)
+            else:
+                actor = None if policy is None else actor_for(policy, experience, deterministic)
             self._start(experience.observations)
             self._evaluate(self._batches(experience, actor, make_rng(self.random_state)))
         return self

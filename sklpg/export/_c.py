@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -9,19 +10,40 @@ import numpy as np
 from .._parameters import one_of
 from .._utils import Array, warn
 from ._names import check_name
-from ._program import Beside, Bumps, Choice, Numbers, OneHot, Products, Program, Scale, Stage
+from ._program import (
+    Beside,
+    Bumps,
+    Choice,
+    Numbers,
+    OneHot,
+    Products,
+    Program,
+    Remember,
+    Scale,
+    Stage,
+)
 from ._rounding import float_error
 
 _TOLERANCE = 1e-5
 
 
-def to_c(policy: Any, *, name: str = "policy", dtype: Literal["double", "float"] = "double") -> str:
-    """Write a policy's ``predict`` as one C99 function, with no allocation and no state.
+def to_c(
+    policy: Any,
+    *,
+    name: str = "policy",
+    dtype: Literal["double", "float"] = "double",
+    feature_names: Sequence[str] | None = None,
+) -> str:
+    """Write a policy's ``predict`` as one C99 function, with no allocation.
 
     The function is ``int name(const double observation[], double action[])``. Each array holds
     the numbers of one member of its space, in order; a category is its value. Actions that are
     all whole numbers are ``int``, or ``long long`` if their bounds pass 32767. It returns 0, or 1
     with ``action`` untouched if the observation is not finite or has an unknown category.
+
+    With ``memory``, its first argument is a ``name_state *``, which ``name_reset(&state)`` clears
+    at the start of each episode. With ``mask_actions``, ``const int action_mask[]`` comes before
+    ``action``, and a mask that allows nothing gives 1 too. After a 1 the state is as it was.
 
     Parameters
     ----------
@@ -34,6 +56,8 @@ def to_c(policy: Any, *, name: str = "policy", dtype: Literal["double", "float"]
     dtype : {"double", "float"}, default="double"
         The type of real numbers. ``"float"`` suits a microcontroller, and agrees with ``predict``
         to about five digits, even on observations far from 0.
+    feature_names : list of str, default=None
+        A name for each component of the observation, for the comments.
 
     Returns
     -------
@@ -56,7 +80,7 @@ def to_c(policy: Any, *, name: str = "policy", dtype: Literal["double", "float"]
     check_name(name)
     one_of("double", "float").check("dtype", dtype)
     program = Program.of(policy)
-    source = _Writer(program, dtype).source(name)
+    source = _Writer(program, dtype).source(name, feature_names)
     if dtype == "float" and (error := float_error(program)) > _TOLERANCE:
         warn(
             "In single precision this policy may not agree with predict to five digits: its "
@@ -79,33 +103,84 @@ class _Writer:
         self.tables: list[str] = []
         self.lines: list[str] = []
 
-    def source(self, name: str) -> str:
+    def source(self, name: str, feature_names: Any) -> str:
         program, kind = self.program, self._action_type()
-        inputs, outputs = program.observations.component_names(), program.actions.component_names()
+        inputs, outputs = (
+            program.observations.component_names(feature_names),
+            program.actions.component_names(),
+        )
         x, size = "observation", len(inputs)
         self._loop(size, "if (!isfinite(observation[i])) return 1;")
         for number, stage in enumerate(program.stages):
             y = "output" if stage is program.stages[-1] else f"x{number}"
+            y = "terms" if isinstance(stage, Remember) else y
             size, x = self._apply(stage, x, y, size), y
         self._loop(size, "if (!isfinite(output[i])) return 1;")
+        arguments = [
+            f"const {self.real} observation[{len(inputs)}]",
+            f"{kind} action[{len(outputs)}]",
+        ]
+        if program.masked:
+            arguments.insert(1, f"const int action_mask[{size}]")
+            self._mask(size)
         first = 0
         for part in program.parts:
             first += self._decode(part, first, kind)
+        terms, declarations = [], []
+        if memory := program.memory:
+            before = program.stages[: [x is memory for x in program.stages].index(True)]
+            plain = all(isinstance(stage, OneHot) for stage in before)
+            terms = memory.terms.names(program.observations.column_names(inputs) if plain else ())
+            declarations = self._keep_state(memory, name)
+            arguments.insert(0, f"{name}_state *state")
         head = [
             "/* A policy exported by sklpg.",
             *_comment("observation", inputs),
+            *_comment("terms", terms),
             *_comment("action", outputs),
             " * Returns 0, or 1 and no action if the observation is not finite or its category",
             " * is unknown.",
             " */",
             "#include <math.h>",
             "",
-            f"int {name}(const {self.real} observation[{len(inputs)}], "
-            f"{kind} action[{len(outputs)}])",
+            *declarations,
+            f"int {name}({', '.join(arguments)})",
             "{",
         ]
         body = textwrap.indent("\n".join([*self.tables, "", *self.lines, "return 0;"]), "    ")
         return "\n".join([*head, body, "}\n"])
+
+    def _mask(self, size: int) -> None:
+        self._loop(size, "if (!action_mask[i]) output[i] = -INFINITY;")
+        for group in self.program.actions.groups:
+            choices = " || ".join(f"action_mask[{i}]" for i in range(group.start, group.stop))
+            self.lines += textwrap.wrap(f"if (!({choices})) return 1;", 88)
+
+    def _keep_state(self, memory: Remember, name: str) -> list[str]:
+        """Store the terms and the action, and give the declarations that go before the function."""
+        size, applied, table = memory.terms.size, memory.applied, self._table
+        self._loop(size, "state->last[i] = terms[i];")
+        component = f"action[{table('applied_source', applied.source, 'int')}[i]]"
+        category = table("applied_is_category", applied.is_category, "char")
+        chosen = f"{component} == {table('applied_value', applied.value)}[i]"
+        self._loop(
+            len(applied.source),
+            f"state->last[{size} + i] = {category}[i] ? {chosen} : {component};",
+        )
+        self.lines.append("state->started = 1;")
+        return [
+            "typedef struct {",
+            "    int started;",
+            f"    {self.real} last[{size + len(applied.source)}]; /* the terms, then the action */",
+            f"}} {name}_state;",
+            "",
+            "/* Call it at the start of each episode. */",
+            f"void {name}_reset({name}_state *state)",
+            "{",
+            "    state->started = 0;",
+            "}",
+            "",
+        ]
 
     def _action_type(self) -> str:
         reach = 0.0
@@ -152,6 +227,16 @@ class _Writer:
             body = [
                 f"{y}[i] = 1;",
                 f"for (int j = 0; j < {degree} && {index} >= 0; j++) {y}[i] *= {x}[{index}];",
+            ]
+        elif isinstance(stage, Remember):
+            size = stage.terms.size
+            column, origin, first_gain, gain, carry = (
+                table(f"{y}_{name}", getattr(stage.terms, name), "int") + "[i]"
+                for name in ("column", "origin", "first_gain", "gain", "carry")
+            )
+            body = [
+                f"{y}[i] = (state->started ? {gain} : {first_gain}) * {x}[{column}];",
+                f"if (state->started) {y}[i] += {carry} * state->last[{origin}];",
             ]
         elif isinstance(stage, Beside):
             inner, size = x, n

@@ -5,9 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from .._spaces import Layout
+from .._spaces import RULED_OUT, Layout
 from .._utils import require
-from ._program import Beside, Bumps, Choice, Numbers, OneHot, Products, Program, Scale, Stage
+from ._program import (
+    Beside,
+    Bumps,
+    Choice,
+    Numbers,
+    OneHot,
+    Products,
+    Program,
+    Remember,
+    Scale,
+    Stage,
+)
 
 _OPSET = 13
 
@@ -19,6 +30,10 @@ def to_onnx(policy: Any) -> Any:
     shape and dtype of their space. A ``Tuple`` or ``Dict`` space becomes a row of float64: its
     numbers in the order of the space, each category as its value. The model computes in float64,
     and does not check its input.
+
+    With ``memory``, there is also an input ``"state"`` of float64: give zeros at the start of an
+    episode, and afterwards the last output ``"next_state"``. With ``mask_actions``, there is a
+    boolean input ``"action_mask"``.
 
     Parameters
     ----------
@@ -44,12 +59,25 @@ def to_onnx(policy: Any) -> Any:
     target = graph.port("action", program.actions)
     x = graph.add("Cast", "observation", to=graph.double)
     x = graph.add("Reshape", x, np.array([-1, program.observations.n_components]))
+    inputs, outputs = [source], [target]
     for stage in program.stages:
         x = _apply(graph, stage, x)
+        if isinstance(stage, Remember):
+            terms = x
+    if program.masked:
+        inputs.append(graph.row("action_mask", bool, program.actions.size))
+        ruled_out = graph.add("Cast", graph.add("Not", "action_mask"), to=graph.double)
+        x = graph.add("Add", x, graph.add("Mul", ruled_out, RULED_OUT))
     x = graph.add("Concat", *(_decode(graph, part, x) for part in program.parts), axis=1)
+    if memory := program.memory:
+        size = memory.terms.size + program.actions.size + 1  # the last says that it has started
+        inputs.insert(1, graph.row("state", float, size))
+        outputs.append(graph.row("next_state", float, size))
+        state = graph.add("Concat", terms, _apply(graph, memory.applied, x), axis=1)
+        graph.add("Pad", state, np.array([0, 0, 0, 1]), 1.0, output="next_state")
     x = graph.add("Reshape", x, np.array([-1, *_form(program.actions)[0]]))
     graph.add("Cast", x, to=target.type.tensor_type.elem_type, output="action")
-    return graph.model(source, target)
+    return graph.model(inputs, outputs)
 
 
 def _form(layout: Layout) -> tuple[tuple[int, ...], Any]:
@@ -69,6 +97,10 @@ class _Graph:
         kind = helper.np_dtype_to_tensor_dtype(dtype)
         return helper.make_tensor_value_info(name, kind, ["batch", *shape])
 
+    def row(self, name: str, dtype: type, size: int) -> Any:
+        kind = self.onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        return self.onnx.helper.make_tensor_value_info(name, kind, ["batch", size])
+
     def add(self, operator: str, *inputs: Any, output: str = "", **attributes: Any) -> str:
         """Add a node, and give its output's name. An input is such a name, or a constant."""
         names = [x if isinstance(x, str) else self._constant(x) for x in inputs]
@@ -81,9 +113,9 @@ class _Graph:
         self.constants.append(self.onnx.numpy_helper.from_array(np.asarray(value), name))
         return name
 
-    def model(self, source: Any, target: Any) -> Any:
+    def model(self, inputs: list[Any], outputs: list[Any]) -> Any:
         helper = self.onnx.helper
-        graph = helper.make_graph(self.nodes, "policy", [source], [target], self.constants)
+        graph = helper.make_graph(self.nodes, "policy", inputs, outputs, self.constants)
         opsets = [helper.make_opsetid("", _OPSET)]
         # The oldest file version that will do: runtimes lag behind the onnx package.
         return helper.make_model_gen_version(graph, opset_imports=opsets, producer_name="sklpg")
@@ -111,6 +143,15 @@ def _apply(graph: _Graph, stage: Stage, x: str) -> str:
         x = add("Pad", x, np.array([0, 0, 0, 1]), 1.0)  # a last column of ones, for the index -1
         factors = (add("Gather", x, column, axis=1) for column in stage.factors.T)
         return reduce(partial(add, "Mul"), factors)
+    if isinstance(stage, Remember):
+        terms, started = stage.terms, add("Gather", "state", np.array([-1]), axis=1)
+        gain = add(
+            "Add", add("Mul", started, 1.0 * terms.gain - terms.first_gain), 1.0 * terms.first_gain
+        )
+        seen = add("Mul", add("Gather", x, terms.column, axis=1), gain)
+        return add(
+            "Add", seen, add("Mul", add("Gather", "state", terms.origin, axis=1), 1.0 * terms.carry)
+        )
     if isinstance(stage, Beside):
         return add("Concat", x, reduce(lambda y, s: _apply(graph, s, y), stage.stages, x), axis=1)
     product = add("MatMul", x, stage.coef.T)

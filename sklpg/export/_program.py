@@ -9,8 +9,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 from .._maths import reciprocal
+from .._policies import Terms, TunedFunction
 from .._running import chain_of
-from .._spaces import Actions, Observations
+from .._spaces import Actions, Layout, Observations
 from .._utils import Array
 from ..features import FourierFeatures, OnObservations, RBFFeatures
 from ..features._step import input_of
@@ -65,7 +66,15 @@ class Beside:
     stages: list["Stage"]
 
 
-Stage = OneHot | Scale | Bumps | Products | Linear | Beside
+@dataclass
+class Remember:
+    """``y`` is the terms of a memory. Its state is the last ``y``, and the last action."""
+
+    terms: Terms
+    applied: OneHot  # from the components of the last action
+
+
+Stage = OneHot | Scale | Bumps | Products | Linear | Beside | Remember
 
 
 @dataclass
@@ -94,25 +103,34 @@ class Program:
     stages: list[Stage]
     parts: list[Choice | Numbers]
     actions: Actions
+    masked: bool
+
+    @property
+    def memory(self) -> Remember | None:
+        return next((stage for stage in self.stages if isinstance(stage, Remember)), None)
 
     @classmethod
     def of(cls, policy: Any) -> "Program":
         observations, transformers, own = chain_of(policy)
-        steps = _opened(transformers)
-        if steps and observations is not own.observations:
+        if isinstance(own, TunedFunction):
+            raise ValueError(
+                "A FunctionPolicy is Python code, and cannot be exported. Write its function in "
+                "your target's language with the numbers in theta_, or fit a linear policy."
+            )
+        if steps := _opened(transformers):
             observations = input_of(steps[0])  # a frozen step hides the space that it takes
         stages: list[Stage] = []
         if any(leaf.groups for leaf in observations.leaves):
             stages.append(_one_hot(observations))
-        if own.passthrough:
-            inner = _opened([own.features])
-            stages += [*_stages(steps[: -len(inner)]), Beside(_fused(_stages(inner)))]
-        else:
-            stages += _stages(steps)
+        stages += _stages(steps)
+        if own.terms:
+            stages.append(Remember(own.terms, _one_hot(own.actions)))
+        inner = _stages([own.features])
+        stages += [Beside(_fused(inner))] if own.passthrough else inner
         actor = own.actor()
         last = Linear(actor.coef.T, actor.intercept)
         stages += _centred(last, own.mean, own.std) if own.adapts else [last]
-        return cls(observations, _fused(stages), _parts(own.actions), own.actions)
+        return cls(observations, _fused(stages), _parts(own.actions), own.actions, own.masked)
 
 
 def _centred(linear: Linear, mean: Array, std: Array) -> list[Stage]:
@@ -137,9 +155,9 @@ def _fused(stages: list[Stage]) -> list[Stage]:
     return fused
 
 
-def _one_hot(observations: Observations) -> OneHot:
+def _one_hot(layout: Layout) -> OneHot:
     columns, first = [], 0
-    for leaf in observations.leaves:
+    for leaf in layout.leaves:
         for i in range(leaf.size):
             if leaf.choices is None:
                 columns.append((first + i, False, 0))

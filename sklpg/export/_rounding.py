@@ -5,7 +5,7 @@ from scipy.spatial.distance import cdist
 
 from .._maths import reciprocal
 from .._utils import Array
-from ._program import Beside, Bumps, Linear, OneHot, Products, Program, Scale, Stage
+from ._program import Beside, Bumps, Linear, OneHot, Products, Program, Remember, Scale, Stage
 
 _ROUNDING = float(np.finfo(np.float32).eps) / 2
 
@@ -38,6 +38,8 @@ def _follow(stages: list[Stage], size: Array, error: Array) -> tuple[Array, Arra
             centres = stage.centres * stage.factor
             size = np.sqrt(np.exp(-cdist(centres, centres[:256], "sqeuclidean")).mean(axis=1))
             error = np.hypot(_norm(centres * error), 2 * _ROUNDING)
+        elif isinstance(stage, Remember):
+            size, error = size[stage.terms.column], error[stage.terms.column]
         elif isinstance(stage, Beside):
             size, error = np.hstack([(size, error), _follow(stage.stages, size, error)])
         elif isinstance(stage, Linear):

@@ -1,7 +1,9 @@
 """What the displays share."""
 
+from numbers import Integral
 from typing import Any
 
+from .._parameters import Rule
 from .._storage import PublicName
 from .._utils import require
 
@@ -40,3 +42,11 @@ class Display(PublicName):
         self.ax_ = pyplot().subplots(layout="constrained")[1] if ax is None else ax
         self.figure_ = self.ax_.figure
         return self.ax_
+
+
+def index_of(component: Any, names: list[str], parameter: str) -> int:
+    Rule(
+        f"a number below {len(names)}, or one of {names[:20]}",
+        lambda x: 0 <= int(x) < len(names) if isinstance(x, Integral) else x in names,
+    ).check(parameter, component)
+    return names.index(component) if isinstance(component, str) else int(component)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,20 +9,12 @@ from gymnasium.spaces import Box
 from sklearn.base import clone
 
 from .._evaluation import rollout
-from .._logs.episodes import as_log
-from .._parameters import COUNT, Rule
-from .._running import chain_of
+from .._logs.episodes import as_log, episodes_of
+from .._parameters import COUNT
+from .._running import chain_of, unwrap
 from .._utils import Array
 from ..critics import RidgeCritic
-from ._display import Display, plain, pyplot
-
-
-def _index(component: Any, names: list[str], parameter: str) -> int:
-    Rule(
-        f"a number below {len(names)}, or one of {names[:20]}",
-        lambda x: 0 <= int(x) < len(names) if isinstance(x, Integral) else x in names,
-    ).check(parameter, component)
-    return names.index(component) if isinstance(component, str) else int(component)
+from ._display import Display, index_of, plain, pyplot
 
 
 class _Plane:
@@ -34,17 +25,25 @@ class _Plane:
     ) -> None:
         pyplot()
         COUNT.check("grid_resolution", resolution)
-        layout = chain_of(policy)[0]
-        names = layout.component_names(feature_names)
-        columns = [_index(x, names, "Each of components") for x in components]
+        source, steps, own = chain_of(policy)
+        layout, names = source, source.component_names(feature_names)
+        if own.terms:  # the picture is over these, and not over the observation
+            layout, names = (
+                own.observations,
+                own.terms.names(() if steps else source.column_names(names)),
+            )
+        columns = [index_of(x, names, "Each of components") for x in components]
         if len(columns) != 2 or columns[0] == columns[1]:
             raise ValueError(f"components must be two different ones; got {components!r}.")
-        held = {_index(key, names, "Each key of at"): value for key, value in (at or {}).items()}
+        held = {index_of(key, names, "Each key of at"): value for key, value in (at or {}).items()}
 
         log: Any = as_log(env) or as_log(rollout(policy, env, deterministic=True))
-        log = log.like(layout, log.actions)
-        if not layout.is_like(log.observations):
-            raise ValueError(f"The policy takes {layout.space}, and not {log.observations.space}.")
+        log = log.like(source, log.actions)
+        if not source.is_like(log.observations):
+            raise ValueError(f"The policy takes {source.space}, and not {log.observations.space}.")
+        if own.terms:
+            log = as_log(unwrap(policy, episodes_of(log))[1])
+            log = log.remembered(own.terms)
         seen = layout.to_components(log.batch.obs)
         is_real = np.repeat(
             [isinstance(x.space, Box) and x.space.dtype.kind == "f" for x in layout.leaves],
@@ -206,11 +205,14 @@ class PolicyDisplay(_Map):
         display : PolicyDisplay
             With the data and the artists.
         """
-        actions = chain_of(estimator)[2].actions
+        own = chain_of(estimator)[2]
+        actions = own.actions
         names = actions.component_names()
-        column = _index(action, names, "action")
+        column = index_of(action, names, "action")
         plane = _Plane(estimator, env, components, at, feature_names, grid_resolution)
-        response = actions.to_components(actions.flatten(estimator.predict(plane.obs)))[:, column]
+        obs = plane.obs if own.terms else unwrap(estimator, plane.obs)[1]
+        outputs = own.actor().outputs(own.observations.parse(obs)[0])  # as if all were allowed
+        response = actions.to_components(actions.flatten(actions.decode(outputs)))[:, column]
         leaf, i = [(leaf, i) for leaf in actions.leaves for i in range(leaf.size)][column]
         display = cls(
             response=response.reshape(plane.shape),

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._parameters import COUNT
+from .._policies import TunedFunction
 from .._running import chain_of, leaves
 from .._utils import Array
 from ._display import Display, plain
@@ -97,12 +98,12 @@ class WeightsDisplay(Display):
         """
         COUNT.check("max_features", max_features)
         observations, transformers, policy = chain_of(estimator)
+        if isinstance(policy, TunedFunction):
+            raise ValueError("A FunctionPolicy has no weights to draw. Its numbers are in theta_.")
         names = observations.column_names(observations.component_names(feature_names))
-        inputs = names  # those of the estimator's own features
-        for transformer in transformers:
-            inputs = names if transformer in leaves(policy.features)[:1] else inputs
-            has_names = hasattr(transformer, "get_feature_names_out")
-            names = list(transformer.get_feature_names_out(names)) if has_names and names else []
+        names = _through(transformers, names)
+        inputs = policy.terms.names(names) if policy.terms else names
+        names = _through(leaves(policy.features), inputs)
         if policy.passthrough and names:
             names = inputs + names
         weights = policy.actor().coef.T
@@ -116,3 +117,11 @@ class WeightsDisplay(Display):
             xlabel="Weight times the feature's typical size" if scaled else "Weight",
         )
         return display.plot(ax, **kwargs)
+
+
+def _through(transformers: list[Any], names: list[str]) -> list[str]:
+    """The names of their outputs, or none if one of them cannot tell."""
+    for transformer in transformers:
+        has_names = hasattr(transformer, "get_feature_names_out")
+        names = list(transformer.get_feature_names_out(names)) if has_names and names else []
+    return names

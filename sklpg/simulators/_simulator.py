@@ -29,7 +29,8 @@ class Simulator(PublicName):
         ``initial(noise)`` gives the first states, a row for each row of noise.
     step : callable
         ``step(states, actions, noise)`` gives ``(next_states, rewards, terminated)``. Actions
-        come in Gymnasium's batched form. ``terminated`` may be a single ``False``.
+        come in Gymnasium's batched form. ``terminated`` may be a single ``False``. A fourth value
+        is the costs, for ``cost_limit``.
     observe : callable, default=None
         ``observe(states)`` gives a batch of observations. By default they are the states.
     n_initial_noise : int, default=None
@@ -38,6 +39,8 @@ class Simulator(PublicName):
         Columns of noise for ``step``.
     max_episode_steps : int, default=None
         The time limit.
+    action_mask : callable, default=None
+        ``action_mask(states)`` gives a row of flags for each state, for ``mask_actions``.
 
     Examples
     --------
@@ -53,21 +56,25 @@ class Simulator(PublicName):
     array([[-0.6]])
     """
 
+    action_mask: Any = None
+
     def __init__(
         self,
         observation_space: gym.Space[Any],
         action_space: gym.Space[Any],
         *,
         initial: Callable[[Array], Array],
-        step: Callable[[Array, Any, Array], tuple[Array, Array, Any]],
+        step: Callable[[Array, Any, Array], tuple[Any, ...]],
         observe: Callable[[Array], Any] | None = None,
         n_initial_noise: int | None = None,
         n_step_noise: int = 0,
         max_episode_steps: int | None = None,
+        action_mask: Callable[[Array], Array] | None = None,
     ) -> None:
         _FUNCTION.check("initial", initial)
         _FUNCTION.check("step", step)
         _FUNCTION.or_none().check("observe", observe)
+        _FUNCTION.or_none().check("action_mask", action_mask)
         SIZE.or_none().check("n_initial_noise", n_initial_noise)
         SIZE.check("n_step_noise", n_step_noise)
         COUNT.or_none().check("max_episode_steps", max_episode_steps)
@@ -76,6 +83,8 @@ class Simulator(PublicName):
         size = Observations(observation_space).size
         self.n_initial_noise = size if n_initial_noise is None else n_initial_noise
         self.n_step_noise, self.max_episode_steps = n_step_noise, max_episode_steps
+        if action_mask is not None:  # a subclass may have a method
+            self.action_mask = action_mask
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.observation_space} -> {self.action_space}>"
@@ -103,15 +112,32 @@ class _SimulatedEnv(gym.Env[Any, Any]):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         noise = self.np_random.standard_normal((1, self.model.n_initial_noise))
-        return self._enter(self.model.initial(noise)), {}
+        return self._enter(self.model.initial(noise)), self._info()
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         noise = self.np_random.standard_normal((1, self.model.n_step_noise))
-        actions = self._actions.unflatten(self._actions.flatten_list([action]))
-        states, rewards, terminated = self.model.step(self.state[None], actions, noise)
-        return self._enter(states), float(np.ravel(rewards)[0]), bool(np.any(terminated)), False, {}
+        if _is_member(action, self.action_space):
+            actions = action[None].copy()
+        else:
+            actions = self._actions.unflatten(self._actions.flatten_list([action]))
+        states, rewards, terminated, *costs = self.model.step(self.state[None], actions, noise)
+        obs, reward = self._enter(states), float(np.asarray(rewards).item(0))
+        return obs, reward, bool(np.asarray(terminated).item(0)), False, self._info(*costs)
+
+    def _info(self, costs: Any = None) -> dict[str, Any]:
+        info: dict[str, Any] = {} if costs is None else {"cost": float(np.ravel(costs)[0])}
+        if self.model.action_mask:
+            info["action_mask"] = np.array(self.model.action_mask(self.state[None])[0], np.int8)
+        return info
 
     def _enter(self, states: Array) -> Any:
         self.state: Array = np.array(states)[0]
-        layout = self._observations
-        return layout.member(layout.unflatten(layout.flatten(self.model.observe(states))), 0)
+        layout, obs = self._observations, self.model.observe(states)
+        if type(obs) is np.ndarray and _is_member(obs[0], self.observation_space):
+            return obs[0].copy()
+        return layout.member(layout.unflatten(layout.flatten(obs)), 0)
+
+
+def _is_member(x: Any, space: Any) -> bool:
+    """Whether it already has the form that the space gives, so that it needs no conversion."""
+    return type(x) is np.ndarray and x.shape == space.shape and x.dtype == space.dtype

@@ -74,7 +74,9 @@ def test_sarsa_learns_the_values_of_its_own_exploration():
 def test_sarsa_breaks_ties_at_random():
     policy = make_policy(Discrete(1), Discrete(3), [[1, 0], [0, 0], [1, 0]])
     choices = (
-        prepared(SARSA(epsilon=0.3), policy).choose(policy, np.ones((20_000, 2))).argmax(axis=1)
+        prepared(SARSA(epsilon=0.3), policy)
+        .choose(policy, np.ones((20_000, 2)), None)
+        .argmax(axis=1)
     )
     assert_allclose(np.bincount(choices) / 20_000, [0.45, 0.1, 0.45], atol=0.015)
 

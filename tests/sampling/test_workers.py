@@ -149,7 +149,7 @@ def test_a_dead_worker_gives_an_error_and_leaves_the_best_policy(tmp_path):
 
     with pytest.raises(RuntimeError, match="worker process died.*warm_start"):
         ars.fit(logging_env(tmp_path), callback=sabotage)
-    assert ars.n_iter_ == 10 and ars._training.active is ars._training.checkpoints.best
+    assert ars.n_iter_ == 10 and ars._training.active is ars._training.best
     assert ars.set_params(warm_start=True, total_steps=2000).fit("Pendulum-v1").n_iter_ > 10
 
 

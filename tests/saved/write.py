@@ -36,6 +36,11 @@ def cases():
         yield repr(estimator), estimator.set_params(**SHORT).fit(task), "predict", task
     for cls in Elite, Momentum:
         yield cls.__name__, cls(**SHORT).fit(task), "predict", task
+    memory = sklpg.Memory(sums=True, n_actions=1)
+    npg = sklpg.NPG(memory=memory, fit_intercept=False, **SHORT).fit(task)
+    yield "memory", sklpg.Controller(npg), "__call__", task
+    law = sklpg.FunctionPolicy(np.dot, [1, 0, -1], bounds=(-3, 3))
+    yield "function", sklpg.CMAES(policy=law, **SHORT).fit(task), "predict", task
     taken = []
     sklpg.PPO(**SHORT, batch_size=300).fit(task, callback=lambda x: taken.append(pickle.dumps(x)))
     yield "from a callback", pickle.loads(taken[-2]), "predict", task
@@ -51,8 +56,8 @@ def cases():
 
 
 def entry(fitted, method, task, obs):
-    result = getattr(fitted, method)(obs)
     saved = {"pickle": pickle.dumps(fitted, 4), "method": method, "task": task}
+    result = getattr(fitted, method)(obs)
     return saved | {"obs": obs, "result": result}
 
 
@@ -60,7 +65,7 @@ if __name__ == "__main__":
     entries, rng = {}, np.random.default_rng(0)
     for name, fitted, method, task in cases():
         obs = rng.uniform(-1, 1, (16, *gym.make(task).observation_space.shape))
-        entries[name] = entry(fitted, method, task, obs)
+        entries[name] = entry(fitted, method, task, obs[0] if method == "__call__" else obs)
     parts = [Discrete(3, start=-1), MultiBinary(2), MultiDiscrete([2, 3]), Box(0, 9, (2,), int)]
     space = Dict(b=Tuple(parts), a=Box(-1, 1, (2, 2)))
     fitted = sklpg.NPG(**SHORT).fit(Toy(space, space, lambda obs, action: action["a"].sum()))

@@ -1,0 +1,58 @@
+"""From what a user gives as ``initial_policy`` to what a fit starts from."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import NotFittedError
+
+from .._declared import differ
+from .._experience import Experience
+from .._policies import ChainedActor, TunedFunction
+from .._running import actor_for, chain_of, own_policy, spaces_of
+
+
+def is_controller(initial: Any) -> bool:
+    return callable(initial) or hasattr(initial, "fit") or hasattr(initial, "predict")
+
+
+def spaces_of_start(initial: Any) -> Any:
+    """A fitted start decides the order of the keys in a ``Dict`` space."""
+    try:
+        return spaces_of(initial) if is_controller(initial) else None
+    except NotFittedError:
+        raise NotFittedError(
+            "initial_policy is not fitted. Fit it first. In a parameter grid, which scikit-learn "
+            "clones, wrap it in sklearn.frozen.FrozenEstimator."
+        ) from None
+
+
+def as_start(initial: Any, experience: Experience, features: Any) -> Any:
+    """Weights or a Policy where a controller can be kept exactly, and otherwise its actor."""
+    if not is_controller(initial):
+        return initial
+    own = own_policy(initial)
+    actor, terms = actor_for(initial, experience, True), experience.terms
+    if own and not isinstance(own, TunedFunction) and not chain_of(initial)[1]:
+        if own.features is None and _labels(own.terms) <= _labels(terms):
+            coef = np.zeros((own.actions.size, experience.observations.size))
+            places = (
+                [terms.roles.index(x) for x in own.terms.roles]
+                if own.terms
+                else range(own.source.size)
+            )
+            coef[:, places] = own.actor().coef.T
+            return coef, own.actor().intercept
+        same = (
+            _labels(own.terms) == _labels(terms)
+            and own.actions.centred == experience.actions.centred
+        )
+        if same and not differ(features, own.features):
+            return own
+    if own and own.terms and experience.log:
+        raise ValueError("On logs, initial_policy needs the same memory and features as the fit.")
+    size = experience.source.size  # the first terms are the observation
+    return ChainedActor(actor, lambda seen: seen[:, :size])
+
+
+def _labels(terms: Any) -> set[Any]:
+    return set(terms.roles) if terms else set()

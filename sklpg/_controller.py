@@ -1,0 +1,87 @@
+"""A fitted policy, run step by step."""
+
+from typing import Any
+
+from ._policies import as_function
+from ._predictor import masks_for
+from ._running import StandIn, chain_of
+from ._spaces import masked
+from ._storage import PublicName
+
+
+class Controller(PublicName, StandIn):
+    """Runs a fitted policy step by step, and holds its memory.
+
+    `evaluate` and `rollout` take a Controller for its policy, and leave its memory alone.
+
+    Parameters
+    ----------
+    policy : estimator
+        A fitted estimator, Pipeline or search.
+
+    Attributes
+    ----------
+    state : tuple or None
+        The last terms and outputs, which `reset` clears.
+
+    Examples
+    --------
+    >>> import gymnasium as gym
+    >>> from sklpg import NPG, Controller
+    >>> env = gym.make("Pendulum-v1")
+    >>> controller = Controller(NPG(memory="pid", total_steps=2000).fit(env))
+    >>> obs, info = env.reset()
+    >>> controller.reset()
+    >>> controller(obs, info).shape
+    (1,)
+    """
+
+    def __init__(self, policy: Any) -> None:
+        chain_of(policy)  # which refuses what is not a fitted policy
+        self.policy = policy
+        self.reset()
+
+    def stands_for(self) -> Any:
+        return self.policy
+
+    def reset(self) -> None:
+        """Clear the memory. Call it at the start of each episode."""
+        self.state: Any = None
+
+    def __call__(self, obs: Any, info: Any = None, *, action_mask: Any = None) -> Any:
+        """Compute the action for the episode's next step. After an error, the memory is as it was.
+
+        Parameters
+        ----------
+        obs : observation
+            A single one.
+        info : dict, default=None
+            With ``mask_actions``, the mask is its ``"action_mask"``.
+        action_mask : array-like, default=None
+            The mask, if it is not in ``info``.
+
+        Returns
+        -------
+        action : action
+            A member of the action space.
+        """
+        observations, steps, own = chain_of(self.policy)
+        x = observations.parse(obs)[0]
+        if len(x) != 1:
+            raise ValueError(
+                f"A Controller takes one observation at a time; got {len(x)}. Make one Controller "
+                "for each environment."
+            )
+        if own.masked and action_mask is None and info:
+            action_mask = info.get("action_mask")
+        masks = masks_for(own, action_mask, 1)
+        for step in steps:
+            x = as_function(step)(x)
+        if own.terms:
+            x = own.terms.after(*self.state, x) if self.state else own.terms.first(x)
+        outputs = masked(own.actor().outputs(x), masks)
+        self.state = x, outputs
+        return own.actions.split(own.actions.decode(outputs), 1)[0]
+
+    def __repr__(self) -> str:
+        return f"Controller({self.policy!r})"

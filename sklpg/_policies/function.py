@@ -1,0 +1,186 @@
+"""A policy that the user writes, with a few numbers to tune."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from .._parameters import FLAG, Rule
+from .._spaces import Actions, Observations
+from .._storage import PublicName, stored
+from .._utils import Array
+from .actors import Act, Actor
+from .policy import Policy
+
+
+class FunctionPolicy(PublicName, BaseEstimator):
+    """Your own control law, as the ``policy`` of a search in parameter space, such as `CMAES`.
+
+    It covers frozen, tied and signed gains, rules with thresholds, and a known controller plus a
+    correction. The fitted numbers are the estimator's ``theta_``.
+
+    Parameters
+    ----------
+    function : callable
+        ``function(theta, obs)`` gives an action, which is then clipped. With ``memory``, ``obs``
+        is the flat terms. It is pickled as Python pickles it, and cannot be exported.
+    theta : array-like of shape (n_parameters,)
+        The start. A fit keeps it unless it finds better.
+    bounds : pair, default=None
+        The lower and the upper bounds, each a number, an array or None. The function never sees a
+        ``theta`` outside them. Equal bounds freeze a number.
+    scale : float or array-like, default=None
+        Each number's first spread. By default a quarter of its range, or else half of its size, or
+        0.5 where that is 0.
+    vectorized : bool, default=False
+        Whether ``theta`` and ``obs`` have a row for each lane, and the result too. That is faster.
+
+    Examples
+    --------
+    >>> from sklpg import CMAES, FunctionPolicy
+    >>> def lean(theta, obs):
+    ...     return int(obs[2] + theta[0] * obs[3] + theta[1] * obs[1] > 0)
+    >>> policy = FunctionPolicy(lean, [0.0, 0.0], bounds=(0, 1))
+    >>> cmaes = CMAES(policy=policy, target_return=475, random_state=0).fit("CartPole-v1")
+    >>> cmaes.theta_.shape, cmaes.score("CartPole-v1") >= 475
+    ((2,), True)
+    """
+
+    def __init__(
+        self,
+        function: Callable[[Any, Any], Any],
+        theta: Any,
+        *,
+        bounds: Any = None,
+        scale: Any = None,
+        vectorized: bool = False,
+    ) -> None:
+        self.function, self.theta, self.bounds = function, theta, bounds
+        self.scale, self.vectorized = scale, vectorized
+
+
+def _each(name: str, value: Any, default: Any, n: int) -> Array:
+    """A number for each of ``n``, where None stands for the default."""
+    try:
+        given = np.broadcast_to(np.array(value, float), n)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"FunctionPolicy's {name} must be one number, or {n} as in theta; got {value!r}."
+        ) from None
+    return np.where(np.isnan(given), default, given)
+
+
+@stored("function_policy")
+@dataclass(eq=False)
+class TunedFunction(Policy):
+    """A `FunctionPolicy` in a fit. Its one row of weights is ``(theta - start) / (2 * scale)``."""
+
+    recipe: Any = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        recipe = self.recipe
+        Rule("a function", callable).check("FunctionPolicy's function", recipe.function)
+        FLAG.check("vectorized", recipe.vectorized)
+        self.start = start = np.array(recipe.theta, float, ndmin=1)
+        if start.ndim > 1 or not start.size or not np.isfinite(start).all():
+            raise ValueError(f"theta must be a list of finite numbers; got {recipe.theta!r}.")
+        pair = Rule("a (lower, upper) pair", lambda x: hasattr(x, "__len__") and len(x) == 2)
+        pair.or_none().check("bounds", recipe.bounds)
+        low, high = (None, None) if recipe.bounds is None else recipe.bounds
+        self.low = _each("lower bound", low, -np.inf, len(start))
+        self.high = _each("upper bound", high, np.inf, len(start))
+        for i in np.flatnonzero((start < self.low) | (start > self.high)):
+            raise ValueError(
+                f"The start theta[{i}] = {start[i]:g} is outside its bounds, {self.low[i]:g} to "
+                f"{self.high[i]:g}. Move it, or widen bounds=(lower, upper)."
+            )
+        size = np.where(start != 0, np.abs(start), 1.0)
+        usual = np.where(np.isfinite(self.high - self.low), (self.high - self.low) / 4, size / 2)
+        self.unit = 2 * _each("scale", recipe.scale, usual, len(start))
+        if not np.all(np.isfinite(self.unit) & (self.unit >= 0)):
+            raise ValueError(f"scale must be finite, and 0 or more; got {recipe.scale!r}.")
+
+    @classmethod
+    def of(cls, recipe: Any, observations: Observations, actions: Actions) -> "TunedFunction":
+        none, weights = np.empty(0), np.zeros((1, np.size(recipe.theta)))
+        return cls(observations, actions, None, none, none, weights, None, recipe=recipe)
+
+    def numbers(self, weights: Array) -> Array:
+        """The user's ``theta`` for each row of weights."""
+        return np.clip(self.start + self.unit * weights, self.low, self.high)
+
+    def within_bounds(self, theta: Array) -> Array:
+        return (self.numbers(theta) - self.start) / np.where(self.unit > 0, self.unit, 1)
+
+    @property
+    def adapts(self) -> bool:
+        return False
+
+    @property
+    def mean_outputs(self) -> Array:
+        return np.empty(0)
+
+    def keep_within_reach(self, reach: float) -> None:
+        """Its own bounds do that."""
+
+    def population(self, thetas: Array) -> Any:
+        return FunctionActor(self.recipe, self.observations, self.actions, self.numbers(thetas))
+
+    def actor(self, noisy: bool = False) -> Any:
+        return self.population(self.weights)
+
+
+@dataclass
+class FunctionActor(Actor):
+    """Calls the user's function, with one ``theta`` for all episodes or with one for each."""
+
+    recipe: FunctionPolicy
+    observations: Observations
+    actions: Actions
+    thetas: Array
+
+    def part(self, episodes: Array) -> "FunctionActor":
+        return replace(self, thetas=self.thetas[episodes % len(self.thetas)])
+
+    def start(self, n_lanes: int, rng: np.random.Generator) -> Act:
+        return self.outputs
+
+    def outputs(self, obs: Array, episodes: Any = None) -> Array:
+        rows = np.zeros(len(obs), int) if episodes is None else episodes % len(self.thetas)
+        function, thetas = self.recipe.function, self.thetas[rows]
+        if not self.recipe.vectorized:
+            return outputs_of(function, self.observations, self.actions, obs, thetas)
+        chosen = function(thetas, self.observations.unflatten(obs.copy()))
+        return _checked(self.actions, chosen, self.actions.flatten, len(obs))
+
+
+def outputs_of(
+    function: Any, observations: Observations, actions: Actions, obs: Array, *before: Array
+) -> Array:
+    """Ask a function for one action at a time. Rows of ``before`` are its first arguments."""
+    batch = observations.unflatten(obs.copy())
+    chosen = [
+        function(*(x[row] for x in before), observations.member(batch, row))
+        for row in range(len(obs))
+    ]
+    return _checked(actions, chosen, actions.flatten_list, len(obs))
+
+
+def _checked(actions: Actions, chosen: Any, flatten: Any, n: int) -> Array:
+    try:
+        outputs = flatten(chosen)
+        if len(outputs) != n:
+            raise ValueError(f"Expected {n} of them.")
+    except (TypeError, ValueError, LookupError) as error:
+        raise ValueError(
+            f"The policy gave actions that do not fit {actions.space}: {str(chosen)[:200]}. {error}"
+        ) from error
+    if np.isnan(outputs).any():
+        raise ValueError(
+            "The policy's function gave NaN, or None, as an action. Make it return a number for "
+            "every observation, and bound theta if some values break it."
+        )
+    return outputs
