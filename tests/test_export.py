@@ -351,7 +351,7 @@ def assert_both_follow_the_controller(model, steps, folder):
         arrays = memory, numbers(obs), *masks, result
         assert not library.policy(*(ctypes.c_void_p(x.ctypes.data) for x in arrays))
         feed = {"observation": np.array([numbers(obs) if isinstance(obs, dict) else obs])}
-        feed |= {"state": state} | {"action_mask": x[None] > 0 for x in masks}
+        feed |= {"state": state} | ({"action_mask": mask[None]} if masks else {})
         theirs, state = session.run(None, feed)
         assert_allclose([result, theirs.ravel()], [numbers(action)] * 2, rtol=1e-5, atol=1e-5)
     assert n_steps > 20

@@ -62,7 +62,8 @@ CASES = [
     ],
     *[
         (
-            f"{plant.__name__} (reference {plant().reference_return:.3g}), {cls.__name__}, 100,000 steps",
+            f"{plant.__name__} (reference {plant().reference_return:.3g}), "
+            f"{cls.__name__}, 100,000 steps",
             hidden,
             plant(),
             cls,

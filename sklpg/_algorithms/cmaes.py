@@ -21,6 +21,9 @@ class CMAESLearner(ParameterLearner):
     population_size = Parameter(auto=lambda self: 4 + int(3 * np.log(self.policy.weights.size)))
     evolution, restarts = State(first_evolution), State(0)
 
+    def size_effort(self, f: Objective) -> None:
+        """The evolution paths average over generations, which is cheaper than more episodes."""
+
     def update(self, policy: Policy, f: Objective) -> None:
         z = self.normal(self.population_size * 2**self.restarts)
         if not self.published:

@@ -124,6 +124,6 @@ class NAC(ActionSpaceSearch):
     trace_decay: Fraction = 0.9
     damping: NonNegative = 0.03
     batch_size: Count = 2048
-    critic_step_size: Positive = 0.05
+    critic_step_size: Positive = 0.03
 
     _learner = Forms("form", lstd=LeastSquaresNAC, incremental=IncrementalNAC)

@@ -44,6 +44,9 @@ class Fit:
             if perf_counter() > budget.deadline and self.stopped_by == "total_steps":
                 self.stopped_by = "max_time"
             budget.limit, budget.deadline = self.total_steps, self.began + seconds
+            if self.stopped_by != "total_steps":  # the choice must not outlast the training
+                extra = max(budget.spent // 5, self.validator.least())
+                budget.limit = min(self.total_steps, budget.spent + extra)
             if self.stopped_by != "target_return" and training.n_iter > self.updates_before:
                 last = Checkpoint(training.policy.copy(), training.n_iter)
                 validator.choose(last)

@@ -68,14 +68,17 @@ class Validator:
         """One that is within the cost limit beats any outside it."""
         return -self.excess(checkpoint), checkpoint.mean
 
+    def least(self) -> int:
+        """Steps for an episode of each finalist."""
+        return 3 * self.experience.n_tasks * self.length
+
     def reserve(self) -> int:
         """Steps to hold back for `choose`."""
         wanted = max(2 * self.size * self.length, self.total_steps / 25)
         steps = min(wanted, self.total_steps / 12) if self.is_noisy else 0
         if self.start and self.is_noisy:
             steps = max(steps, 2 * _TO_BEAT_THE_START * self.length)
-        least = 3 * self.experience.n_tasks * self.length  # an episode for each finalist
-        return int(min(max(steps, least), self.total_steps / 5)) if self.size else 0
+        return int(min(max(steps, self.least()), self.total_steps / 5)) if self.size else 0
 
     def screen(self, policy: Policy, n_iter: int) -> Checkpoint:
         """Estimate a policy's return, and keep it if it is the best. Ties go to the later."""
