@@ -1,5 +1,6 @@
 """A fitted policy, run step by step."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from ._policies import as_function
@@ -72,6 +73,8 @@ class Controller(PublicName, StandIn):
                 f"A Controller takes one observation at a time; got {len(x)}. Make one Controller "
                 "for each environment."
             )
+        if not isinstance(info, Mapping | None):
+            raise TypeError("info must be the environment's dict. Pass a mask as action_mask=.")
         if own.masked and action_mask is None and info:
             action_mask = info.get("action_mask")
         masks = masks_for(own, action_mask, 1)

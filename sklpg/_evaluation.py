@@ -66,7 +66,8 @@ def evaluate(
     ----------
     policy : object with ``predict``, or callable
         A fitted estimator, Pipeline, search or `Controller`, or your own function from one
-        observation to one action. ``Box`` actions are clipped to the space.
+        observation to one action. ``Box`` actions are clipped to the space. Episodes run side by
+        side, so a controller with state needs a ``reset()`` method: each then gets its own copy.
     env : environment
         Anything that ``fit`` takes.
     n_episodes : int, default=20

@@ -34,7 +34,7 @@ def masks_for(policy: Policy, action_mask: Any, n: int) -> Array | None:
     if policy.masked:
         raise ValueError(
             "This policy was fitted with mask_actions=True, and does not act without a mask. Pass "
-            "action_mask=, or give a Controller the info that holds it."
+            "action_mask= to the estimator, or run it (or its search) with sklpg.Controller."
         )
     return None
 

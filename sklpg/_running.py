@@ -1,7 +1,9 @@
 """Running any policy: an estimator, a Pipeline, a search, or the user's own controller."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
+from inspect import signature
 from types import SimpleNamespace
 from typing import Any
 
@@ -36,9 +38,29 @@ class _ForeignActor(Actor):
     actions: Actions
 
     def start(self, n_lanes: int, rng: np.random.Generator) -> Act:
-        policy = self.policy
-        choose = policy.predict if self.deterministic else partial(policy.sample, random_state=rng)
-        return lambda obs, episodes: outputs_of(choose, self.observations, self.actions, obs)
+        def asker(policy: Any) -> Act:
+            choose = getattr(policy, "predict", policy)
+            choose = choose if self.deterministic else partial(policy.sample, random_state=rng)
+            return lambda obs, episodes: outputs_of(choose, self.observations, self.actions, obs)
+
+        if not _has_state(self.policy):
+            return asker(self.policy)
+        copies = [self.policy] if n_lanes == 1 else [deepcopy(self.policy) for _ in range(n_lanes)]
+        for each in copies:
+            each.reset()
+        askers = list(map(asker, copies))
+        return lambda obs, episodes: np.vstack(
+            [askers[episode](row[None], episodes) for row, episode in zip(obs, episodes)]
+        )
+
+
+def _has_state(policy: Any) -> bool:
+    """Whether it has a ``reset()``, which says that it remembers an episode."""
+    try:
+        signature(policy.reset).bind()
+    except (AttributeError, TypeError, ValueError):
+        return False
+    return True
 
 
 def _inner(policy: Any) -> Any:
@@ -74,9 +96,7 @@ def actor_for(policy: Any, experience: Experience, deterministic: bool) -> Actor
     final, method = unwrap(policy)[0], "predict" if deterministic else "sample"
     if isinstance(final, type):
         raise TypeError(f"The policy must be an instance, such as {final.__name__}().")
-    if callable(final) and deterministic and not hasattr(final, method):
-        policy = final = SimpleNamespace(predict=final)
-    if not hasattr(final, method):
+    if not (hasattr(final, method) or (callable(final) and deterministic)):
         raise TypeError(
             f"The policy needs a {method} method for deterministic={deterministic}, and "
             f"{type(final).__name__} has none."

@@ -12,7 +12,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import get_tags
 
-from sklpg import CMAES, DPG, NPG, Episodes, FunctionPolicy, Memory, rollout
+from sklpg import CMAES, DPG, NPG, Episodes, FunctionPolicy, Memory, evaluate, rollout
 from sklpg.export import to_c, to_onnx
 
 SEARCHES = [cls for cls in ALL if get_tags(cls()).task_tags.functions]
@@ -56,6 +56,8 @@ def test_one_at_a_time_is_the_same_and_goes_on_from_a_pickle():
         (FunctionPolicy(law, [1, 5], bounds=(0, 2)), r"theta\[1\] = 5 is outside"),
         (FunctionPolicy(law, [1, 1, 1], bounds=[(0, 2)] * 3), r"\(lower, upper\) pair"),
         (FunctionPolicy(law, [1, 1], scale=[1, 2, 3]), "scale must be one number, or 2"),
+        (FunctionPolicy(law, [-2, 0.5], bounds=[(-3, 0.4), (-1, 1)]), "as in SciPy"),
+        (FunctionPolicy(law, {"kp": 1}), "list of finite numbers"),
         (law, "a sklpg.FunctionPolicy"),
     ],
 )
@@ -127,3 +129,23 @@ def test_episodes_go_through_a_dataframe(task):
         assert_allclose(getattr(again._log.batch, name), getattr(logs._log.batch, name), 1e-6)
     seen = list(frame.filter(regex="^x"))
     assert_allclose(Episodes.from_dataframe(frame, observation=seen).returns, logs.returns)
+
+
+def test_a_column_that_is_named_wins_over_what_the_frame_knows():
+    logs = rollout(lambda obs: obs[:1], TASK)
+    frame = logs.to_dataframe().assign(twice=lambda x: 2 * x.reward + 1)
+    expected = 2 * logs.returns + logs.lengths
+    assert_allclose(Episodes.from_dataframe(frame, reward="twice").returns, expected)
+
+
+def test_a_controller_with_state_gets_a_copy_for_each_episode():
+    class Integrator:
+        def reset(self):
+            self.total = 0.0
+
+        def __call__(self, obs):
+            self.total += obs[0]
+            return [self.total / 4]
+
+    same = started([[0, 0, 0.25, 0]], memory=Memory(sums=True))
+    assert_allclose(evaluate(Integrator(), TASK).returns, evaluate(same, TASK).returns)

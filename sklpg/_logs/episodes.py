@@ -135,7 +135,9 @@ class Episodes(Stored, Sequence["Episodes"]):
         if unknown := set(names) - set(known):
             raise TypeError(f"Unknown keywords {sorted(unknown)}; expected some of {known}.")
         noted = getattr(frame, "attrs", {}).get("sklpg", {}) if observation is None else {}
-        names = {"observation": observation, "action": action, "reward": reward} | noted | names
+        given = {"observation": observation, "action": action, "reward": reward}
+        noted = {k: x for k, x in noted.items() if str(given.get(k)) in ("None", k)}  # defaults
+        names = given | noted | names
         table, names = frames.table_of(frame, names, layouts(observation_space, action_space))
         log = table.read()
         log.observations = replace(log.observations, names=names["observation"])

@@ -88,7 +88,9 @@ def table_of(
     names = {role: _listed(x) for role, x in asked.items() if x is not None}
     for role in "observation", "action", "reward", *names:
         if not names.get(role):
-            raise ValueError(f"{role} needs the name of a column; got none.")
+            raise ValueError(
+                f"{role} needs the name of a column among {frame.headers[: frame.width]}; got none."
+            )
     _match_keys(names, layouts)
     reserved = set(chain(*names.values()))
     places = {role: [frame.require(role, x, reserved) for x in names[role]] for role in names}

@@ -1,6 +1,7 @@
 """A policy that the user writes, with a few numbers to tune."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,7 +26,8 @@ class FunctionPolicy(PublicName, BaseEstimator):
     ----------
     function : callable
         ``function(theta, obs)`` gives an action, which is then clipped. With ``memory``, ``obs``
-        is the flat terms. It is pickled as Python pickles it, and cannot be exported.
+        is the flat terms. It must keep no state of its own. It is pickled as Python pickles it, and
+        cannot be exported.
     theta : array-like of shape (n_parameters,)
         The start. A fit keeps it unless it finds better.
     bounds : pair, default=None
@@ -84,11 +86,22 @@ class TunedFunction(Policy):
         recipe = self.recipe
         Rule("a function", callable).check("FunctionPolicy's function", recipe.function)
         FLAG.check("vectorized", recipe.vectorized)
-        self.start = start = np.array(recipe.theta, float, ndmin=1)
+        self.start = start = np.full(1, np.nan)
+        with suppress(TypeError, ValueError):
+            self.start = start = np.array(recipe.theta, float, ndmin=1)
         if start.ndim > 1 or not start.size or not np.isfinite(start).all():
             raise ValueError(f"theta must be a list of finite numbers; got {recipe.theta!r}.")
         pair = Rule("a (lower, upper) pair", lambda x: hasattr(x, "__len__") and len(x) == 2)
         pair.or_none().check("bounds", recipe.bounds)
+        if (
+            len(start) == 2
+            and isinstance(recipe.bounds, list)
+            and tuple in map(type, recipe.bounds)
+        ):
+            raise ValueError(
+                f"bounds={recipe.bounds} may be a pair for each number, as in SciPy. Write it as "
+                "(lower, upper): a tuple of two lists."
+            )
         low, high = (None, None) if recipe.bounds is None else recipe.bounds
         self.low = _each("lower bound", low, -np.inf, len(start))
         self.high = _each("upper bound", high, np.inf, len(start))

@@ -44,11 +44,16 @@ def complaint(fit: Fit) -> str | None:
 
 def _over_the_limit(name: str, fit: Fit) -> str | None:
     limit, best = fit.estimator.cost_limit, fit.validator.best
-    if limit is None or best is None or (cost := best.outcome.costs.mean()) <= limit:
+    if limit is None or best is None:
         return None
+    cost, excess = best.outcome.costs.mean(), fit.validator.excess(best)
+    if not excess:
+        return None
+    verdict = "found no policy" if cost > limit else "could not confirm that its policy is"
     return (
-        f"{name} found no policy within cost_limit={limit}: the one that it kept costs {cost:.4g}. "
-        "Raise total_steps, give a safe initial_policy, or check that the limit can be met."
+        f"{name} {verdict} within cost_limit={limit}: the one that it kept costs {cost:.3g}, give "
+        f"or take {excess + limit - cost:.2g}. Raise total_steps, give a safe initial_policy, or "
+        "check that the limit can be met."
     )
 
 
@@ -154,7 +159,8 @@ class _Evidence:
 
     def _sampling_pays(self) -> str | None:
         sampled, kept = np.array(self.fit.experience.recent_returns), self.kept.returns
-        if self.policy.log_std is None or len(sampled) < 2:
+        limited = self.fit.estimator.cost_limit is not None  # the noise may pass the limit
+        if self.policy.log_std is None or len(sampled) < 2 or limited:
             return None
         gap = sampled.mean() - kept.mean()
         if gap <= max(confidence_radius(sampled) + self.best.doubt, abs(kept.mean()) / 4):

@@ -7,7 +7,7 @@ import numpy as np
 from .._storage import stored
 from .._utils import Array
 
-_INTEGRAL_GAIN, _PROPORTIONAL_GAIN = 0.2, 0.4
+_INTEGRAL_GAIN, _PROPORTIONAL_GAIN = 0.3, 0.5
 
 
 @stored("multiplier")
@@ -35,7 +35,7 @@ class Multiplier:
             if gap <= 0:
                 return
             self.unit = float((returns.std() or np.abs(returns).mean()) / max(costs.std(), gap))
-        self.mean_square += (0.1 if self.mean_square else 1) * (gap**2 - self.mean_square)
+        self.mean_square += (0.3 if self.mean_square else 1) * (gap**2 - self.mean_square)
         self.error = gap / (self.mean_square**0.5 or 1)
         step = _INTEGRAL_GAIN * (1 - 0.9 * progress) * self.error
         self.integral = float(np.clip(self.integral + step, -6, 10))  # against wind-up
