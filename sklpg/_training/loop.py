@@ -96,9 +96,7 @@ class Fit:
     def _validate_start(self) -> None:
         """The last fit's choice, or the user's policy, is what this fit has to beat."""
         training = self.training
-        # Under a limit, doing nothing may be the only policy that is within it.
-        names = "initial_policy", "policy", "cost_limit"
-        given = any(getattr(self.estimator, name) is not None for name in names)
+        given = self.estimator.initial_policy is not None or self.estimator.policy is not None
         if self.validator.size and (training.n_iter or given):
             before = training.best_return
             start = self.validator.start = self._screen(training.best or training.policy, -1)

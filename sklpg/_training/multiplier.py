@@ -7,7 +7,7 @@ import numpy as np
 from .._storage import stored
 from .._utils import Array
 
-_INTEGRAL_GAIN, _PROPORTIONAL_GAIN = 0.3, 0.5
+_INTEGRAL_GAIN, _PROPORTIONAL_GAIN = 0.4, 0.5
 
 
 @stored("multiplier")

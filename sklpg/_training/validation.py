@@ -51,22 +51,23 @@ class Validator:
         self.size = min(experience.n_trials, max(2, total_steps // 40 // experience.horizon))
         self.start: Any = None
         self.best: Any = None
+        self.safest: Any = None  # the best with a wide margin to the cost limit
         self.worst = math.inf  # of all the episodes so far
         self.length = experience.horizon  # of an episode, as far as we know
         self.cost = min(total_steps / 100, 5000) if self.size else math.inf  # of a screening
         self.is_noisy = True
 
-    def excess(self, checkpoint: Checkpoint) -> float:
+    def excess(self, checkpoint: Checkpoint, caution: float = 0.5) -> float:
         """How far its mean cost may be above the limit, as far as its episodes show."""
         if self.cost_limit is None:
             return 0.0
         costs = checkpoint.outcome.costs
         doubt = confidence_radius(costs) if len(costs) > 1 else 0.0
-        return max(float(costs.mean() + doubt - self.cost_limit), 0.0)
+        return max(float(costs.mean() + caution * doubt - self.cost_limit), 0.0)
 
-    def merit(self, checkpoint: Checkpoint) -> tuple[float, float]:
+    def merit(self, checkpoint: Checkpoint, caution: float = 0.5) -> tuple[float, float]:
         """One that is within the cost limit beats any outside it."""
-        return -self.excess(checkpoint), checkpoint.mean
+        return -self.excess(checkpoint, caution), checkpoint.mean
 
     def least(self) -> int:
         """Steps for an episode of each finalist."""
@@ -76,7 +77,7 @@ class Validator:
         """Steps to hold back for `choose`."""
         wanted = max(2 * self.size * self.length, self.total_steps / 25)
         steps = min(wanted, self.total_steps / 12) if self.is_noisy else 0
-        if self.start and self.is_noisy:
+        if (self.start or self.safest) and self.is_noisy:
             steps = max(steps, 2 * _TO_BEAT_THE_START * self.length)
         return int(min(max(steps, self.least()), self.total_steps / 5)) if self.size else 0
 
@@ -95,6 +96,8 @@ class Validator:
         self.cost = budget.spent - spent
         if self.best is None or self.merit(checkpoint) >= self.merit(self.best):
             self.best, self.length = checkpoint, int(checkpoint.outcome.lengths.max())
+        if self.cost_limit is not None:
+            self.safest = max(checkpoint, self.safest or checkpoint, key=lambda x: self.merit(x, 3))
         return checkpoint
 
     def reaches(self, checkpoint: Checkpoint, target: float) -> bool:
@@ -125,7 +128,7 @@ class Validator:
 
         They meet the same episodes, so that luck cancels between them.
         """
-        known = {x.n_iter: x for x in (last, self.start, self.best) if x is not None}
+        known = {x.n_iter: x for x in (last, self.start, self.best, self.safest) if x is not None}
         racing = [Checkpoint(x.policy, n) for n, x in sorted(known.items(), reverse=True)]
         n, wave = 0, self.size if self.is_noisy else 1
         with contextlib.suppress(OutOfBudget):
