@@ -26,6 +26,8 @@ from ._algorithms.trpo import TRPO
 from ._base import all_estimators
 from ._controller import Controller
 from ._evaluation import Evaluation, evaluate, rollout
+from ._learned.dyna import Dyna
+from ._learned.simulator import LearnedSimulator
 from ._logs.episodes import Episodes
 from ._off_policy import OffPolicyEvaluation, evaluate_off_policy
 from ._policies import FunctionPolicy, Memory
@@ -54,6 +56,7 @@ __all__ = [
     "TRPO",
     "ActorCritic",
     "Controller",
+    "Dyna",
     "Episodes",
     "Evaluation",
     "FiniteDifferences",
@@ -61,6 +64,7 @@ __all__ = [
     "GuidedPolicySearch",
     "ImportanceSampledPG",
     "KieferWolfowitz",
+    "LearnedSimulator",
     "Memory",
     "OffPAC",
     "OffPolicyEvaluation",

@@ -22,6 +22,8 @@ PUBLIC_CLASSES = {
     "transformer": "observations=_observations fingerprint=_fingerprint unit=_unit "
     "n_features_out=_n_features_out",
     "episodes": "log=_log",
+    "simulator": "learned=_learned",
+    "dyna": "campaign=_campaign",
 }
 PRIVATE_CLASSES = {
     "training": "policy active best best_return rng fingerprints settings state history n_steps "
@@ -46,6 +48,13 @@ PRIVATE_CLASSES = {
     "value_basis": "indicators mean std frequencies",
     "baseline": "function limits",
     "regressor_critic": "regressor observations mean std",
+    "learned": "terms dynamics starts visited good masks horizon reward_std",
+    "table_model": "code keys obs paid terminated",
+    "regression_model": "observations moves pays ends obs_range paid_range move_factor",
+    "regression": "basis weights residuals distances error regressor",
+    "basis": "mean factor pairs kinks frequencies phases",
+    "campaign": "rng log whole trials n_steps history",
+    "trial": "estimator episodes noise misled",
     "guides": "states actions gains roots",
     "paths": "states obs actions rewards alive",
 }

@@ -23,6 +23,7 @@ ROOT = Path(sklpg.__file__).parent
 LAYERS = [
     "__init__",
     "base export model_selection plotting testing",
+    "_learned",
     "_algorithms",
     "_base",
     "critics _guides _controller _evaluation _off_policy",

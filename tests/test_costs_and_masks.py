@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import get_tags
 
 import sklpg
-from sklpg import CMAES, NPG, SARSA, Controller, Episodes, Simulator, evaluate, rollout
+from sklpg import CMAES, NPG, Controller, Episodes, Simulator, evaluate, rollout
 from sklpg._policies import Distribution, Fisher
 from sklpg._spaces import Actions
 from sklpg.model_selection import constrained_score
@@ -107,7 +107,7 @@ def test_a_cost_turns_every_method_away_from_what_pays_most(cls):
     task = Simulator(SEEN, Discrete(3), initial=lambda x: 0 * x, step=step, max_episode_steps=4)
     fitted = quick(cls, cost_limit=0.4, total_steps=20_000).fit(task)
     assert fitted.predict([0]) < 2
-    assert cls is SARSA or np.nanmedian(fitted.history_["mean_cost"]) < 3
+    assert np.nanmin(fitted.history_["mean_cost"][1:]) < 1  # at random it is 4 / 3, and then rises
 
 
 def test_the_distribution_is_over_the_allowed_actions():

@@ -34,7 +34,7 @@ def test_a_callback_is_routed_through_a_search_and_a_pipeline(routing):
     with config_context(enable_metadata_routing=routing):
         if routing:
             assert list(npg.get_metadata_routing().fit.requests) == ["callback"]
-            assert not npg.get_metadata_routing().predict.requests
+            assert list(npg.get_metadata_routing().predict.requests) == ["action_mask"]
             npg.set_fit_request(callback=True)
         search = GridSearchCV(make_pipeline(RBFFeatures(4), npg), {}, cv=2, error_score="raise")
         name = "callback" if routing else "npg__callback"

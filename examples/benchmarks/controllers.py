@@ -1,4 +1,7 @@
-"""Memory, a control law of the user's own, a limit and masks, each on one plain instance."""
+"""Memory, a control law of the user's own, a limit and masks, each on one plain instance.
+
+To save time CMAES gets Reactor's simulator, which makes no difference to its rule.
+"""
 
 import warnings
 
@@ -37,14 +40,16 @@ def peer_gains(steps, seed):
     return plant.mean_return(plant.pid(search.mean * plant.rough))
 
 
-def blind(seed):
+def blind(cls, seed, **params):
     space = gym.spaces.Box(-5, 5, (2,))
     env = gym.wrappers.TransformObservation(gym.make("CartPole-v1"), lambda obs: obs[::2], space)
-    return NPG(memory="pid", random_state=seed).fit(env).score(env)
+    return cls(memory="pid", random_state=seed, **params).fit(env).score(env)
 
 
 def reactor(cls, seed):
-    fitted = cls(cost_limit=0.5, random_state=seed).fit(Reactor().as_env())
+    fitted = cls(cost_limit=0.5, random_state=seed).fit(
+        Reactor() if cls is CMAES else Reactor().as_env()
+    )
     result = evaluate(fitted, Reactor(), n_episodes=1000)
     return result.mean, result.costs.mean()
 
@@ -77,7 +82,8 @@ CASES = [
         for steps in (20_000, 100_000)
         for name, function in (("`FunctionPolicy`", own_gains), ("`cma`", peer_gains))
     ],
-    ("CartPole without its speeds, NPG", blind, {}),
+    ("CartPole without its speeds, NPG", blind, NPG, {}),
+    ("CartPole without its speeds, CMAES, to its target", blind, CMAES, {"target_return": 490}),
     *[(f"Reactor, `cost_limit=0.5`, {cls.__name__}", reactor, cls, {}) for cls in (NPG, CMAES)],
     ("Taxi, `mask_actions=True`, NPG", taxi, {}),
 ]

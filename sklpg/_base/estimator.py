@@ -3,7 +3,6 @@
 from abc import ABC
 from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import copy
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from time import perf_counter
@@ -34,7 +33,8 @@ from .._parameters import (
     check_parameters,
     one_of,
 )
-from .._policies import FunctionPolicy, Memory, Policy, TunedFunction
+from .._policies import FunctionPolicy, Policy, TunedFunction
+from .._policies.memory import MEMORY, as_memory
 from .._predictor import Predictor
 from .._storage import Stored
 from .._training import Learner, TaskTags, Training
@@ -44,7 +44,7 @@ from .._training.loop import Callback, Fit
 from .._training.unused import first_settings, warn_of_unused
 from .._utils import make_rng, one_thread, warn
 from ..features import FourierFeatures, RBFFeatures
-from .start import as_start, is_controller, spaces_of_start
+from .start import as_start, clone_with_start, is_controller, spaces_of_start
 
 _Self = TypeVar("_Self", bound="PolicySearch")
 _NAMES = one_of("linear", "rbf", "fourier")
@@ -58,9 +58,6 @@ _FEATURES = Rule(
 _INITIAL = Rule(
     "Episodes, a matrix of weights, a (coef, intercept) pair, a fitted estimator or a function",
     lambda x: is_controller(x) or (np.iterable(x) and not isinstance(x, str | dict)),
-).or_none()
-_MEMORY = Rule(
-    "'pid', or a sklpg.Memory", lambda x: one_of("pid").accepts(x) or isinstance(x, Memory)
 ).or_none()
 _POLICY = Rule("a sklpg.FunctionPolicy", lambda x: isinstance(x, FunctionPolicy)).or_none()
 
@@ -161,7 +158,7 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
     step_size: Positive = 0.01
     features: Annotated[Any, _FEATURES] = "linear"
     initial_policy: Annotated[Any, _INITIAL] = None
-    memory: Annotated[Any, _MEMORY] = None
+    memory: Annotated[Any, MEMORY] = None
     policy: Annotated[Any, _POLICY] = None
     fit_intercept: Flag = True
     cost_limit: OptionalReal = None
@@ -180,7 +177,7 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
 
     _named_parts: ClassVar = {
         "features": {"rbf": RBFFeatures, "fourier": FourierFeatures},
-        "memory": {"pid": partial(Memory, sums=True, differences=True)},
+        "memory": {"pid": partial(as_memory, "pid")},
     }
     _learner: ClassVar[Any]  # a Learner, or its Forms
     _kind = "estimator"
@@ -199,13 +196,7 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
         return tags
 
     def __sklearn_clone__(self) -> Any:
-        if not is_controller(start := self.initial_policy):
-            return super().__sklearn_clone__()
-        twin = copy(self)
-        twin.initial_policy = None  # a start stays fitted
-        twin = clone(twin)
-        twin.initial_policy = start
-        return twin
+        return clone_with_start(self, super().__sklearn_clone__)
 
     def fit(self: _Self, env: Any, y: None = None, *, callback: Callback | None = None) -> _Self:
         """Learn a policy, and leave the best validated one in place.
@@ -236,7 +227,7 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
         experience = open_experience(
             env,
             resumed.policy if resumed else spaces_of_start(self.initial_policy),
-            extras=self._extras(),
+            extras=extras_of(self),
             **{name: getattr(self, name) for name in options},
         )
         with experience, one_thread(), self._restoring(earlier):
@@ -272,11 +263,6 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
             Higher is better.
         """
         return (evaluate_off_policy if as_log(env) else evaluate)(self, env).mean
-
-    def _extras(self) -> Extras:
-        memory = None if self.memory is None else clone(part_of(self, "memory"))
-        costs: Any = None if self.cost_limit is None else "required"
-        return Extras(memory, costs, "required" if self.mask_actions else None)
 
     def _features(self) -> Any:
         return None if self.features == "linear" else part_of(self, "features")
@@ -327,6 +313,13 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
             if kept := new if shows else earlier:
                 self._training = kept
             raise
+
+
+def extras_of(estimator: PolicySearch) -> Extras:
+    costs: Any = None if estimator.cost_limit is None else "required"
+    return Extras(
+        as_memory(estimator.memory), costs, "required" if estimator.mask_actions else None
+    )
 
 
 def all_estimators() -> list[tuple[str, Any]]:

@@ -1,8 +1,10 @@
 """From what a user gives as ``initial_policy`` to what a fit starts from."""
 
+from copy import copy
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from .._declared import differ
@@ -13,6 +15,14 @@ from .._running import actor_for, chain_of, own_policy, spaces_of
 
 def is_controller(initial: Any) -> bool:
     return callable(initial) or hasattr(initial, "fit") or hasattr(initial, "predict")
+
+
+def clone_with_start(estimator: Any, stock_clone: Any) -> Any:
+    """A clone whose ``initial_policy`` stays fitted."""
+    if not is_controller(estimator.initial_policy):
+        return stock_clone()
+    twin = clone(copy(estimator).set_params(initial_policy=None))
+    return twin.set_params(initial_policy=estimator.initial_policy)
 
 
 def spaces_of_start(initial: Any) -> Any:

@@ -6,6 +6,7 @@ import numpy as np
 
 from .._utils import Array
 from ..simulators import Simulator
+from ..simulators._simulator import time_limit_of
 from .lanes import Lanes, Step
 
 _BLOCK = 32  # steps of noise drawn at a time
@@ -15,7 +16,7 @@ class SimulatorLanes(Lanes):
     """Holds the states, and draws the noise. An episode's noise depends on its seed alone."""
 
     def __init__(self, model: Simulator) -> None:
-        super().__init__(model.observation_space, model.action_space, model.max_episode_steps)
+        super().__init__(model.observation_space, model.action_space, time_limit_of(model))
         self.model, self.has_masks = model, model.action_mask is not None
 
     def _reset(self, seeds: Array) -> Array:

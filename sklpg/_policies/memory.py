@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box
+from sklearn.base import clone
 
 from .._declared import Declared
-from .._parameters import Flag, Size, check_parameters
+from .._parameters import Flag, Rule, Size, check_parameters, one_of
 from .._spaces import Actions, Observations
 from .._storage import PublicName, stored
 from .._utils import Array, check_size
@@ -43,6 +44,16 @@ class Memory(PublicName, Declared):
     differences: Flag = False
     n_observations: Size = 0
     n_actions: Size = 0
+
+
+MEMORY = Rule(
+    "'pid', or a sklpg.Memory", lambda x: one_of("pid").accepts(x) or isinstance(x, Memory)
+).or_none()
+
+
+def as_memory(memory: Any) -> Memory | None:
+    """A copy of what a ``memory`` parameter stands for."""
+    return Memory(sums=True, differences=True) if memory == "pid" else memory and clone(memory)
 
 
 @stored("terms")

@@ -52,8 +52,8 @@ def _over_the_limit(name: str, fit: Fit) -> str | None:
     verdict = "found no policy" if cost > limit else "could not confirm that its policy is"
     return (
         f"{name} {verdict} within cost_limit={limit}: the one that it kept costs {cost:.3g}, give "
-        f"or take {2 * (excess + limit - cost):.2g}. Raise total_steps, give a safe initial_policy, or "
-        "check that the limit can be met."
+        f"or take {2 * (excess + limit - cost):.2g}. Raise total_steps, give a safe "
+        "initial_policy, or check that the limit can be met."
     )
 
 

@@ -34,7 +34,7 @@ def first_policy(
         log = _as_seen(log, experience) if log else experience.log
         policy = _clone(experience, features, log.batch, rng, weighted)
         if weighted:
-            _adopt(policy, _controller(experience, initial))
+            _adopt(policy, linear_controller(experience, initial))
         if experience.log is None:  # a deterministic expert would leave no noise to explore with
             policy.log_std = None
         return policy, _spread(policy, None if experience.log else log.batch.obs)
@@ -43,7 +43,7 @@ def first_policy(
         obs = _survey(experience, RandomActor(actions), n_steps, rng) if n_steps else None
         return _blank(experience, actions, features, obs, rng), 0.0
     controller = (
-        initial.actor() if isinstance(initial, Policy) else _controller(experience, initial)
+        initial.actor() if isinstance(initial, Policy) else linear_controller(experience, initial)
     )
     obs = _survey(experience, controller, max(n_steps, min(1024, total // 20), 1), rng)
     if isinstance(initial, Policy):
@@ -169,7 +169,7 @@ def _clone(
     return policy
 
 
-def _controller(experience: Experience, weights: Any) -> LinearActor:
+def linear_controller(experience: Experience, weights: Any) -> LinearActor:
     shape = experience.actions.size, experience.observations.size
     pair = isinstance(weights, tuple) and len(weights) == 2 and np.ndim(weights[0]) > 0
     coef, intercept = weights if pair else (weights, 0.0)

@@ -178,7 +178,8 @@ def _history(estimator: Any, env: Any, seed: int) -> dict[str, Array]:
     for step in estimator if isinstance(estimator, Pipeline) else [estimator]:
         if hasattr(step, "random_state"):
             step.set_params(random_state=seed)
-    return unwrap(estimator.fit(env))[0].history_
+    fitted = estimator.fit(env)
+    return (fitted if hasattr(fitted, "history_") else unwrap(fitted)[0]).history_
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from .._evaluation import rollout
-from .._logs.episodes import as_log
+from .._learned.simulator import predicted
+from .._logs.episodes import as_log, episodes_of
 from .._storage import PublicName
 from .._utils import Array
 from ._display import index_of, plain, pyplot
@@ -19,8 +20,8 @@ _MOST_PANELS = 40
 class TrajectoryDisplay(PublicName):
     """Observations, actions, rewards and costs against time, a panel for each.
 
-    Make one with `from_estimator` or `from_episodes`. To compare policies, pass one display's
-    ``ax_`` to the next.
+    Make one with `from_estimator`, `from_episodes` or `from_simulator`. To compare policies, pass
+    one display's ``ax_`` to the next.
 
     Parameters
     ----------
@@ -167,3 +168,30 @@ class TrajectoryDisplay(PublicName):
             estimator, env, n_episodes=n_episodes, deterministic=True, random_state=random_state
         )
         return cls.from_episodes(logs, **kwargs)
+
+    @classmethod
+    def from_simulator(
+        cls, simulator: Any, episodes: Any, *, ax: Any = None, **kwargs: Any
+    ) -> "TrajectoryDisplay":
+        """Draw logged episodes, and what a model predicts from their starts and their actions.
+
+        Parameters
+        ----------
+        simulator : LearnedSimulator
+            A fitted one. Its predictions have no noise, and never see the later observations.
+        episodes : Episodes
+            Best, a few that it was not fitted on.
+        ax : array of matplotlib Axes, default=None
+            Where to draw.
+        **kwargs : dict
+            Passed to `from_episodes`.
+
+        Returns
+        -------
+        display : TrajectoryDisplay
+            Of the predictions, on the same axes as the logs.
+        """
+        guessed = episodes_of(predicted(simulator, episodes))
+        logged = cls.from_episodes(episodes, ax=ax, **kwargs | {"name": "logged"})
+        style = {"name": "predicted", "linestyle": "--"}
+        return cls.from_episodes(guessed, ax=logged.ax_, **kwargs | style)

@@ -89,6 +89,9 @@ class Simulator(PublicName):
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.observation_space} -> {self.action_space}>"
 
+    def _time_limit(self) -> int | None:
+        return self.max_episode_steps
+
     def as_env(self) -> gym.Env[Any, Any]:
         """Make an ordinary Gymnasium environment that runs this model.
 
@@ -98,8 +101,12 @@ class Simulator(PublicName):
             It has the model's time limit, and keeps its state in ``env.unwrapped.state``.
         """
         env = _SimulatedEnv(self)
-        limit = self.max_episode_steps
+        limit = self._time_limit()
         return env if limit is None else gym.wrappers.TimeLimit(env, int(limit))
+
+
+def time_limit_of(model: Simulator) -> int | None:
+    return model._time_limit()
 
 
 class _SimulatedEnv(gym.Env[Any, Any]):

@@ -354,7 +354,7 @@ def test_average_reward_actor_critic_bounds_its_step_by_the_critics_size():
 
 
 def test_incremental_nac_moves_along_the_compatible_weights():
-    update, steps = first_steps(sklpg.NAC(form="incremental"))
+    update, steps = first_steps(sklpg.NAC(form="incremental", critic_step_size=0.05))
     theta, v, w = update.before, np.zeros(4), np.zeros(8)
     for x, _ in steps:
         error, psi = td_error(x, PHI @ v), score(theta, x.s, x.a)

@@ -33,7 +33,8 @@ def test_a_saved_object(name):
     assert loaded.get_params()
     if entry["task"] and hasattr(loaded, "history_"):
         n_updates = len(loaded.history_["steps"])
-        assert loaded.set_params(warm_start=True).fit(entry["task"]).n_iter_ > n_updates > 0
+        assert loaded.set_params(warm_start=True).fit(entry["task"]) is loaded
+        assert len(loaded.history_["steps"]) > n_updates > 0
 
 
 def test_every_estimator_is_saved_with_every_feature_map():

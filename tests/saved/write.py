@@ -41,6 +41,8 @@ def cases():
     yield "memory", sklpg.Controller(npg), "__call__", task
     law = sklpg.FunctionPolicy(np.dot, [1, 0, -1], bounds=(-3, 3))
     yield "function", sklpg.CMAES(policy=law, **SHORT).fit(task), "predict", task
+    dyna = sklpg.Dyna(sklpg.NPG(total_steps=500), **SHORT | {"total_steps": 60})
+    yield "Dyna", dyna.fit(task), "predict", task
     taken = []
     sklpg.PPO(**SHORT, batch_size=300).fit(task, callback=lambda x: taken.append(pickle.dumps(x)))
     yield "from a callback", pickle.loads(taken[-2]), "predict", task

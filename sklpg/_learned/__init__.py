@@ -1,0 +1,1 @@
+"""Simulators that are learned from logs, and training on them."""
