@@ -18,7 +18,18 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from test_costs_and_masks import Guarded, disc
 
-from sklpg import CMAES, NPG, Controller, Dyna, FunctionPolicy, Memory, evaluate, make_envs, rollout
+from sklpg import (
+    CMAES,
+    NPG,
+    Controller,
+    Dyna,
+    Episodes,
+    FunctionPolicy,
+    Memory,
+    evaluate,
+    make_envs,
+    rollout,
+)
 from sklpg.export import to_c
 from sklpg.features import RBFFeatures
 from sklpg.plotting import TrajectoryDisplay, WeightsDisplay
@@ -186,3 +197,33 @@ def test_bad_input():
         Dyna().predict([0, 0])
     with pytest.warns(ConvergenceWarning, match="did not reach target_return=1"):
         small(target_return=1).fit(guessing_for(NPG))
+
+
+def test_an_environment_that_keeps_its_own_time_sets_the_models_limit():
+    class Timed(gym.Wrapper):
+        def reset(self, **kwargs):
+            self.t = 0
+            return super().reset(**kwargs)
+
+        def step(self, action):
+            self.t += 1
+            return *super().step(action)[:3], self.t == 7, {}
+
+    assert set(small().fit(Timed(PLANT.as_env().unwrapped)).expected_return_.lengths) == {7}
+
+
+def test_a_fit_on_logs_keeps_their_names_and_its_warnings():
+    frame = LOGS.to_dataframe()
+    logs = Episodes.from_dataframe(frame, cost="x0", observation=["x1", "x0"])
+    with pytest.warns(ConvergenceWarning, match="no policy within cost_limit"):
+        dyna = small(NPG(cost_limit=-1e9)).fit(logs)
+    assert_array_equal(dyna.predict(frame[["x0", "x1"]]), dyna.predict(frame[["x1", "x0"]]))
+
+
+def test_a_warm_start_keeps_the_steps_for_another_memory_and_refuses_other_spaces():
+    dyna = small(warm_start=True).fit(PLANT).set_params(estimator__memory="pid")
+    assert dyna.fit(PLANT).coef_.shape == (1, 6) and dyna.n_steps_ == 300
+    with pytest.raises(ValueError, match="same spaces"):
+        dyna.fit("CartPole-v1")
+    with pytest.raises(ValueError, match="reward gets a batch"):
+        evaluate(dyna, LearnedSimulator(reward=lambda obs, a, then: np.sum(then)).fit(LOGS))

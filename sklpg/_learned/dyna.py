@@ -16,10 +16,11 @@ from .._base import PolicySearch
 from .._base.estimator import extras_of
 from .._base.start import clone_with_start, spaces_of_start
 from .._evaluation import evaluate
-from .._experience import resolve
+from .._experience import Extras, resolve
 from .._logs.episodes import as_log, episodes_of, open_experience
 from .._parameters import Rule, check_parameters
 from .._running import StandIn
+from .._spaces import same_space
 from .._storage import Stored
 from .._utils import make_rng, one_thread, warn
 from .modeller import Modeller
@@ -153,6 +154,7 @@ class Dyna(Stored, StandIn, BaseEstimator):
             source=campaign.log.observations, actions=campaign.log.actions
         )
         extras = extras_of(estimator)
+        extras = Extras(extras.memory, extras.costs or "if there", extras.masks or "if there")
         options = {
             "use_simulator": False,
             "max_episode_steps": self.max_episode_steps,
@@ -163,6 +165,7 @@ class Dyna(Stored, StandIn, BaseEstimator):
             open_experience(env, like, self.total_steps, extras=extras, **options) as real,
             one_thread(),
         ):
+            _check_task(real, campaign)
             real.budget.deadline = began + 0.9 * (self.max_time or math.inf)
             horizon = min(real.horizon, self.max_episode_steps or real.horizon)
             modeller = Modeller(estimator, self.simulator, campaign, horizon)
@@ -170,15 +173,28 @@ class Dyna(Stored, StandIn, BaseEstimator):
                 self, modeller, real, began, lambda: setattr(self, "_campaign", campaign)
             )
             try:
-                rounds.on_logs(as_log(env)) if real.log else rounds.on_environment(env, callback)
+                rounds.on_logs(as_log(env), callback) if real.log else rounds.on_environment(
+                    env, callback
+                )
             finally:
-                if campaign.log:
-                    self._campaign = campaign
+                self._keep_steps(campaign)
         if real.has_masks and not estimator.mask_actions:
             warn("The task has action masks, which this fit ignored. Set mask_actions=True.")
         if message := rounds.complaint():
             warn(message, ConvergenceWarning)
         return self
+
+    def _keep_steps(self, campaign: Campaign) -> None:
+        """If a new fit has failed before it had a policy, the fit with more steps stays."""
+        earlier = vars(self).get("_campaign")
+        if (
+            campaign.log
+            and campaign is not earlier
+            and campaign.n_steps >= getattr(earlier, "n_steps", 0)
+        ):
+            self._campaign = campaign
+            for name in "estimator_", "simulator_":
+                self.__dict__.pop(name, None)
 
     def _checked_estimator(self) -> Any:
         """A clone, with this object's start."""
@@ -222,7 +238,7 @@ class Dyna(Stored, StandIn, BaseEstimator):
         return self._fitted().predict_proba(obs, action_mask=action_mask)
 
     def score(self, env: Any, y: None = None) -> float:
-        """Compute the mean return, as `NPG.score` does."""
+        """Compute the mean return, as `NPG.score` does. On logs, that needs probabilities."""
         return self._fitted().score(env)
 
     def _seen(self) -> Campaign:
@@ -256,6 +272,18 @@ class Dyna(Stored, StandIn, BaseEstimator):
 
     def __sklearn_clone__(self) -> Any:
         return clone_with_start(self, super().__sklearn_clone__)
+
+
+def _check_task(real: Any, campaign: Campaign) -> None:
+    if log := campaign.log:
+        for old, new in (log.observations, real.source), (log.actions, real.actions):
+            if not same_space(old.space, new.space):
+                raise ValueError(
+                    f"A warm start needs the same spaces, but {old.space} is now {new.space}. Fit "
+                    "with warm_start=False to start again."
+                )
+    if not real.log and any((task.lanes.width or 1) > 1 for task in real.tasks):
+        warn("Dyna learns from one lane of a VectorEnv, and pays for all. Pass a single Env.")
 
 
 def _can_make(env: Any) -> bool:

@@ -49,6 +49,9 @@ class Modeller:
             int(np.clip(len(self.campaign.log.batch) // 300, 2, 8)),
         )
         past = Memory(n_observations=lags, n_actions=lags)
+        batch, whole = self.campaign.log.batch, np.array(self.campaign.whole)
+        if np.any(whole & ~batch.terminated[batch.ends]):  # no wrapper need tell the limit
+            self.horizon = min(self.horizon, int(batch.lengths.max()))
         model = seeded_clone(self.simulator or LearnedSimulator(), self.rng)
         model.max_episode_steps = model.max_episode_steps or self.horizon
         if self.simulator is None and self.estimator.memory is not None:
@@ -79,7 +82,13 @@ class Modeller:
         estimator.set_params(total_steps=n_steps)
         with quietly():
             estimator.fit(practice(self.model, self.horizon, caution, curious))
-        return estimator.set_params(n_envs=self.estimator.n_envs)
+        return self._named(estimator).set_params(n_envs=self.estimator.n_envs)
+
+    def _named(self, estimator: Any) -> Any:
+        """A simulator has only spaces, so the names of a log's columns are put back."""
+        policy, log = policy_of(estimator), self.campaign.log
+        policy.source.names, policy.actions.names = log.observations.names, log.actions.names
+        return estimator
 
     def new(self) -> Any:
         return seeded_clone(self.estimator, self.rng)
@@ -89,7 +98,9 @@ class Modeller:
             estimator = self.new().set_params(total_steps=50 * self.horizon + 5000)
             # The first checkpoint is the start, and with no limit any return meets this target.
             estimator.set_params(target_return=-1e300, cost_limit=None).fit(self.model)
-        return estimator.set_params(target_return=None, cost_limit=self.estimator.cost_limit)
+        return self._named(estimator).set_params(
+            target_return=None, cost_limit=self.estimator.cost_limit
+        )
 
     def simulate(self, actor: Any, task: Any = None, record: bool = False) -> Outcome:
         """On the same episodes at every call."""
@@ -134,8 +145,14 @@ class Modeller:
         real, guessed, spread = self.surprise(trial)
         gap = real - guessed
         gap[0] -= np.clip(gap[0], -2 * spread, 2 * spread)  # which may be the luck of the noise
-        plain = self.simulate(policy_of(trial.estimator).actor())
-        return _means(plain.returns, plain.costs) + gap
+        plain = self.expected(trial.estimator)
+        value = plain + gap
+        value[0] = min(value[0], max(plain[0], real[0]))  # the model may have diverged
+        return value
+
+    def expected(self, estimator: Any) -> Array:
+        outcome = self.simulate(policy_of(estimator).actor())
+        return _means(outcome.returns, outcome.costs)
 
     def merit(self, value: Array) -> tuple[float, float]:
         limit = self.estimator.cost_limit

@@ -106,7 +106,9 @@ def _episode(
     finally:
         if steps:
             size, t = envs.source.size, np.arange(len(steps))  # a memory's terms begin with these
-            columns: list[Any] = [None if x[0] is None else np.concatenate(x) for x in zip(*steps)]
+            columns: list[Any] = [
+                np.concatenate(x) if all(map(np.ndim, x)) else None for x in zip(*steps)
+            ]
             seen, taken, paid, costs, masks = columns
             ends = t == t[-1]
             batch = Batch(

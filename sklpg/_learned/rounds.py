@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._base.start import as_start
+from .._declared import differ
 from .._experience import Log
 from .._logs.episodes import as_log, episodes_of
 from .._policies import Actor, Policy, TunedFunction
@@ -39,13 +40,23 @@ class Rounds:
         self.value = np.full(2, math.nan)  # its return and cost
         self.stopped, self.gave_up = False, False
 
-    def on_logs(self, log: Any) -> None:
+    def on_logs(self, log: Any, callback: Any) -> None:
         campaign, modeller = self.campaign, self.modeller
         campaign.add(log, [True] * len(log.batch.starts))
         model = modeller.refit()
         if self.estimator.initial_policy is None and self.estimator.policy is None:
             self.estimator.set_params(initial_policy=episodes_of(log))
-        self._leave(modeller.train(math.inf, caution=1.0), model)
+        self._limit_time(1.0)
+        self._leave(estimator := modeller.train(math.inf, caution=1.0), model)
+        self.value = modeller.expected(estimator)
+        if callback:
+            callback(self.dyna)
+
+    def _limit_time(self, share: float) -> None:
+        if math.isfinite(self.budget.deadline):
+            self.estimator.set_params(
+                max_time=share * max(self.budget.deadline - perf_counter(), 0.1)
+            )
 
     def on_environment(self, env: Any, callback: Any) -> None:
         campaign, modeller = self.campaign, self.modeller
@@ -101,8 +112,7 @@ class Rounds:
 
     def _train(self, curious: bool) -> Any:
         """A model from more data is worth more training."""
-        if math.isfinite(self.budget.deadline):
-            self.estimator.set_params(max_time=max(self.budget.deadline - perf_counter(), 0.1) / 2)
+        self._limit_time(0.5)
         return self.modeller.train(max(60 * len(self.campaign.log.batch), 40_000), 0.0, curious)
 
     def _round(self) -> None:
@@ -141,13 +151,18 @@ class Rounds:
 
     def _choose(self) -> None:
         """Among the best so far and the latest two, by the latest model and their real episodes."""
-        tried = [x for x in self.campaign.trials if x.estimator]
+        tried = [x for x in self.campaign.trials if x.estimator and self._is_alike(x.estimator)]
         rivals = dict.fromkeys([self.best, *tried[-2:]] if self.best else tried)
         values = {trial: self.modeller.value(trial) for trial in rivals}
         if values:
             self.best = max(reversed(values), key=lambda trial: self.modeller.merit(values[trial]))
             self.value = values[self.best]
             self._leave(self.best.estimator, self.modeller.model)
+
+    def _is_alike(self, estimator: Any) -> bool:
+        """A warm start may have changed how policies are run. The steps still count."""
+        names = "memory", "mask_actions"
+        return not any(differ(getattr(estimator, x), getattr(self.estimator, x)) for x in names)
 
     def _leave(self, estimator: Any, model: Any) -> None:
         self.dyna.estimator_, self.dyna.simulator_ = estimator, model
@@ -200,10 +215,12 @@ class Rounds:
     def complaint(self) -> str | None:
         """The one warning that a finished fit deserves, if any."""
         target, limit = self.dyna.target_return, self.estimator.cost_limit
-        if self.real.log or self.gave_up or self.stopped:
+        if self.gave_up or self.stopped:
             return None
         advice = "Raise total_steps, or fit again with warm_start=True."
-        if self.best is None:
+        if self.real.log:
+            advice = "Log more episodes, with more noise in the actions."
+        elif self.best is None:
             return f"Dyna ran out of its budget before it could try a policy on the task. {advice}"
         if self.modeller.is_curious():
             return (
@@ -220,10 +237,10 @@ class Rounds:
                 f"Dyna did not reach target_return={target}: its best was about "
                 f"{self.value[0]:.4g}. {advice}"
             )
-        if self.campaign.trials[-1].misled and (target is None or self.best.misled):
+        if self.best and self.campaign.trials[-1].misled and (target is None or self.best.misled):
             history = self.campaign.history
             return (
-                f"Dyna's model is still wrong: for its last policy it expected a return of "
+                f"Dyna's model is still poor. For its last policy it expected a return of "
                 f"{history['expected_return'][-1]:.4g}, and the task gave "
                 f"{history['mean_return'][-1]:.4g}. It kept the policy that did best. {advice}"
             )

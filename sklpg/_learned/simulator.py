@@ -244,12 +244,21 @@ def advance(
     plain = terms.size == terms.source.size
     following = guess.obs if plain else terms.after(states, applied, guess.obs)
     if simulator.reward:
-        guess.paid[:, 0] = np.ravel(
-            simulator.reward(simulator.observe(states), actions, simulator.observe(following))
-        )
+        rewards = simulator.reward(simulator.observe(states), actions, simulator.observe(following))
+        guess.paid[:, 0] = _batched("reward", rewards, len(states))
     if simulator.terminated:
-        guess.terminated[:] = np.ravel(simulator.terminated(simulator.observe(following)))
+        ended = simulator.terminated(simulator.observe(following))
+        guess.terminated[:] = _batched("terminated", ended, len(states))
     return following, guess
+
+
+def _batched(name: str, values: Any, n: int) -> Array:
+    if np.size(values) != n:
+        raise ValueError(
+            f"{name} gets a batch, and must give a value for each of its {n} rows; got shape "
+            f"{np.shape(values)}. Index columns, as in obs[:, 0], and sum with axis=1."
+        )
+    return np.ravel(values)
 
 
 def replayable(simulator: LearnedSimulator, logs: Any) -> tuple[Batch, Array]:
