@@ -101,13 +101,13 @@ class ActionLearner(Learner):
         return replace(self.policy.actor(noisy=True), hold=self.hold or 1.0)
 
     def is_searching(self, batch: Batch) -> bool:
-        """Whether nothing pays yet. If so, noise lasts ever longer: white noise seldom gets far."""
+        """Whether nothing pays yet. If so, noise lasts: white noise seldom gets far."""
         longest = min(32, batch.t.max() / 3)
         if self.published or longest <= 1 or (self.training.n_iter and not self.hold):
             return False
         searching = not rewards_tell_states_apart(batch, self.policy.actions)
         if searching:
-            self.hold = min(2 * (self.hold or 1), longest)
+            self.hold = min(2 * (self.hold or longest), longest)
         elif self.hold:
             self.hold = max(self.hold / 2, 1.0)
         return searching and self.training.progress < 0.5

@@ -10,7 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from .._experience import OutOfBudget
-from .learner import Learner
+from .learner import Learner, by_budget
 from .state import Diagnostics
 from .validation import Checkpoint, Validator
 
@@ -89,7 +89,7 @@ class Fit:
         diagnostics = self.learner.iterate() or {}
         returns, costs = self.experience.returns_and_costs()
         if len(costs):
-            multiplier.update(returns, costs, limit, progress)
+            multiplier.update(returns, costs, limit, progress, by_budget(0.4, 0.2)(self.learner))
         mean_cost = float(costs.mean()) if len(costs) else math.nan
         return diagnostics | {"mean_cost": mean_cost, "multiplier": price}
 

@@ -7,7 +7,7 @@ import numpy as np
 from .._storage import stored
 from .._utils import Array
 
-_INTEGRAL_GAIN, _PROPORTIONAL_GAIN = 0.4, 0.5
+_PROPORTIONAL_GAIN = 0.4
 
 
 @stored("multiplier")
@@ -29,13 +29,16 @@ class Multiplier:
         damping = _PROPORTIONAL_GAIN * (1 - 0.9 * progress) * self.error
         return self.unit * float(np.exp(self.integral + damping))
 
-    def update(self, returns: Array, costs: Array, limit: float, progress: float) -> None:
+    def update(
+        self, returns: Array, costs: Array, limit: float, progress: float, gain: float
+    ) -> None:
+        """``gain`` is the integral's. A quicker controller also forgets old errors sooner."""
         gap = float(costs.mean() - limit)
         if not self.unit:
             if gap <= 0:
                 return
             self.unit = float((returns.std() or np.abs(returns).mean()) / max(costs.std(), gap))
-        self.mean_square += (0.3 if self.mean_square else 1) * (gap**2 - self.mean_square)
+        self.mean_square += (gain - 0.1 if self.mean_square else 1) * (gap**2 - self.mean_square)
         self.error = gap / (self.mean_square**0.5 or 1)
-        step = _INTEGRAL_GAIN * (1 - 0.9 * progress) * self.error
+        step = gain * (1 - 0.9 * progress) * self.error
         self.integral = float(np.clip(self.integral + step, -6, 10))  # against wind-up
