@@ -1,5 +1,6 @@
 """Running any policy: an estimator, a Pipeline, a search, or the user's own controller."""
 
+from abc import ABC, abstractmethod
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
@@ -21,11 +22,11 @@ from ._utils import draw_seeds, make_rng, one_thread
 from .features._step import input_of
 
 
-class StandIn:
+class StandIn(ABC):
     """Base of what acts for another policy, which `unwrap` then finds."""
 
-    def stands_for(self) -> Any:
-        raise NotImplementedError
+    @abstractmethod
+    def stands_for(self) -> Any: ...
 
 
 @dataclass

@@ -238,8 +238,7 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
             warn_of_unused(learner, PolicySearch)
             fit = Fit(learner, began)
             fit.run(callback)
-        if experience.has_masks and not self.mask_actions:
-            warn("The task has action masks, which this fit ignored. Set mask_actions=True.")
+        experience.warn_of_ignored_masks()
         if message := complaint(fit):
             warn(message, ConvergenceWarning)
         return self

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._policies import Actor
 from .._spaces import Actions, Observations
-from .._utils import Array, check_batch
+from .._utils import Array, check_batch, warn
 from .batch import Batch
 
 
@@ -91,6 +91,10 @@ class Experience(ABC):
     def measured_actions(self, max_steps: float, rng: np.random.Generator) -> Actions:
         """``actions``, with units for the components that have no bounds."""
         return self.actions
+
+    def warn_of_ignored_masks(self) -> None:
+        if self.has_masks and not self.masked:
+            warn("The task has action masks, which this fit ignored. Set mask_actions=True.")
 
     def check_memory(self, n_steps: int, n_features: int) -> None:
         width = max(n_features, self.observations.size, self.actions.size)

@@ -143,7 +143,7 @@ class Lanes(ABC):
 
     def run_alone(self, act: Act, obs: Array, most: int, budget: Budget) -> tuple[Batch, bool]:
         """Steps of the one lane, up to its episode's end, and whether that was reached."""
-        raise NotImplementedError
+        raise NotImplementedError("Only lanes that set is_plain are run alone.")
 
     def _seen(self, obs: Array, rewards: Array | None) -> Array:
         flat = obs.ravel("K")

@@ -178,8 +178,7 @@ class Dyna(Stored, StandIn, BaseEstimator):
                 )
             finally:
                 self._keep_steps(campaign)
-        if real.has_masks and not estimator.mask_actions:
-            warn("The task has action masks, which this fit ignored. Set mask_actions=True.")
+        real.warn_of_ignored_masks()
         if message := rounds.complaint():
             warn(message, ConvergenceWarning)
         return self
