@@ -23,6 +23,7 @@ from ._algorithms.rwr import RWR
 from ._algorithms.sarsa import SARSA
 from ._algorithms.spsa import SPSA
 from ._algorithms.trpo import TRPO
+from ._auto.estimator import AutoPolicy
 from ._base import all_estimators
 from ._controller import Controller
 from ._evaluation import Evaluation, evaluate, rollout
@@ -55,6 +56,7 @@ __all__ = [
     "SPSA",
     "TRPO",
     "ActorCritic",
+    "AutoPolicy",
     "Controller",
     "Dyna",
     "Episodes",

@@ -24,6 +24,7 @@ PUBLIC_CLASSES = {
     "episodes": "log=_log",
     "simulator": "learned=_learned",
     "dyna": "campaign=_campaign",
+    "auto": "",
 }
 PRIVATE_CLASSES = {
     "training": "policy active best best_return rng fingerprints settings state history n_steps "
@@ -50,8 +51,12 @@ PRIVATE_CLASSES = {
     "regressor_critic": "regressor observations mean std",
     "learned": "terms dynamics starts visited good masks horizon reward_std",
     "table_model": "code keys obs paid terminated",
-    "regression_model": "observations moves pays ends obs_range paid_range move_factor",
-    "regression": "basis weights residuals distances error regressor",
+    "regression_model": "observations angles moves noise pays ends last_paid obs_range paid_range "
+    "move_factor error",
+    "regression": "basis weights members error effects regressor",
+    "limits": "low high",
+    "odds": "basis weights",
+    "noise": "basis weights levels residuals",
     "basis": "mean factor pairs kinks frequencies phases",
     "campaign": "rng log whole trials n_steps history",
     "trial": "estimator episodes noise misled",

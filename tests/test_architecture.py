@@ -23,6 +23,7 @@ ROOT = Path(sklpg.__file__).parent
 LAYERS = [
     "__init__",
     "base export model_selection plotting testing",
+    "_auto",
     "_learned",
     "_algorithms",
     "_base",

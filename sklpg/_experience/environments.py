@@ -79,7 +79,8 @@ class Environments(Experience):
         self.n_tasks = len(self.tasks)
         self.has_simulator = all(task.model is not None for task in self.tasks)
         self.takes_seeds = all(task.lanes.seedable for task in self.tasks)
-        self.n_trials = 16 if first.model else 8  # on a simulator, more lanes take no more time
+        # On a simulator, more lanes take no more time.
+        self.n_trials = getattr(first.model, "n_trials", 16) if first.model else 8
 
     def __exit__(self, *exc_info: Any) -> None:
         self.has_masks = any(x.lanes.has_masks for x in self.tasks) and takes_masks(self.actions)

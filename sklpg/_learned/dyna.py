@@ -2,43 +2,31 @@
 
 import math
 from time import perf_counter
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
-from sklearn.utils.metadata_routing import UNUSED
-from sklearn.utils.metaestimators import available_if
 
 from .._algorithms.npg import NPG
 from .._base import PolicySearch
-from .._base.estimator import extras_of
-from .._base.start import clone_with_start, spaces_of_start
+from .._base.meta import MetaSearch
 from .._evaluation import evaluate
-from .._experience import Extras, resolve
-from .._logs.episodes import as_log, episodes_of, open_experience
+from .._logs.episodes import as_log, episodes_of
 from .._parameters import Rule, check_parameters
-from .._running import StandIn
 from .._spaces import same_space
-from .._storage import Stored
 from .._utils import make_rng, one_thread, warn
 from .modeller import Modeller
+from .opening import is_vectorised, open_real
 from .real import Campaign
 from .rounds import Rounds
 from .simulator import LearnedSimulator, check_simulator
 
 _OWN = """total_steps initial_policy target_return max_time max_episode_steps warm_start
 random_state verbose"""
-_SHARED = """coef_ intercept_ theta_ features_ n_features_in_ feature_names_in_ observation_space_
-action_space_"""
 
 
-def _inner_has(method: str) -> Any:
-    return available_if(lambda self: hasattr(self.stands_for() or self.estimator or NPG(), method))
-
-
-class Dyna(Stored, StandIn, BaseEstimator):
+class Dyna(MetaSearch):
     """Train on a model that is learned from a few real steps (Sutton, 1990).
 
     It runs a little of the real task, refits a `LearnedSimulator` on all that it has seen, trains a
@@ -48,12 +36,13 @@ class Dyna(Stored, StandIn, BaseEstimator):
 
     Parameters
     ----------
-    estimator : estimator, default=None
-        What trains on the model; `NPG` by default. ``features``, ``memory``, ``cost_limit`` and
-        the like are set here. Its ``total_steps`` only caps a round on the model.
+    estimator : estimator or list of estimators, default=None
+        What trains on the model; `NPG` by default. ``features``, ``memory``, ``cost_limit`` and the
+        like are set here. Its ``total_steps`` only caps a round on the model. Those in a list
+        compete on the model for the next real steps, and the ones that keep losing train less
+        often.
     simulator : LearnedSimulator, default=None
-        It is cloned. The default one sees up to eight earlier steps, if that predicts better or
-        the estimator has ``memory``.
+        It is cloned. The default one sees up to eight earlier steps, if that predicts better.
     total_steps : int, default=5000
         The budget of real steps.
     initial_policy : Episodes, array-like, estimator, callable or None, default=None
@@ -83,9 +72,11 @@ class Dyna(Stored, StandIn, BaseEstimator):
         once the model is given up, are not among them.
     expected_return_ : Evaluation
         Of the policy, on the model.
+    best_return_ : float
+        That expectation, corrected by the policy's real episodes.
     history_ : dict of ndarray
-        A row per round: real ``steps``, ``seconds``, the real ``mean_return``, and the
-        ``expected_return`` that the model gave for the same starts beforehand.
+        A row per round: real ``steps``, ``seconds``, the real ``mean_return``, the
+        ``expected_return`` that the model gave for the same starts beforehand, and ``best_return``.
     n_steps_ : int
         Real steps taken.
 
@@ -105,9 +96,6 @@ class Dyna(Stored, StandIn, BaseEstimator):
     """
 
     _kind = "dyna"
-    __metadata_request__fit = {"env": UNUSED}
-    __metadata_request__score = {"env": UNUSED, "sample_weight": None}
-    __metadata_request__predict = __metadata_request__predict_proba = {"obs": UNUSED}
 
     def __init__(
         self,
@@ -146,42 +134,29 @@ class Dyna(Stored, StandIn, BaseEstimator):
         self : object
             The fitted estimator.
         """
-        began, estimator = perf_counter(), self._checked_estimator()
+        began, estimators = perf_counter(), self._checked_estimators()
         Rule("a function", callable).or_none().check("callback", callback)
         earlier = vars(self).get("_campaign") if self.warm_start else None
         campaign = earlier or Campaign(make_rng(self.random_state))
-        like = campaign.log and SimpleNamespace(
-            source=campaign.log.observations, actions=campaign.log.actions
-        )
-        extras = extras_of(estimator)
-        extras = Extras(extras.memory, extras.costs or "if there", extras.masks or "if there")
-        options = {
-            "use_simulator": False,
-            "max_episode_steps": self.max_episode_steps,
-            "n_envs": 1 if _can_make(env) else None,
-        }
-        like = like or spaces_of_start(estimator.initial_policy)
-        with (
-            open_experience(env, like, self.total_steps, extras=extras, **options) as real,
-            one_thread(),
-        ):
+        with open_real(env, estimators[0], self.total_steps, campaign.log) as real, one_thread():
             _check_task(real, campaign)
             real.budget.deadline = began + 0.9 * (self.max_time or math.inf)
-            horizon = min(real.horizon, self.max_episode_steps or real.horizon)
-            modeller = Modeller(estimator, self.simulator, campaign, horizon)
-            rounds = Rounds(
-                self, modeller, real, began, lambda: setattr(self, "_campaign", campaign)
-            )
+            modeller = Modeller(estimators, self.simulator, campaign, real)
+            rounds = Rounds(self, modeller, real, began, lambda: self._adopt(campaign))
             try:
-                rounds.on_logs(as_log(env), callback) if real.log else rounds.on_environment(
-                    env, callback
-                )
+                if real.log:
+                    rounds.on_logs(as_log(env), callback)
+                else:
+                    rounds.on_environment(env, callback)
             finally:
                 self._keep_steps(campaign)
         real.warn_of_ignored_masks()
         if message := rounds.complaint():
             warn(message, ConvergenceWarning)
         return self
+
+    def _adopt(self, campaign: Campaign) -> None:
+        self._campaign = campaign
 
     def _keep_steps(self, campaign: Campaign) -> None:
         """If a new fit has failed before it had a policy, the fit with more steps stays."""
@@ -192,21 +167,28 @@ class Dyna(Stored, StandIn, BaseEstimator):
             and campaign.n_steps >= getattr(earlier, "n_steps", 0)
         ):
             self._campaign = campaign
-            for name in "estimator_", "simulator_":
+            for name in "estimator_", "simulator_", "best_return_":
                 self.__dict__.pop(name, None)
 
-    def _checked_estimator(self) -> Any:
-        """A clone, with this object's start."""
-        for name, kind in ("estimator", PolicySearch), ("simulator", LearnedSimulator):
-            what = "one of sklpg's estimators" if name == "estimator" else "a LearnedSimulator"
-            Rule(what, kind.__instancecheck__).or_none().check(name, getattr(self, name))
+    def _checked_estimators(self) -> list[Any]:
+        """Clones, with this object's start."""
+        if not (given := estimators_of(self)) or not all(
+            isinstance(x, PolicySearch) for x in given
+        ):
+            raise ValueError(
+                "estimator must be None, one of sklpg's estimators or a list of them; got "
+                f"{self.estimator!r}."
+            )
+        is_model = Rule("a LearnedSimulator", lambda x: isinstance(x, LearnedSimulator))
+        is_model.or_none().check("simulator", self.simulator)
         check_simulator(self.simulator or LearnedSimulator())
-        own = {name: getattr(self, name) for name in _OWN.split()}
-        try:
-            check_parameters(NPG(**own))
-        except ValueError as error:
-            raise ValueError(str(error).replace("of NPG", "of Dyna")) from None
-        check_parameters(estimator := clone(self.estimator or NPG()))
+        self._check_as_an_estimator(_OWN)
+        if len({(x.cost_limit, x.mask_actions) for x in given}) > 1:
+            raise ValueError("Dyna's estimators need the same cost_limit and mask_actions.")
+        return [self._prepared(clone(estimator)) for estimator in given]
+
+    def _prepared(self, estimator: Any) -> Any:
+        check_parameters(estimator)
         for name in "target_return", "max_time", "max_episode_steps", "warm_start", "n_jobs":
             if getattr(estimator, name) not in (None, False):
                 warn(f"Dyna: the estimator's {name} has no effect. Set it on Dyna, if it has one.")
@@ -217,28 +199,8 @@ class Dyna(Stored, StandIn, BaseEstimator):
     def stands_for(self) -> Any:
         return vars(self).get("estimator_")
 
-    def _fitted(self) -> Any:
-        if (estimator := self.stands_for()) is None:
-            raise NotFittedError("This Dyna is not fitted yet. Call fit with an environment.")
-        return estimator
-
-    def predict(self, obs: Any, *, action_mask: Any = None) -> Any:
-        """Compute the deterministic action, as `NPG.predict` does."""
-        return self._fitted().predict(obs, action_mask=action_mask)
-
-    @_inner_has("sample")
-    def sample(self, obs: Any, random_state: Any = None, *, action_mask: Any = None) -> Any:
-        """Draw an action, as `NPG.sample` does."""
-        return self._fitted().sample(obs, random_state, action_mask=action_mask)
-
-    @_inner_has("predict_proba")
-    def predict_proba(self, obs: Any, *, action_mask: Any = None) -> Any:
-        """Compute the probability of each action, as `NPG.predict_proba` does."""
-        return self._fitted().predict_proba(obs, action_mask=action_mask)
-
-    def score(self, env: Any, y: None = None) -> float:
-        """Compute the mean return, as `NPG.score` does. On logs, that needs probabilities."""
-        return self._fitted().score(env)
+    def _may_stand_for(self) -> list[Any]:
+        return [self.estimator_] if self.stands_for() else estimators_of(self)
 
     def _seen(self) -> Campaign:
         if "_campaign" not in vars(self):
@@ -261,16 +223,16 @@ class Dyna(Stored, StandIn, BaseEstimator):
     def expected_return_(self) -> Any:
         return evaluate(self._fitted(), self.simulator_, n_episodes=100)
 
-    def __getattr__(self, name: str) -> Any:
-        if name in _SHARED.split():
-            return getattr(self._fitted(), name)
-        return object.__getattribute__(self, name)
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return self.stands_for() is not None
+def estimators_of(dyna: Dyna) -> list[Any]:
+    given = NPG() if dyna.estimator is None else dyna.estimator
+    return list(given) if isinstance(given, list | tuple) else [given]
 
-    def __sklearn_clone__(self) -> Any:
-        return clone_with_start(self, super().__sklearn_clone__)
+
+def having_seen(dyna: Dyna, campaign: Campaign) -> Dyna:
+    """Make its first fit go on from steps that are already taken."""
+    dyna._adopt(campaign)
+    return dyna.set_params(warm_start=True)
 
 
 def _check_task(real: Any, campaign: Campaign) -> None:
@@ -281,9 +243,5 @@ def _check_task(real: Any, campaign: Campaign) -> None:
                     f"A warm start needs the same spaces, but {old.space} is now {new.space}. Fit "
                     "with warm_start=False to start again."
                 )
-    if not real.log and any((task.lanes.width or 1) > 1 for task in real.tasks):
+    if is_vectorised(real):
         warn("Dyna learns from one lane of a VectorEnv, and pays for all. Pass a single Env.")
-
-
-def _can_make(env: Any) -> bool:
-    return not as_log(env) and all(task.source.make for task in resolve(env))

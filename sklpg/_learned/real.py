@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from .._experience import Batch, Environments, Log, OutOfBudget, costs_if_any, join
-from .._policies import Act, Actor, RandomActor
+from .._policies import Act, Actor, ChainedActor, RandomActor
+from .._predictor import policy_of
 from .._spaces import Actions
 from .._storage import stored
 from .._utils import Array
@@ -35,6 +36,14 @@ class Jolted(Actor):
         return jolted
 
 
+def noise_for(actions: Actions, taken: Array, share: float) -> tuple[Array, float]:
+    """A share of the spread of a policy's own actions, so that exploration stays near it."""
+    std = np.zeros(actions.size)
+    spread = np.clip(taken, actions.low, actions.high).std(axis=0)
+    std[actions.numeric] = share * np.maximum(spread, 0.01 * actions.scale)[actions.numeric]
+    return std, share / 5
+
+
 @stored("trial")
 @dataclass(eq=False)
 class Trial:
@@ -44,6 +53,11 @@ class Trial:
     episodes: list[int] = field(default_factory=list)
     noise: Any = 0.0, 0.0  # as for `Jolted`
     misled: bool = False  # whether the model's promise for it failed
+
+    def actor(self, noisy: bool = False) -> Actor:
+        policy = policy_of(self.estimator)
+        actor = Jolted(policy.actor(), policy.actions, *self.noise) if noisy else policy.actor()
+        return ChainedActor(actor, None, policy.terms) if policy.terms else actor
 
 
 @stored("campaign")
@@ -58,8 +72,15 @@ class Campaign:
     n_steps: int = 0
     history: dict[str, list[float]] = field(default_factory=dict)
 
-    def batch_of(self, trial: Trial) -> Batch:
-        return self.log.batch.select(np.array(trial.episodes))
+    def latest(self, trial: Trial, n: int) -> Batch | None:
+        """Up to ``n`` of a trial's episodes."""
+        return self.log.batch.select(np.array(trial.episodes[-n:])) if trial.episodes else None
+
+    def time_limit(self, horizon: int) -> int:
+        """The one that the episodes show, if any: no wrapper need tell it."""
+        batch = self.log.batch
+        is_seen = np.any(self.whole & ~batch.terminated[batch.ends])
+        return min(horizon, int(batch.lengths.max())) if is_seen else horizon
 
     def run(
         self, envs: Environments, trial: Trial, actor: Any, n_steps: float, longest: float
@@ -105,20 +126,20 @@ def _episode(
             obs = following
     finally:
         if steps:
-            size, t = envs.source.size, np.arange(len(steps))  # a memory's terms begin with these
+            t = np.arange(len(steps))
             columns: list[Any] = [
                 np.concatenate(x) if all(map(np.ndim, x)) else None for x in zip(*steps)
             ]
             seen, taken, paid, costs, masks = columns
             ends = t == t[-1]
             batch = Batch(
-                seen[:, :size],
+                seen,
                 envs.actions.taken(taken),
                 paid,
                 t,
                 ends & terminated,
                 ends,
-                obs[:, :size],
+                obs,
             )
             batch.costs, batch.masks = costs_if_any(costs), masks
             batches.append(batch)

@@ -1,21 +1,25 @@
 """The regressions inside a learned simulator."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.model_selection import cross_val_predict
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.preprocessing import StandardScaler
 
-from .._maths import mean_and_std, reciprocal
+from .._maths import mean_and_std, reciprocal, ridge
 from .._storage import stored
 from .._utils import Array, seeded_clone
 
-N_MEMBERS = 6  # draws from the posterior, whose disagreement says where data are missing
+_N_MEMBERS = 6  # draws from the posterior, whose disagreement says where data are missing
 _MOST_CROSSED, _N_COSINES, _N_FOLDS = 26, 128, 5
 _PENALTIES = 10.0 ** np.arange(-6, 2)
+_OUTLIER, _LEAST_TRUST = 4, 0.02  # in typical residuals; and so that no region is lost altogether
+_LEAST_GAIN = 0.99  # in the error, for which episodes get constants of their own
 
 
 @stored("basis")
@@ -49,26 +53,37 @@ class Basis:
         phases = rng.uniform(0, 2 * np.pi, _N_COSINES)
         return cls(mean, reciprocal(near), pairs, kinks, frequencies, phases)
 
-    @property
+    @cached_property
     def sizes(self) -> Array:
         """Of the nested sets: the linear features, those of second order too, and all."""
         return np.cumsum(
             [1 + len(self.mean), self.pairs.shape[1] + self.kinks.shape[1], _N_COSINES]
         )
 
-    def __call__(self, x: Array, size: int) -> tuple[Array, Array]:
-        """At least ``size`` features, and a distance from the focus that is 1 or more."""
-        u, k = (x - self.mean) * self.factor, self.kinks.shape[1]
-        parts = [np.ones((len(u), 1)), u]
-        if size > 1 + len(self.mean):
-            absolute = np.abs(x @ self.kinks) - np.abs(self.mean @ self.kinks)
-            parts += [
-                0.1 * u[:, self.pairs[0]] * u[:, self.pairs[1]],
-                absolute,
-            ]
-        if size > 1 + len(self.mean) + self.pairs.shape[1] + k:
-            parts.append(0.1 * np.cos((u @ self.frequencies + self.phases).astype(np.float32)))
-        return np.concatenate(parts, axis=1), 1 + np.einsum("nd,nd->n", u, u) / (2 * len(self.mean))
+    def __call__(self, x: Array, size: int) -> Array:
+        """The smallest of the sets that has ``size`` features or more."""
+        linear, second, everything = self.sizes.tolist()
+        size = linear if size <= linear else second if size <= second else everything
+        phi = np.empty((size, len(x)))  # a row for each feature is quicker to fill
+        phi[0], u = 1.0, np.multiply((x - self.mean).T, self.factor[:, None], out=phi[1:linear])
+        if size > linear:
+            crossed = linear + self.pairs.shape[1]
+            np.multiply((0.1 * u)[self.pairs[0]], u[self.pairs[1]], out=phi[linear:crossed])
+            np.abs(self.kinks.T.dot(x.T), out=phi[crossed:second])
+            phi[crossed:second] -= np.abs(self.mean.dot(self.kinks))[:, None]
+        if size > second:
+            waves = self._waves.dot(phi[:linear].astype(np.float32))
+            phi[second:] = 0.1 * np.cos(waves, out=waves)
+        return phi.T
+
+    @cached_property
+    def _waves(self) -> Array:
+        return np.vstack([self.phases, self.frequencies]).T.astype(np.float32)
+
+    def distances(self, x: Array) -> Array:
+        """From the focus. They are 1 or more."""
+        u = (x - self.mean) * self.factor
+        return 1 + np.einsum("nd,nd->n", u, u) / (2 * len(self.mean))
 
 
 @stored("regression")
@@ -80,10 +95,10 @@ class Regression:
     """
 
     basis: Basis
-    weights: Array  # of each output, then the members' offsets for each output
-    residuals: Array  # in the order of their distances from the focus
-    distances: Array
+    weights: Array
+    members: Array  # offsets from the weights
     error: Array  # of each output on stretches that were left out, over its own mean size
+    effects: Any = None  # a constant for each episode and output, if episodes differ by one
     regressor: Any = None  # the user's, in the place of the weights
 
     @classmethod
@@ -91,59 +106,107 @@ class Regression:
         cls,
         x: Array,
         y: Array,
-        focus: Array,
-        leading: tuple[int, int],
+        basis: Basis,
         regressor: Any,
         rng: np.random.Generator,
-    ) -> "Regression":
-        basis = Basis.around(x, focus, leading, rng)
-        phi, distances = basis(x, basis.sizes[-1] * (regressor is None))
-        if regressor is None:
-            weights, error = _solve(
-                phi / distances[:, None], y / distances[:, None], basis.sizes, rng
-            )
-            residuals = y - phi[:, : len(weights)] @ weights[:, : y.shape[1]]
-        else:
-            each = MultiOutputRegressor(seeded_clone(regressor, rng))
-            regressor = TransformedTargetRegressor(each, transformer=StandardScaler()).fit(
-                phi[:, 1:], y
-            )
-            residuals = y - cross_val_predict(regressor, phi[:, 1:], y, cv=min(3, len(y)))
-            weights, error = np.empty(0), np.abs(residuals).sum(0) * reciprocal(np.abs(y).sum(0))
-        order = np.argsort(distances)
-        return cls(basis, weights, residuals[order], distances[order], error, regressor)
+        episodes: Any = None,
+        robust: bool = False,
+    ) -> tuple["Regression", Array]:
+        """It and its residuals. With the number of each row's episode, it looks for ``effects``."""
+        if regressor is not None:
+            each, u = MultiOutputRegressor(seeded_clone(regressor, rng)), basis(x, 0)[:, 1:]
+            regressor = TransformedTargetRegressor(each, transformer=StandardScaler()).fit(u, y)
+            residuals = y - cross_val_predict(regressor, u, y, cv=min(3, len(y)))
+            error = np.abs(residuals).sum(0) * reciprocal(np.abs(y).sum(0))
+            return cls(basis, np.empty(0), np.empty(0), error, None, regressor), residuals
+        phi, shares = basis(x, basis.sizes[-1]), 1 / basis.distances(x)[:, None]
+        if robust:
+            shares = _robust(phi[:, : basis.sizes[1]], y, shares)
+        fitted = cls(basis, *_solve(phi * shares, y * shares, basis.sizes, rng))
+        if episodes is not None:
+            phi_within, y_within = (_within(a, shares**2, episodes) * shares for a in (phi, y))
+            other = cls(basis, *_solve(phi_within, y_within, basis.sizes, rng))
+            # Each constant takes up a row's worth of error, whether or not it is real.
+            other.error /= max(1 - len(np.unique(episodes)) / len(y), 1e-9)
+            if other.error.sum() < _LEAST_GAIN * fitted.error.sum():
+                other.effects = _means(y - other(x), shares**2, episodes)
+                return other, y - other(x) - other.effects[episodes]
+        return fitted, y - fitted(x)
 
-    def __call__(self, x: Array, uniform: Any = None) -> tuple[Array, Array]:
-        """The prediction, and the members' offsets from it.
+    def __call__(self, x: Array) -> Array:
+        phi = self.basis(x, len(self.weights))
+        return (
+            phi.dot(self.weights) if self.regressor is None else self.regressor.predict(phi[:, 1:])
+        )
 
-        With ``uniform``, it gets the residual of a step that was about as far from the focus.
-        """
-        phi, distances = self.basis(x, len(self.weights))
-        if self.regressor is None:
-            y = phi.dot(self.weights).reshape(len(x), 1 + N_MEMBERS, -1)
-            y, offsets = y[:, 0], y[:, 1:]
-        else:
-            y = self.regressor.predict(phi[:, 1:])
-            offsets = 0 * y[:, None]
-        if uniform is not None:
-            width = -(-len(self.distances) // 4)
-            first = (
-                self.distances[: len(self.distances) - width // 2 - 1].searchsorted(distances)
-                - width // 2
-            )
-            y = y + self.residuals.take(
-                np.maximum(first, 0) + (uniform * width).astype(int), 0, mode="clip"
-            )
-        return y, offsets
+    def disagreement(self, x: Array) -> Array:
+        """The mean distance of the members' predictions from the regression's own."""
+        if self.regressor is not None:
+            return np.zeros((len(x), len(self.error)))
+        offsets = self.basis(x, len(self.weights)).dot(self.members)
+        return np.abs(offsets.reshape(len(x), _N_MEMBERS, -1)).mean(axis=1)
 
 
-def _solve(phi: Array, y: Array, sizes: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+@stored("noise")
+@dataclass(eq=False)
+class Noise:
+    """Residuals, of which a step draws one among those that were expected to be about as large."""
+
+    basis: Basis
+    weights: Array  # of the logarithm of a residual's size
+    levels: Array  # what they give for the residuals, in order
+    residuals: Array
+
+    @classmethod
+    def of(cls, x: Array, residuals: Array, basis: Basis) -> "Noise":
+        phi = basis(x, basis.sizes[1])
+        weights = ridge(phi, np.log1p(_sizes(residuals)), 1e-3)
+        order = np.argsort(levels := phi @ weights)
+        return cls(basis, weights, levels[order], residuals[order])
+
+    def __call__(self, x: Array, uniform: Array) -> Array:
+        width = -(-len(self.levels) // 4)
+        level = self.basis(x, len(self.weights)).dot(self.weights)
+        middle = self.levels[: -(width // 2 + 1)].searchsorted(level)
+        rows = np.maximum(middle - width // 2, 0) + (uniform * width).astype(int)
+        return self.residuals.take(rows, 0, mode="clip")
+
+
+def _sizes(residuals: Array) -> Array:
+    """Of each row, where 1 is typical."""
+    sizes = np.abs(residuals)
+    typical = np.median(sizes, axis=0)
+    return (sizes * reciprocal(typical)).sum(axis=1) / max(np.count_nonzero(typical), 1)
+
+
+def _robust(phi: Array, y: Array, shares: Array) -> Array:
+    """Smaller shares for outliers, such as a bump into a stop, which would bend the whole fit."""
+    trust = np.ones_like(shares)
+    for _ in range(3):
+        residuals = y - phi @ ridge(phi * shares * trust, y * shares * trust, 1e-7)
+        sizes = _sizes(residuals * shares)[:, None]
+        trust = np.maximum((1 + (sizes / _OUTLIER) ** 2) ** -0.5, _LEAST_TRUST)
+    return shares * trust
+
+
+def _means(x: Array, weights: Array, episodes: Array) -> Array:
+    member = csr_array((weights[:, 0], (episodes, np.arange(len(x)))))
+    return member @ x * reciprocal(member @ np.ones((len(x), 1)))
+
+
+def _within(x: Array, weights: Array, episodes: Array) -> Array:
+    """``x`` with each episode moved to the mean of all."""
+    return x - _means(x, weights, episodes)[episodes] + _means(x, weights, 0 * episodes)
+
+
+def _solve(phi: Array, y: Array, sizes: Array, rng: np.random.Generator) -> tuple[Array, ...]:
+    """The weights, the members' offsets from them, and the error of each output."""
     losses = _validated(phi, y, sizes)
     error = losses.min(axis=(0, 1)) * reciprocal(np.abs(y).sum(axis=0))
     losses *= (1.1 ** np.arange(len(sizes)))[:, None, None]  # more features must earn their place
     sets, penalties = np.unravel_index(losses.reshape(-1, y.shape[1]).argmin(0), losses.shape[:2])
     size, gram, moments = sizes[sets.max()], phi.T @ phi, phi.T @ y
-    weights = np.zeros((size, 1 + N_MEMBERS, y.shape[1]))
+    weights = np.zeros((size, 1 + _N_MEMBERS, y.shape[1]))
     for i in np.unique(sets):
         n = sizes[i]
         values, vectors = np.linalg.eigh(gram[:n, :n])
@@ -151,9 +214,9 @@ def _solve(phi: Array, y: Array, sizes: Array, rng: np.random.Generator) -> tupl
             inverse = 1 / (np.maximum(values, 0) + _PENALTIES[penalties[j]])
             mean = vectors @ (inverse * (moments[:n, j] @ vectors))
             variance = np.mean((y[:, j] - phi[:, :n] @ mean) ** 2) * inverse[:, None]
-            offsets = vectors @ (variance**0.5 * rng.standard_normal((n, N_MEMBERS)))
+            offsets = vectors @ (variance**0.5 * rng.standard_normal((n, _N_MEMBERS)))
             weights[:n, :, j] = np.column_stack([mean, offsets])
-    return weights.reshape(size, -1), error
+    return weights[:, 0].copy(), weights[:, 1:].reshape(size, -1), error
 
 
 def _validated(phi: Array, y: Array, sizes: Array) -> Array:

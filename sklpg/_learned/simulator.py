@@ -19,7 +19,7 @@ from .._policies.memory import MEMORY, as_memory
 from .._storage import Stored, stored
 from .._utils import Array, check_size, make_rng, one_thread, warn
 from ..simulators import Simulator
-from .dynamics import Guess, Regressions, Steps, Table, pick
+from .dynamics import Guess, Regressions, Steps, Table, episodes_of_rows, pick
 
 _MOST_ROWS, _STEPS_AHEAD = 20_000, 10
 _FUNCTION = Rule("a function", callable).or_none()
@@ -35,7 +35,7 @@ class Learned:
 
     terms: Terms
     dynamics: Any
-    starts: Array
+    starts: Array  # a state is the terms, and then any constants of its episode
     visited: Array  # states from all over the episodes
     good: Array  # those of the better episodes
     masks: Any  # at the visited
@@ -59,7 +59,8 @@ class LearnedSimulator(Stored, BaseEstimator, Simulator):
     terminated : callable, default=None
         ``terminated(next_obs)``, likewise.
     memory : "pid", Memory or None, default=None
-        What the model sees of the past, where the observation is not the whole state.
+        What the model sees of the past, where the observation is not the whole state. It then also
+        learns a constant disturbance for each episode, such as a load, if the logs show one.
     max_episode_steps : int, default=None
         The time limit. By default, the length of the longest logged episode.
     random_state : int, RandomState, Generator or None, default=None
@@ -136,11 +137,12 @@ class LearnedSimulator(Stored, BaseEstimator, Simulator):
                 if is_table
                 else Regressions.of(steps, layouts[0], self.regressor, rng)
             )
-        starts, rows = (
-            terms.first(log.batch.obs[log.batch.starts]),
-            rng.permutation(rows)[:_MOST_ROWS],
-        )
-        good = rng.permutation(steps.states[steps.focus])[:_MOST_ROWS]
+        effects = np.empty((len(batch.starts), 0))
+        if dynamics.effects is not None:
+            effects = np.resize(dynamics.effects, (len(batch.starts), log.observations.size))
+        starts = np.hstack([terms.first(log.batch.obs[log.batch.starts]), effects])
+        good = np.hstack([steps.states, effects[steps.episodes]])[steps.focus]
+        good, rows = (rng.permutation(x)[:_MOST_ROWS] for x in (good, rows))
         masks = None if batch.masks is None else batch.masks[rows]
         horizon, spread = int(log.batch.lengths.max()), float(steps.paid[steps.focus, 0].std())
         self._learned = Learned(
@@ -169,7 +171,7 @@ class LearnedSimulator(Stored, BaseEstimator, Simulator):
         begins = begins[:: 1 + len(begins) // 2000]
         n_steps, size = np.minimum(left[begins], _STEPS_AHEAD), learned_of(self).terms.source.size
         truth = Steps.of(batch, applied, size, begins + n_steps - 1).obs
-        guesses = open_loop(self, batch.obs[begins], applied, begins, _STEPS_AHEAD)[0]
+        guesses = open_loop(self, batch, applied, begins, _STEPS_AHEAD)[0]
         errors = np.mean((guesses[n_steps - 1, np.arange(len(begins))] - truth) ** 2, axis=0)
         spread = mean_and_std(batch.all_obs[:, :size])[1]
         return (
@@ -195,8 +197,8 @@ class LearnedSimulator(Stored, BaseEstimator, Simulator):
         learned = learned_of(self)
 
         def nearest(states: Array) -> Array:
-            mean, std = mean_and_std(learned.visited)
-            here, there = (whiten(x, mean, std) for x in (states, learned.visited))
+            (mean, std), seen = mean_and_std(learned.visited), states[:, : learned.terms.size]
+            here, there = (whiten(x, mean, std) for x in (seen, learned.visited))
             return learned.masks[pairwise_distances_argmin(here, there)]
 
         return None if learned.masks is None else nearest
@@ -240,9 +242,12 @@ def advance(
     """Without ``noise``, the mean prediction."""
     terms, dynamics = learned_of(simulator).terms, learned_of(simulator).dynamics
     applied = terms.actions.flatten(actions)
-    guess = dynamics(states, applied, None if noise is None else ndtr(noise))
-    plain = terms.size == terms.source.size
-    following = guess.obs if plain else terms.after(states, applied, guess.obs)
+    seen, effects = states[:, : terms.size], states[:, terms.size :]
+    uniform = None if noise is None else ndtr(noise)
+    guess = dynamics(seen, applied, uniform, effects if effects.size else 0.0)
+    following = guess.obs
+    if terms.size > terms.source.size:
+        following = np.concatenate([terms.after(seen, applied, following), effects], axis=1)
     if simulator.reward:
         rewards = simulator.reward(simulator.observe(states), actions, simulator.observe(following))
         guess.paid[:, 0] = _batched("reward", rewards, len(states))
@@ -274,11 +279,22 @@ def replayable(simulator: LearnedSimulator, logs: Any) -> tuple[Batch, Array]:
     return batch, _applied(log, batch)
 
 
+def states_at(simulator: LearnedSimulator, batch: Batch, applied: Array, rows: Array) -> Array:
+    """The model's states at logged rows. An episode's constants are measured on all its steps."""
+    learned = learned_of(simulator)
+    if learned.dynamics.effects is None:
+        return batch.obs[rows]
+    steps = Steps.of(batch, applied, learned.terms.source.size, np.arange(len(batch)))
+    effects = batch.totals(learned.dynamics.surprises(steps)) / batch.lengths[:, None]
+    return np.hstack([batch.obs[rows], effects[steps.episodes[rows]]])
+
+
 def open_loop(
-    simulator: LearnedSimulator, states: Array, applied: Array, rows: Array, n_steps: int
+    simulator: LearnedSimulator, batch: Batch, applied: Array, rows: Array, n_steps: int
 ) -> tuple[Array, Array]:
     """The mean observations and payments after each step, under ``applied`` from ``rows`` on."""
     actions, guesses = learned_of(simulator).terms.actions, []
+    states = states_at(simulator, batch, applied, rows)
     for k in range(n_steps):
         taken = actions.decode(applied[np.minimum(rows + k, len(applied) - 1)])
         states, guess = advance(simulator, states, taken, None)
@@ -289,11 +305,9 @@ def open_loop(
 def predicted(simulator: LearnedSimulator, logs: Any) -> Log:
     """The logs as the model would have them, from each start and the actions alone."""
     (batch, applied), log = replayable(simulator, logs), _log_of(logs)
-    obs, paid = open_loop(
-        simulator, batch.obs[batch.starts], applied, batch.starts, batch.lengths.max()
-    )
+    obs, paid = open_loop(simulator, batch, applied, batch.starts, batch.lengths.max())
     episode, terms = (
-        np.repeat(np.arange(len(batch.starts)), batch.lengths),
+        episodes_of_rows(batch),
         learned_of(simulator).terms,
     )
     obs = np.concatenate([batch.obs[None, batch.starts, : terms.source.size], obs])

@@ -1,0 +1,118 @@
+"""The candidates for a task, in the order in which they are worth a try, and why."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._algorithms.ars import ARS
+from .._algorithms.cmaes import CMAES
+from .._algorithms.npg import NPG
+from .._algorithms.sarsa import SARSA
+from .._learned.dyna import Dyna
+from .._policies import Memory
+from ..critics import RidgeCritic
+from .survey import Survey
+
+SMALL_BUDGET = 50_000  # up to here steps are dear, and beyond it seconds are
+ACCURATE = 0.05  # the error of a model that saves seconds as well as steps
+FEW_WEIGHTS = 40  # which a search by whole returns can handle from nothing
+_FEW_COMPONENTS = 8  # which bumps can cover
+
+
+class Candidate(NamedTuple):
+    estimator: Any
+    reason: str
+
+
+def candidates_for(survey: Survey, total_steps: int, memory: Any) -> Iterator[Candidate]:
+    """A generator, so that a finding costs nothing if an earlier candidate ends the fit."""
+    chooses, is_small = isinstance(memory, str) and memory == "auto", total_steps <= SMALL_BUDGET
+    if chooses:
+        memory = "pid" if survey.past_helps else None
+    is_compact = (survey.size + 1) * survey.n_outputs <= FEW_WEIGHTS and not survey.is_discrete
+    wide = Candidate(
+        CMAES(radius=2.0, memory=memory, fit_intercept=not survey.is_centred),
+        "no step paid more than another, so it compares whole returns of bold policies",
+    )
+    if survey.is_flat and is_compact and not is_small:
+        yield wide
+    if survey.is_discrete and survey.log.actions.is_discrete and not is_small:
+        table = SARSA(
+            step_size=0.5, trace_decay=0.3, epsilon=0.1, fit_intercept=False, memory=memory
+        )
+        yield Candidate(table, "the states are few enough for a table of values")
+    if is_small and survey.can_be_modelled:
+        yield Candidate(on_a_model(survey, memory, chooses), "the budget says that steps are dear")
+    elif not (survey.is_batched or survey.is_discrete) and survey.error < ACCURATE:
+        reason = (
+            f"a model predicts all but {survey.error:.1%} of a step, and is quicker than the task"
+        )
+        yield Candidate(on_a_model(survey, memory, chooses), reason)
+    if survey.is_flat and is_compact and is_small:
+        yield wide
+    yield Candidate(gradient(survey, total_steps, memory=memory), "it learns from every step")
+    if is_compact and not survey.is_flat:
+        reason = "whole returns show what pays only much later"
+        yield Candidate(
+            CMAES(radius=0.3, memory=memory, fit_intercept=not survey.is_centred), reason
+        )
+    if features := _features(survey):
+        estimator = gradient(survey, total_steps, features=features, memory=memory)
+        if _is_sparse(survey) and not is_small:
+            estimator = ARS(features=features, radius=1.0, n_directions=6, memory=memory)
+        yield Candidate(estimator, "a linear policy may not be enough")
+    if chooses and memory is None:
+        past = Memory(n_observations=4, n_actions=1) if survey.is_discrete else "pid"
+        yield Candidate(gradient(survey, total_steps, memory=past), "some state may be hidden")
+
+
+def _is_sparse(survey: Survey) -> bool:
+    return survey.is_flat and not survey.terminates
+
+
+def _features(survey: Survey) -> str | None:
+    return None if survey.is_discrete else "rbf" if survey.size <= _FEW_COMPONENTS else "fourier"
+
+
+def on_a_model(survey: Survey, memory: Any, chooses: bool, bumps: bool = True) -> Dyna:
+    """The past may help a model and not a policy, so where there is a choice both compete."""
+    memories = [None, memory] if chooses and memory else [memory]
+    methods = [NPG] if survey.is_discrete else [NPG, CMAES]
+    estimators = [method(memory=each) for each in memories for method in methods]
+    if bumps and _features(survey) == "rbf":
+        bumpy = ARS(radius=1.0) if _is_sparse(survey) else NPG()
+        estimators.insert(1, bumpy.set_params(features="rbf", memory=memories[0]))
+    return Dyna(estimators)
+
+
+def gradient(survey: Survey, total_steps: int, **form: Any) -> NPG:
+    """On a large budget NPG's defaults creep. These settings stride, on a steadier critic."""
+    if total_steps <= SMALL_BUDGET or survey.is_discrete:
+        return NPG(**form)
+    gamma = round(float(np.clip(1 - 5 / survey.horizon, 0.95, 0.995)), 3)  # a fifth of an episode
+    damping = 2.0 if survey.log.actions.n_numeric else 0.3
+    steady: Any = {
+        "gamma": gamma,
+        "gae_lambda": 0.9,
+        "damping": damping,
+        "critic": RidgeCritic(alpha=0.3),
+    }
+    return NPG(step_size=0.08, **steady, **form)
+
+
+def refiners(leader: Any, is_modelled: bool) -> list[Candidate]:
+    """What may get more out of the best policy so far."""
+    form = {name: getattr(leader, name) for name in ("features", "memory")}
+    if isinstance(leader, SARSA):
+        return []
+    refiners = []
+    if is_modelled or not isinstance(leader, NPG):
+        refiners.append(
+            Candidate(NPG(**form), "it goes on from the best, and learns from every step")
+        )
+    if 0 < np.size(getattr(leader, "coef_", ())) <= FEW_WEIGHTS and (
+        is_modelled or not isinstance(leader, CMAES)
+    ):
+        refiners.append(Candidate(CMAES(**form), "it goes on from the best, without action noise"))
+    return refiners

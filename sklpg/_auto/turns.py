@@ -1,0 +1,136 @@
+"""A candidate's turn: a fit that lasts for as long as it promises something."""
+
+import math
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from .._learned.dyna import Dyna
+from .._learned.modeller import error_of
+from .._learned.rounds import FEWEST_WITHOUT_A_MODEL
+from .._utils import Array, warn
+from .plan import ACCURATE, SMALL_BUDGET
+
+FINISH = 0.2  # of the budget, in which the leader settles
+_FEWEST_UPDATES = 6  # to tell a trend from noise
+_WORTHWHILE = 0.1  # of the rise so far, in the latest third of the steps
+_HOPE = 8  # more such gains, within which a challenger must be able to catch up
+_IDLE_ROUNDS, _NO_GAIN = 3, 0.02  # of a model, and as a share of the return
+
+
+@dataclass(eq=False)
+class Entry:
+    """A candidate in the race. Its estimator lasts from turn to turn."""
+
+    estimator: Any
+    name: str
+    reason: str
+    goes_on: bool = False  # from the policy that was the best when it entered
+    steps: int = 0
+    mean: float = math.nan  # its best return
+    chances: int = 1  # turns that it may yet lose
+    complaint: str | None = None  # of its latest fit
+
+    @property
+    def fitted(self) -> Any:
+        """The estimator that holds its policy."""
+        return self.estimator.estimator_ if self.is_modelled else self.estimator
+
+    @property
+    def has_learned(self) -> bool:
+        """Whether its training has seen returns that differ."""
+        returns = np.array(self.estimator.history_.get("mean_return", []))
+        return len(np.unique(returns[np.isfinite(returns)])) > 1
+
+    @property
+    def is_modelled(self) -> bool:
+        return isinstance(self.estimator, Dyna)
+
+
+def take_turn(entry: Entry, env: Any, callback: Any, said: set[str]) -> None:
+    """Fit, and count the steps. Warnings other than about convergence are passed on once."""
+    before = getattr(entry.estimator, "n_steps_", 0)
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            entry.estimator.fit(env, callback=callback)
+    finally:
+        entry.steps += getattr(entry.estimator, "n_steps_", 0) - before
+    entry.complaint = None
+    for warning in caught:
+        if issubclass(warning.category, ConvergenceWarning):
+            entry.complaint = str(warning.message)
+        elif (text := str(warning.message)) not in said:
+            said.add(text)
+            warn(text, warning.category)
+
+
+class Watch:
+    """The callback of a turn. It shows the user the candidate, and ends the turn if that stalls."""
+
+    def __init__(self, race: Any, entry: Entry, callback: Any, is_last: bool) -> None:
+        self.race, self.entry, self.callback, self.is_last = race, entry, callback, is_last
+        self.before = getattr(entry.estimator, "n_steps_", 0)
+        self.first = len(getattr(entry.estimator, "history_", {}).get("steps", ()))
+        # What has had many steps, or has lost before, needs many to show a change.
+        self.due = max(entry.steps / 2, race.auto.total_steps / 100 * race.n_passes)
+        self.has_ended = False
+
+    def __call__(self, estimator: Any) -> bool:
+        race, auto, taken = self.race, self.race.auto, estimator.n_steps_ - self.before
+        if self.callback:
+            auto.best_estimator_, auto.n_steps_ = self.entry.fitted, race.budget.spent + taken
+            answer = self.callback(auto)
+            if answer is True or answer is np.True_:
+                race.stopped_by, self.has_ended = "callback", True
+        if not (self.has_ended or self.is_last):
+            self.has_ended = self._has_stalled(estimator, taken)
+        return self.has_ended
+
+    def _has_stalled(self, estimator: Any, taken: int) -> bool:
+        race, total = self.race, self.race.auto.total_steps
+        if self.entry.is_modelled:
+            worst = math.inf if total <= SMALL_BUDGET else 2 * ACCURATE
+            return race.budget.left - taken > FEWEST_WITHOUT_A_MODEL / 2 and model_has_stalled(
+                estimator, self.first, worst
+            )
+        is_behind = race.leader not in (None, self.entry)
+        is_finishing = race.budget.spent + taken > (1 - FINISH) * total
+        if taken < self.due or (is_finishing and not is_behind):
+            return False
+        self.due = 1.1 * taken
+        return has_stalled(
+            estimator.history_, self.first, race.best.mean if is_behind else -math.inf
+        )
+
+
+def has_stalled(history: dict[str, Array], first: int, bar: float) -> bool:
+    """Whether training returns have levelled off, or rise too slowly to pass ``bar``.
+
+    ``first`` is the number of the updates before this turn.
+    """
+    known = np.isfinite(history["mean_return"])
+    steps, returns = history["steps"][known], history["mean_return"][known]
+    if len(history["steps"]) - first < _FEWEST_UPDATES or len(returns) < 3:
+        return False
+    # The mean over each third of the steps. Early updates may be many and short.
+    grid = np.interp(np.linspace(steps[0], steps[-1], 60), steps, returns)
+    _, middle, last = grid.reshape(3, -1).mean(axis=1)
+    gain = last - middle
+    if gain <= _WORTHWHILE * max(last - returns[:3].mean(), 0):
+        return True
+    return bool(last + _HOPE * gain < bar)
+
+
+def model_has_stalled(dyna: Dyna, first: int, worst_error: float) -> bool:
+    """Whether several rounds have brought no better policy, or the model has turned out poor."""
+    best = dyna.history_["best_return"][first:]
+    if error_of(dyna.simulator_) > worst_error:
+        return True
+    if len(best) <= _IDLE_ROUNDS + 1 or not np.ptp(best):
+        return False
+    recent = best[-_IDLE_ROUNDS - 1 :]
+    return bool(np.ptp(recent) <= _NO_GAIN * abs(recent[-1]))
