@@ -8,7 +8,7 @@ import pytest
 from everyone import guessing_for
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 from numpy.testing import assert_allclose, assert_array_equal
-from plants import Servo
+from plants import Servo, ServoTerms
 from problems import Toy
 from sklearn.base import clone
 from sklearn.dummy import DummyRegressor
@@ -26,6 +26,7 @@ from sklpg import (
     Episodes,
     FunctionPolicy,
     Memory,
+    Simulator,
     evaluate,
     make_envs,
     rollout,
@@ -173,6 +174,7 @@ def test_it_composes():
     assert len(small().fit(PLANT, callback=lambda dyna: True).history_["steps"]) == 1
 
 
+@pytest.mark.slow
 def test_spaces_masks_and_costs():
     space = Dict(a=Box(-1, 1, (2,)), b=Discrete(3), c=MultiBinary(2))
     toy = Toy(space, space, lambda obs, action: action["a"].sum(), length=3)
@@ -227,3 +229,85 @@ def test_a_warm_start_keeps_the_steps_for_another_memory_and_refuses_other_space
         dyna.fit("CartPole-v1")
     with pytest.raises(ValueError, match="reward gets a batch"):
         evaluate(dyna, LearnedSimulator(reward=lambda obs, a, then: np.sum(then)).fit(LOGS))
+
+
+def test_an_angle_stays_on_its_circle_through_full_turns():
+    rng = np.random.default_rng(0)
+    logs = rollout(lambda obs: rng.uniform(-2, 2, 1), "Pendulum-v1", n_episodes=6)
+    model = LearnedSimulator(random_state=0).fit(logs[:4])
+    states = np.array([[-1.0, 0, 6]])
+    for _ in range(100):
+        states = model.step(states, np.zeros((1, 1)), rng.normal(size=(1, 3)))[0]
+    assert np.hypot(*states[0, :2]) == pytest.approx(1) and model.score(logs[4:]) > 0.99
+
+
+def pushed(load, step=None):
+    """x goes to 0.8 x + u + load, for a load that each episode draws and hides."""
+
+    def move(x, u, noise):
+        return (
+            x + np.column_stack([u[:, 0] + x[:, 1] - 0.2 * x[:, 0] + 0.05 * noise[:, 0], 0 * u]),
+            0.0,
+            False,
+        )
+
+    plant = Simulator(
+        *[Box(-np.inf, np.inf, (1,), float)] * 2,
+        initial=lambda noise: noise * [1, load],
+        step=step or move,
+        observe=lambda x: x[:, :1],
+        n_initial_noise=2,
+        n_step_noise=1,
+        max_episode_steps=60,
+    )
+    return rollout(noisy(np.zeros((1, 1))), plant, n_episodes=40)
+
+
+@pytest.mark.parametrize("load", [0, 1])
+def test_a_hidden_constant_lasts_for_an_episode(load):
+    model = LearnedSimulator(memory=Memory(n_observations=1, n_actions=1), random_state=0)
+    last = rollout(lambda obs: [0.0], model.fit(pushed(load)), n_episodes=300).to_dataframe()
+    spread = last.groupby("episode")["x0"].last().std()
+    assert spread == pytest.approx(np.hypot(5 * load, 0.05 / 0.6), rel=0.3)
+
+
+def test_a_stop_does_not_bend_the_model_and_a_fine_at_a_limit_stays_there():
+    def move(x, u, noise):
+        following = 0.8 * x[:, :1] + u
+        following[following < -3] = 0  # it bounces back
+        ended = following[:, 0] > 3
+        return np.hstack([following, 0 * u]), -(u[:, 0] ** 2) - 100 * ended, ended
+
+    model = LearnedSimulator(random_state=0).fit(pushed(0, move))
+    x, u = np.array([[0.5], [2], [2]]), np.array([[-1], [1.2], [1.6]])
+    noise = np.random.default_rng(0).normal(size=(101, 3, 3))
+    following, rewards, ended = (
+        np.median(a, axis=0) for a in zip(*(model.step(x, u, n) for n in noise))
+    )
+    assert_allclose(following, 0.8 * x + u, atol=0.02)
+    assert_allclose(rewards, [-1, -1.44, -102.56], atol=0.1)
+    assert_array_equal(ended, [0, 0, 1])
+
+
+def test_of_a_list_the_best_on_the_model_is_kept():
+    weak, strong = (NPG(step_size=x, total_steps=6000) for x in (1e-9, 0.15))
+    for estimators in [weak, strong], [strong, weak]:
+        assert (
+            Dyna(estimators, total_steps=120, random_state=0).fit(PLANT).estimator_.step_size
+            == 0.15
+        )
+    with pytest.raises(ValueError, match="same cost_limit"):
+        Dyna([NPG(), NPG(cost_limit=1)]).fit(PLANT)
+
+
+def test_too_few_episodes_get_a_warning():
+    with pytest.warns(ConvergenceWarning, match="cannot vouch"):
+        small(total_steps=60).fit(PLANT)
+
+
+def test_few_starts_are_filled_in_and_keep_their_linear_relations():
+    logs = rollout(noisy(np.zeros((1, 3))), ServoTerms(), n_episodes=4, max_episode_steps=9)
+    noise = np.random.default_rng(0).normal(size=(500, 1))
+    starts = LearnedSimulator(random_state=0).fit(logs).initial(noise)
+    assert len(np.unique(starts[:, 0])) > 8
+    assert_allclose(starts[:, 1], starts[:, 0])  # the first sum is the first position

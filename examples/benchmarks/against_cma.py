@@ -35,8 +35,8 @@ def episode(env, act, seed=None):
             return total, steps
 
 
-def race_cma(task, seed):
-    env, race, steps = gym.make(task), Race(task, CAP, 0.02, GROWTH), 0
+def race_cma(task, seed, cap=CAP, first_look=0.02, growth=GROWTH):
+    env, race, steps = gym.make(task), Race(task, cap, first_look, growth), 0
     space, rng = env.action_space, np.random.default_rng(seed)
     start = np.zeros((env.observation_space.shape[0] + 1) * gym.spaces.flatdim(space))
     search = cma.CMAEvolutionStrategy(start, 0.5, {"seed": seed, "verbose": -9})

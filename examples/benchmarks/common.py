@@ -51,13 +51,13 @@ class Regulator:
         return self.lqr.expected_return(gain, intercept) / optimum
 
 
-def report(name, header, rows, save=True, measured=True):
+def report(name, header, rows, save=True):
     """Print a table, and keep it for the docs."""
     lines = [header, ["---"] * len(header), *rows]
     table = "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
     packages = ", ".join(f"{p} {version(p)}" for p in ("numpy", "gymnasium"))
     machine = f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
-    text = f"{table}\n\nMeasured on {machine}, {packages}.\n" if measured else f"{table}\n"
+    text = f"{table}\n\nMeasured on {machine}, {packages}.\n"
     print(text, flush=True)
     if save:
         RESULTS.mkdir(exist_ok=True)

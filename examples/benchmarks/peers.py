@@ -1,8 +1,8 @@
-"""sklpg against Stable-Baselines3 and MushroomRL: the tables and the picture in the docs.
+"""AutoPolicy against the best of Stable-Baselines3 and cma: the tables and the picture in the docs.
 
-Usage: python peers.py [classic] [heavy] [overheads] [mushroom]
+Usage: python peers.py [race] [overheads] [mushroom]
 
-All parts take about an hour. Races run two at a time, on one thread each.
+All parts take about an hour. Tasks run two at a time, on one thread each.
 """
 
 import importlib.util
@@ -10,116 +10,164 @@ import sys
 import tempfile
 import timeit
 import warnings
+from functools import partial
 from time import perf_counter
 
 import gymnasium as gym
 import matplotlib.pyplot as plt
 import numpy as np
+from against_cma import race_cma
 from common import CLASSIC, RESULTS, THRESHOLDS, report
 from joblib import Parallel, delayed
-from race import median_seconds, race_ours, summary
+from race import Race, Result, median_seconds, median_steps, race_ours, summary
 from scipy.stats import gmean
-from settings import ENTRIES, HEAVY, describe
+from settings import ENTRIES, describe
 from sklearn.model_selection import GridSearchCV
 from zoo import build, race_peer
 
 import sklpg
 
-PEERS = "ppo", "trpo", "ars"
-LIKE_FOR_LIKE = {"CartPole-v1": {}, "Acrobot-v1": {}, "Pendulum-v1": {"features": "rbf"}}
-CAPS = dict.fromkeys(CLASSIC, 25) | {"LunarLander-v3": 60, "Swimmer-v5": 60, "Hopper-v5": 180}
-FIRST_SEED = 1000  # no setting was tuned on these seeds
+SB3 = "ppo", "trpo", "ars", "sac"
+TASKS, SMALL = list(THRESHOLDS), list(THRESHOLDS)[:7]
+CAPS = dict.fromkeys(SMALL, 30) | {"LunarLander-v3": 50, "Swimmer-v5": 45, "Hopper-v5": 90}
+SAC_CAP = 80  # it is slow, and may yet need the fewest steps
+BUDGET, LADDER = 1_000_000, [500 * 2**i for i in range(12)]
+FIRST_SEED = 2000  # no setting was tuned on these seeds
 
 
-def run(entry, task, seed):
-    """An entry is a peer's name, or our estimator's name, its settings and the form of env."""
-    cap, first_look = CAPS[task], 0.0 if task in CLASSIC else 2.0
-    if entry in PEERS:
-        return race_peer(entry, task, seed, cap, first_look)
-    name, settings, instance = entry
-    race_ours(name, settings, task, 0, 0.0, instance)  # the first call pays for imports
-    return race_ours(name, settings, task, seed, cap, instance, first_look)
+def three_seeds(run):
+    """If the first two fail, the median is settled."""
+    results = [run(FIRST_SEED), run(FIRST_SEED + 1)]
+    return [*results, run(FIRST_SEED + 2)] if any(x.solved for x in results) else results
 
 
-def run_all(entries, n_seeds):
-    """From ``{(task, label): entry}`` to the results of each.
+def is_solved(results):
+    return 2 * sum(x.solved for x in results) > len(results)
 
-    An entry whose first seeds all fail, and are the majority, has the cap as its median. It stops.
-    """
-    results, majority = {key: [] for key in entries}, n_seeds // 2 + 1
-    for seeds in range(majority), range(majority, n_seeds):
-        keys = [key for key, old in results.items() if not old or any(r.solved for r in old)]
-        jobs = [(key, FIRST_SEED + seed) for seed in seeds for key in keys]
-        calls = (delayed(run)(entries[key], key[0], seed) for key, seed in jobs)
-        for (key, _), result in zip(jobs, Parallel(2, batch_size=1)(calls)):
-            results[key].append(result)
+
+def peers_on(task, first_look):
+    """A peer is stopped once another of its library has beaten it in both seconds and steps."""
+    results = {
+        "cma": three_seeds(
+            partial(race_cma, task, cap=CAPS[task], first_look=first_look, growth=1.2)
+        )
+    }
+    is_box = isinstance(gym.make(task).action_space, gym.spaces.Box)
+    for name in SB3 if is_box and task in SMALL else SB3[:3]:
+        solved = [x for peer, x in results.items() if peer != "cma" and is_solved(x)]
+        beaten = [min(map(f, solved), default=np.inf) for f in (median_seconds, median_steps)]
+        beaten[1] *= task in SMALL  # elsewhere only seconds count
+        cap = SAC_CAP if name == "sac" else CAPS[task]
+        results[name] = three_seeds(
+            partial(race_peer, name, task, cap=cap, first_look=first_look, beaten=beaten)
+        )
     return results
 
 
-def contenders(ours):
-    entries = {(task, peer): peer for task in ours for peer in PEERS}
-    entries |= {(task, "id"): (*entry, False) for task, entry in ours.items()}
-    return entries | {(task, "instance"): (*entry, True) for task, entry in ours.items()}
+def fit_and_judge(estimator, task, seed):
+    env, began = gym.make(task), perf_counter()
+    estimator.set_params(random_state=seed).fit(env)
+    seconds = perf_counter() - began
+    return Result(seconds, estimator.n_steps_, Race(task, 0).passes(estimator.predict))
 
 
-def speedup(results, task, ours, peers=PEERS):
-    fastest = min(median_seconds(results[task, peer]) for peer in peers)
-    return fastest / median_seconds(results[task, ours])
+def fewest_steps(task):
+    """The smallest budget on the ladder at which two of three seeds pass."""
+    for budget in LADDER:
+        auto = sklpg.AutoPolicy(total_steps=budget, target_return=THRESHOLDS[task])
+        passes = [fit_and_judge(auto, task, FIRST_SEED + i).solved for i in range(2)]
+        if all(passes) or (any(passes) and fit_and_judge(auto, task, FIRST_SEED + 2).solved):
+            return budget
+    return np.inf
 
 
-def report_race(name, results, tasks):
-    rows = []
-    for task in tasks:
-        rows.append([f"{task}, {THRESHOLDS[task]}", *(summary(results[task, p]) for p in PEERS)])
-        for form in "id", "instance":
-            rows[-1] += [summary(results[task, form]), f"**{speedup(results, task, form):.1f}**"]
-    if tasks is CLASSIC:
-        means = [gmean([speedup(results, t, form) for t in tasks]) for form in ("id", "instance")]
-        rows.append(
-            ["Geometric mean", "", "", "", "", f"**{means[0]:.1f}**", "", f"**{means[1]:.1f}**"]
-        )
-    ours = ["sklpg by id", "Ratio", "sklpg on an instance", "Ratio"]
-    report(name, ["Task, threshold", *(f"SB3 {peer.upper()}" for peer in PEERS), *ours], rows)
+def run_task(task):
+    warnings.simplefilter("ignore")
+    first_look, cap = 0.01 if task in SMALL else 3.0, CAPS[task]
+    settings = {"total_steps": BUDGET, "target_return": THRESHOLDS[task]}
+    race_ours("AutoPolicy", settings, task, 0, 0.0, True)  # the first call pays for imports
+    ours = partial(
+        race_ours, "AutoPolicy", settings, task, cap=cap, instance=True, first_look=first_look
+    )
+    results = {"auto": three_seeds(ours), **peers_on(task, first_look)}
+    if task in SMALL:
+        results["ladder"] = fewest_steps(task)
+    if task in CLASSIC:
+        results["id"] = three_seeds(partial(race_ours, *ENTRIES[task], task, cap=cap))
+    if task == "Pendulum-v1":
+        dyna = sklpg.Dyna(sklpg.NPG(features="rbf"), total_steps=1000)
+        results["dyna"] = three_seeds(partial(fit_and_judge, dyna, task))
+    print(task, results, flush=True)
+    return results
 
 
-def draw(results):
-    figure, ax = plt.subplots(figsize=(8, 3.6), layout="constrained")
-    sides = {
-        "Stable-Baselines3, fastest of PPO, TRPO and ARS": (PEERS, "0.6"),
-        "sklpg on a Gymnasium instance": (["instance"], "#8fbfe0"),
-        "sklpg by id": (["id"], "#1f6fb2"),
-    }
-    for i, (label, (keys, colour)) in enumerate(sides.items()):
-        seconds = [min(median_seconds(results[task, key]) for key in keys) for task in CLASSIC]
-        bars = ax.barh(np.arange(5) + 0.27 * (i - 1), seconds, 0.27, color=colour, label=label)
-        texts = [f"{'over ' * (s == CAPS[t])}{s:.2g} s" for s, t in zip(seconds, CLASSIC)]
-        ax.bar_label(bars, texts, padding=3, fontsize=8)
-    ax.set(xscale="log", xlim=(0.008, 80), xlabel="Seconds to a working policy (log scale)")
-    ax.set_yticks(range(5), CLASSIC)
-    ax.xaxis.set_major_formatter("{x:g}")
-    ax.invert_yaxis()
-    ax.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize=8.5)
-    figure.savefig(RESULTS / "race.png", dpi=130)
+def best_seconds(results, peers=("cma", *SB3)):
+    """A peer that failed counts with its cap, unless another solved the task."""
+    ran = [results[peer] for peer in peers if peer in results]
+    return min(map(median_seconds, list(filter(is_solved, ran)) or ran))
 
 
-def classic():
-    entries = contenders(ENTRIES)
-    pairs = [(task, name) for task in LIKE_FOR_LIKE for name in ("TRPO", "PPO")]
-    entries |= {(task, name): (name, LIKE_FOR_LIKE[task], False) for task, name in pairs}
-    results = run_all(entries, 5)
-    report_race("race_classic", results, CLASSIC)
-    draw(results)
+def best_steps(results):
+    """On the ladder. A peer that was stopped counts with the steps that it had taken."""
+    steps = min(median_steps(results[peer]) for peer in ("cma", *SB3) if peer in results)
+    return next(budget for budget in LADDER if budget >= steps)
+
+
+def with_mean(name, header, rows):
+    """The last column is a ratio."""
+    mean = ["Geometric mean", *[""] * (len(header) - 2), gmean([row[-1] for row in rows])]
+    report(name, header, [[*row[:-1], f"**{row[-1]:.1f}**"] for row in [*rows, mean]])
+
+
+def race():
+    slowest_first = TASKS[::-1]
+    done = Parallel(2, batch_size=1)(map(delayed(run_task), slowest_first))
+    results = dict(zip(TASKS, done[::-1]))
     rows = [
-        [task, name, summary(results[task, name.lower()]), summary(results[task, name])]
-        + [f"**{speedup(results, task, name, [name.lower()]):.1f}**"]
-        for task, name in pairs
+        [f"{task}, {THRESHOLDS[task]}"]
+        + [summary(x[name]) if name in x else "" for name in (*SB3, "cma", "auto")]
+        + [best_seconds(x) / median_seconds(x["auto"])]
+        for task, x in results.items()
     ]
-    report("like_for_like", ["Task", "Method", "SB3", "sklpg by id", "Ratio"], rows)
+    names = [*map(str.upper, SB3), "`cma`", "AutoPolicy"]
+    with_mean("race_seconds", ["Task, threshold", *names, "Ratio"], rows)
+    steps = {task: (best_steps(results[task]), results[task]["ladder"]) for task in SMALL}
+    rows = [[task, f"{a:,}", f"{b:,}", a / b] for task, (a, b) in steps.items()]
+    with_mean("race_steps", ["Task", "The best peer", "AutoPolicy", "Ratio"], rows)
+    rows = []
+    for task in CLASSIC:
+        theirs, ours = best_seconds(results[task], SB3), results[task]["id"]
+        entry = describe(*ENTRIES[task])
+        rows.append([task, entry, f"{theirs:.3g} s", summary(ours), theirs / median_seconds(ours)])
+    with_mean("race_by_id", ["Task", "Our entry", "The fastest of SB3", "Ours", "Ratio"], rows)
+    sac, dyna = (results["Pendulum-v1"][name] for name in ("sac", "dyna"))
+    row = [summary(sac), summary(dyna), f"**{median_seconds(sac) / median_seconds(dyna):.1f}**"]
+    report("dyna_against_sac", ["SAC, until it passes", "Dyna's whole fit", "Ratio"], [row])
+    draw(results, steps)
 
 
-def heavy():
-    report_race("race_heavy", run_all(contenders(HEAVY), 3), list(HEAVY))
+def draw(results, steps):
+    figure, axes = plt.subplots(1, 2, figsize=(9, 4), layout="constrained", sharey=True)
+    seconds = [(best_seconds(x), median_seconds(x["auto"])) for x in results.values()]
+    sides = {"The best of PPO, TRPO, ARS, SAC and cma": "0.6", "AutoPolicy": "#1f6fb2"}
+    for ax, pairs, unit in zip(axes, (seconds, list(steps.values())), ("Seconds", "Steps")):
+        for i, ((label, colour), values) in enumerate(zip(sides.items(), np.transpose(pairs))):
+            places = np.arange(len(values)) + 0.4 * i - 0.2
+            bars = ax.barh(places, values, 0.4, color=colour, label=label * (unit == "Steps"))
+            texts = [f"{x:,.0f}" if x >= 10 else f"{x:.2g}" for x in values]
+            if unit == "Seconds":
+                texts = [
+                    "over " * int(x == CAPS[t]) + text for x, t, text in zip(values, TASKS, texts)
+                ]
+            ax.bar_label(bars, texts, padding=3, fontsize=8)
+        ax.set(xscale="log", xlabel=f"{unit} to a working policy (log scale)")
+        ax.set_xlim(np.min(pairs) / 2, np.max(pairs) * 3)
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.spines[["top", "right"]].set_visible(False)
+    axes[0].set_yticks(range(len(TASKS)), TASKS)
+    axes[0].invert_yaxis()
+    figure.legend(loc="outside upper center", ncols=2, frameon=False, fontsize=9)
+    figure.savefig(RESULTS / "race.png", dpi=130)
 
 
 def microseconds(predict):
@@ -137,13 +185,11 @@ def share_in_step(task):
             inside[0] += perf_counter() - start
             return result
 
-    name, settings = HEAVY.get(task, ("NPG", {}))
-    estimator = getattr(sklpg, name)(random_state=FIRST_SEED).set_params(**settings)
-    estimator.set_params(total_steps=50_000)
+    estimator = sklpg.NPG(total_steps=50_000, batch_size=2048, random_state=FIRST_SEED)
     start = perf_counter()
     estimator.fit(lambda: Timed(gym.make(task)))
     share = inside[0] / (perf_counter() - start)
-    return [f"Share of a fit inside `env.step`, {name} on {task}", f"{share:.0%}", "", ""]
+    return [f"Share of a fit inside `env.step`, NPG on {task}", f"{share:.0%}", "", ""]
 
 
 def overheads():
@@ -164,7 +210,7 @@ def overheads():
         start = perf_counter()
         search.fit(sklpg.make_envs("CartPole-v1"))
         searches.append(perf_counter() - start)
-        fits.append(run("ppo", "CartPole-v1", seed))
+        fits.append(race_peer("ppo", "CartPole-v1", seed, 30))
     ours, theirs = np.median(searches), 3 * median_seconds(fits)
     title = "A search of 5 step sizes x 5 folds on CartPole-v1, against three PPO fits"
     rows.append([title, f"{ours:.1f} s", f"{theirs:.1f} s", f"**{theirs / ours:.1f}**"])
@@ -194,8 +240,6 @@ def mushroom():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    rows = [[task, describe(*entry)] for task, entry in (ENTRIES | HEAVY).items()]
-    report("settings", ["Task", "Our entry"], rows, measured=False)
-    for part in classic, heavy, overheads, mushroom:
+    for part in race, overheads, mushroom:
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()

@@ -36,18 +36,24 @@ def median_seconds(results):
     return float(np.median([result.seconds for result in results]))
 
 
+def median_steps(results):
+    return float(np.median([result.steps for result in results]))
+
+
 def summary(results):
     """Median seconds and steps, and the seeds solved if any failed."""
-    solved, steps = sum(r.solved for r in results), np.median([r.steps for r in results])
+    solved, steps = sum(r.solved for r in results), median_steps(results)
     seconds = f"{median_seconds(results):.3g} s"
-    text = f"{'over ' if 2 * solved <= len(results) else ''}{seconds}, {steps / 1000:,.0f}k"
+    text = "over " * (2 * solved <= len(results)) + f"{seconds}, {steps / 1000:.3g}k"
     return text if solved == len(results) else f"{text} ({solved}/{len(results)})"
 
 
 class Race:
     """Times training, and stops its clock to try the policy on unseen episodes."""
 
-    def __init__(self, task, cap, first_look=0.0, growth=1.1):
+    def __init__(self, task, cap, first_look=0.0, growth=1.2, beaten=(np.inf, np.inf)):
+        """A run also ends once it is past both the seconds and the steps in ``beaten``."""
+        self.beaten = beaten
         self.task, self.cap, self.next_look, self.growth = task, cap, first_look, growth
         self.envs = [gym.make(task) for _ in range(WAVE)]
         self.result = None
@@ -58,9 +64,11 @@ class Race:
         seconds = perf_counter() - self.started
         if seconds > self.cap:
             self.result = Result(self.cap, steps, False)
+        elif seconds > self.beaten[0] and steps > self.beaten[1]:
+            self.result = Result(seconds, steps, False)
         elif seconds >= self.next_look:
             self.next_look = self.growth * seconds
-            if self._passes(predict):
+            if self.passes(predict):
                 self.result = Result(seconds, steps, True)
             self.started = perf_counter() - seconds
         return self.result is not None
@@ -69,7 +77,7 @@ class Race:
         """The result. A learner that has used up its budget has failed."""
         return self.result or Result(self.cap, steps, False)
 
-    def _passes(self, predict):
+    def passes(self, predict):
         total = 0.0
         for done in range(0, N_EPISODES, WAVE):
             lanes = [(env, env.reset(seed=2**31 + done + i)[0]) for i, env in enumerate(self.envs)]
@@ -87,7 +95,7 @@ class Race:
         return True
 
 
-def race_ours(name, settings, task, seed, cap, instance=False, first_look=0.0, growth=1.1):
+def race_ours(name, settings, task, seed, cap, instance=False, first_look=0.0, growth=1.2):
     estimator = getattr(sklpg, name)(random_state=seed).set_params(**settings)
     race = Race(task, cap, first_look, growth)
     with warnings.catch_warnings():

@@ -6,6 +6,7 @@ import tempfile
 import warnings
 from argparse import Namespace
 from importlib.resources import files
+from math import inf
 from pathlib import Path
 
 import torch
@@ -18,10 +19,14 @@ torch.set_num_threads(1)
 
 
 def build(algorithm, task, seed, folder):
-    """The Zoo's model, and its budget. Its settings for MuJoCo's v4 serve for v5."""
+    """The Zoo's model, and its budget. Where it has no settings, the library's defaults hold."""
     tuned = yaml.safe_load((files("rl_zoo3") / "hyperparams" / f"{algorithm}.yml").read_text())
     config = Path(folder) / "settings.yml"
-    config.write_text(yaml.safe_dump({task: tuned.get(task) or tuned[task.replace("-v5", "-v4")]}))
+    known = [
+        tuned[x] for x in (task.replace("-v5", v) for v in ("-v5", "-v4", "-v2")) if x in tuned
+    ]
+    plain = {"policy": "LinearPolicy" if algorithm == "ars" else "MlpPolicy", "n_timesteps": 10**6}
+    config.write_text(yaml.safe_dump({task: [*known, plain][0]}))
     manager = ExperimentManager(
         Namespace(),
         algorithm,
@@ -60,11 +65,11 @@ class Judge(BaseCallback):
         return True
 
 
-def race_peer(algorithm, task, seed, cap, first_look=0.0):
+def race_peer(algorithm, task, seed, cap, first_look=0.0, beaten=(inf, inf)):
     """Building the model is off the clock, which favours the peer."""
     with tempfile.TemporaryDirectory() as folder:
         model, budget = build(algorithm, task, seed, folder)
-        race = Race(task, cap, first_look)
+        race = Race(task, cap, first_look, beaten=beaten)
         judge = Judge(race)
         with contextlib.suppress(StopIteration):
             model.learn(budget, callback=judge, log_interval=10**9)

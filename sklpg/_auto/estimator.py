@@ -17,9 +17,10 @@ from .._learned.real import Campaign
 from .._logs.episodes import as_log
 from .._parameters import Rule
 from .._utils import make_rng, one_thread, seeded_clone, warn
+from .complaint import complaint, in_our_words
 from .plan import Candidate, candidates_for, on_a_model
 from .race import Race, leaderboard
-from .settings import chooses_memory, name_of, prepared
+from .settings import as_result, check_candidates, chooses_memory, name_of, prepared
 from .survey import Survey
 from .turns import Entry, take_turn
 
@@ -33,10 +34,6 @@ _CANDIDATES = Rule(
         and all(isinstance(each, PolicySearch | Dyna) for each in x)
     ),
 ).or_none()
-_HIDDEN = (
-    "The past helps to predict the next observation, so some state is hidden. Try memory='auto', "
-    "and run the policy with a Controller."
-)
 
 
 class AutoPolicy(MetaSearch):
@@ -83,7 +80,7 @@ class AutoPolicy(MetaSearch):
     best_estimator_ : estimator
         An ordinary fitted estimator, which holds the policy that was kept.
     best_return_ : float
-        An estimate of its mean return.
+        A rough estimate of its mean return, from a few episodes or a model. `evaluate` measures it.
     leaderboard_ : dict
         Columns, with the winner first: each ``candidate``, its ``steps`` and its ``return``.
     n_steps_ : int
@@ -151,10 +148,10 @@ class AutoPolicy(MetaSearch):
                 race.run(callback)
             finally:
                 if race.best is None:  # an earlier fit stays, if this one has nothing to show
-                    for name in "best_estimator_", "n_steps_":
+                    for name in "best_estimator_", "best_return_", "n_steps_":
                         self.__dict__.pop(name, None)
                     self.__dict__.update(earlier)
-            if message := self._complaint(race):
+            if message := complaint(race):
                 warn(message, ConvergenceWarning)
         return self
 
@@ -172,13 +169,15 @@ class AutoPolicy(MetaSearch):
         start.set_params(memory=None if chooses_memory(self) else self.memory)
         campaign = Campaign(make_rng(self.random_state))
         with open_real(env, start, self.total_steps) as real:
+            check_candidates(self, real)
             real.budget.deadline = began + (self.max_time or math.inf) / 5
             if log := as_log(env):
                 campaign.add(log, [True] * len(log.batch.starts))
             else:
                 take_first_steps(campaign, real, start)
-        if campaign.log is None:
-            raise ValueError("AutoPolicy's budget is too small for a single step. Raise max_time.")
+        if campaign.log is None or campaign.n_steps >= self.total_steps:
+            name = "max_time" if real.budget.is_late else "total_steps"
+            raise ValueError(f"AutoPolicy's {name} is too small to survey the task and go on.")
         is_batched = not real.log and all(task.source.simulator for task in resolve(env))
         survey = Survey(campaign, real.horizon, is_batched, is_vectorised(real))
         if self.verbose:
@@ -202,36 +201,13 @@ class AutoPolicy(MetaSearch):
         entry = Entry(estimator.set_params(max_time=self.max_time), name_of(dyna), "")
         take_turn(entry, logs, None, set())
         entry.mean = self.best_return_ = estimator.best_return_
-        self.best_estimator_, self.n_steps_ = entry.fitted.set_params(initial_policy=None), 0
+        self.best_estimator_, self.n_steps_ = as_result(entry.fitted, self), 0
         self.leaderboard_ = leaderboard([entry], entry)
         if callback:
             callback(self)
         if entry.complaint:
-            warn(entry.complaint, ConvergenceWarning)
+            warn(in_our_words(entry.complaint), ConvergenceWarning)
         return self
-
-    def _complaint(self, race: Race) -> str | None:
-        """The one warning that a finished fit deserves, if any."""
-        if race.stopped_by in ("callback", "target_return"):
-            return None
-        target, mean, reasons = self.target_return, self.best_return_, []
-        if target is not None and not mean >= target:
-            reasons.append(
-                f"AutoPolicy did not reach target_return={target}: its best was {mean:.4g}. Raise "
-                "total_steps, or give an initial_policy."
-            )
-        elif race.leader.complaint:
-            reasons.append(f"AutoPolicy's best candidate has a warning. {race.leader.complaint}")
-        elif (
-            target is None and race.survey.is_flat and not any(x.has_learned for x in race.entries)
-        ):
-            reasons.append(
-                "Every policy that AutoPolicy tried got the same return, so there was nothing to "
-                "learn from. Raise total_steps, or reward partial progress."
-            )
-        if self.memory is None and (reasons or target is None) and race.survey.past_helps:
-            reasons.append(_HIDDEN)
-        return " ".join(reasons) or None
 
     def stands_for(self) -> Any:
         return vars(self).get("best_estimator_")

@@ -101,12 +101,20 @@ def gradient(survey: Survey, total_steps: int, **form: Any) -> NPG:
     return NPG(step_size=0.08, **steady, **form)
 
 
-def refiners(leader: Any, is_modelled: bool) -> list[Candidate]:
+def refiners(leader: Any, is_modelled: bool, survey: Survey, total_steps: int) -> list[Candidate]:
     """What may get more out of the best policy so far."""
     form = {name: getattr(leader, name) for name in ("features", "memory")}
     if isinstance(leader, SARSA):
         return []
     refiners = []
+    if (
+        _is_sparse(survey)
+        and survey.can_be_modelled
+        and total_steps <= SMALL_BUDGET
+        and not is_modelled
+    ):
+        reason = "the best policy can show a model where the reward is"
+        refiners.append(Candidate(Dyna([NPG(**form), CMAES(**form)]), reason))
     if is_modelled or not isinstance(leader, NPG):
         refiners.append(
             Candidate(NPG(**form), "it goes on from the best, and learns from every step")

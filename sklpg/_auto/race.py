@@ -3,7 +3,6 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
-from copy import deepcopy
 from time import perf_counter
 from typing import Any
 
@@ -15,9 +14,12 @@ from .._learned.rounds import FEWEST_WITHOUT_A_MODEL
 from .._utils import seeded_clone
 from .judge import Finalist, Judge
 from .plan import Candidate, refiners
-from .settings import name_of, prepared
+from .settings import as_result, form_of, name_of, prepared
 from .survey import Survey
 from .turns import FINISH, Entry, Watch, take_turn
+
+_MOST_JUDGED = 32  # episodes that are set aside for a verdict
+_PROGRESS = 0.01  # of the return
 
 
 class Race:
@@ -38,8 +40,8 @@ class Race:
         self.entries: list[Entry] = []
         self.waiting, self.refiners = deque[Entry](), deque[Entry]()
         self.unseen, self.n_passes, self.said = plan(), 1, set[str]()
-        self.leader: Any = None  # an Entry
-        self.best: Any = None  # its Finalist
+        self.leader: Any = None  # the Entry whose policy is the best so far
+        self.best: Any = None  # that policy, as a Finalist
         self.stopped_by: str | None = None
 
     @property
@@ -56,13 +58,16 @@ class Race:
                 self._turn(self.leader, callback, is_last=True)
         finally:
             self._publish()
+        reasons = {"target_return": "the target is reached", "callback": "the callback said so"}
+        reason = reasons.get(self.stopped_by or "", "the budget is spent")
+        self._say(f"Stopped, since {reason}. Kept {form_of(self.best.estimator)}.")
 
     def _next(self) -> Entry:
         """The untried, then what refines the leader, and then those that are still in.
 
-        A model has tried many forms already, so its policy is refined at once.
+        Refining comes first after a model, which has tried many forms, and on one, which is cheap.
         """
-        is_urgent = self.refiners and self.leader.is_modelled
+        is_urgent = self.refiners and (self.leader.is_modelled or self.refiners[0].is_modelled)
         if not is_urgent and (candidate := next(self.unseen, None)):
             return self._enter(candidate)
         if self.refiners:
@@ -73,44 +78,42 @@ class Race:
         return self._next()
 
     def _enter(self, candidate: Candidate, start: Any = None) -> Entry:
-        estimator = seeded_clone(
-            prepared(candidate.estimator, self.auto, self.survey, start), self.rng
-        )
+        estimator = prepared(candidate.estimator, self.auto, self.survey, start)
         name = name_of(candidate.estimator) + ", from the best" * (start is not None)
-        entry = Entry(estimator, name, candidate.reason, start is not None)
+        entry = Entry(seeded_clone(estimator, self.rng), name, candidate.reason, start is not None)
         if entry.is_modelled:  # every model learns from the survey, and from the models before it
-            having_seen(estimator, self.survey.campaign)
+            having_seen(entry.estimator, self.survey.campaign)
         return entry
 
     def _turn(self, entry: Entry, callback: Any, is_last: bool = False) -> None:
-        budget, before = self.budget, entry.steps
-        self._say(f"{entry.name} goes on." if before else f"Trying {entry.name}: {entry.reason}.")
+        before, leads = entry.steps, self.leader in (None, entry)
+        self._say(f"Back to {entry.name}." if before else f"Trying {entry.name}: {entry.reason}.")
         self.entries += [entry] * (entry not in self.entries)
-        is_heir = (
-            self.leader is None or entry is self.leader
-        )  # it validates against the best itself
-        steps = (
-            budget.left
-            if is_heir
-            else budget.left - min(budget.left // 8, 32 * self.survey.horizon)
-        )
-        steps = min(steps, FEWEST_WITHOUT_A_MODEL) if entry.is_modelled else steps
-        seconds = self.auto.max_time and max(budget.deadline - perf_counter(), 0.01)
-        entry.estimator.set_params(total_steps=max(int(steps), 1), max_time=seconds)
+        entry.estimator.set_params(**self._allowance(entry, leads))
         watch = Watch(self, entry, callback, is_last)
         try:
             take_turn(entry, self.env, watch, self.said)
         finally:
-            budget.spent += entry.steps - before
+            self.budget.spent += entry.steps - before
             if self.leader is None and entry.estimator.__sklearn_is_fitted__():
-                self.leader, self.best = entry, self._finalist(entry)
+                self.leader, self.best = entry, entry.finalist()
         entry.estimator.set_params(warm_start=True)
-        new = self._finalist(entry)
+        new = entry.finalist()
         if not (watch.has_ended or entry.complaint) and self._is_on_target(entry, new):
             self.stopped_by = "target_return"
-        self._settle(entry, new, entry.steps - before, is_heir)
         if entry.steps == before:
             self.stopped_by = self.stopped_by or "budget"
+        wins, gains = self._verdict(new, entry.steps - before, leads)
+        self._rank(entry, new, wins, gains or (leads and not before))
+        self._publish()
+
+    def _allowance(self, entry: Entry, leads: bool) -> dict[str, Any]:
+        """All that is left, so that its schedules suit a win. A challenger must be judged too."""
+        steps = int(self.budget.left)
+        steps -= 0 if leads else min(steps // 8, _MOST_JUDGED * self.survey.horizon)
+        steps = min(steps, FEWEST_WITHOUT_A_MODEL) if entry.is_modelled else steps
+        seconds = self.auto.max_time and max(self.budget.deadline - perf_counter(), 0.01)
+        return {"total_steps": steps, "max_time": seconds}
 
     def _is_on_target(self, entry: Entry, new: Finalist) -> bool:
         """An estimator confirms its target itself. A model's word is checked, if steps allow."""
@@ -118,47 +121,42 @@ class Race:
         if target is None or not new.mean >= target:
             return False
         if entry.is_modelled and self.budget.left > FEWEST_WITHOUT_A_MODEL:
-            return self.judge.confirms(
-                new, target, min(self.budget.left / 2, 32 * self.survey.horizon)
-            )
+            allowance = min(self.budget.left / 2, _MOST_JUDGED * self.survey.horizon)
+            return self.judge.confirms(new, target, allowance)
         return True
 
-    def _finalist(self, entry: Entry) -> Finalist:
-        fitted = entry.fitted
-        twin = deepcopy(fitted, {id(fitted.initial_policy): fitted.initial_policy})
-        return Finalist(twin, entry.estimator.best_return_)
+    def _verdict(self, new: Finalist, taken: int, leads: bool) -> tuple[bool, bool]:
+        """Whether a turn's policy is now the best, and whether by enough to count as progress.
 
-    def _settle(self, entry: Entry, new: Finalist, taken: int, is_heir: bool) -> None:
-        """Judge a turn's result, and decide who stays in."""
-        wins, old = is_heir or self.stopped_by == "target_return", self.best
-        if not wins:
-            wins = self.judge.prefers(new, old, max(taken / 4, 8 * self.survey.horizon))
+        The leader's fit has held it against its earlier policy, so that is judged only if cheap.
+        """
+        old, least = self.best, _MOST_JUDGED * self.survey.horizon / 4
+        wins = leads or self.stopped_by == "target_return"
+        is_worth_it = len(self.entries) > 1 and taken / 8 > least and not self.stopped_by
+        if not wins or is_worth_it:
+            wins = self.judge.prefers(new, old, max(taken / 8, least)) or wins
             self.leader.mean = old.mean
-        is_first = entry.steps == taken
-        rises = (is_first and is_heir) or (wins and new.mean > old.mean + 0.01 * abs(old.mean))
-        entry.mean = new.mean
+        return wins, wins and new.mean > old.mean + _PROGRESS * abs(old.mean)
+
+    def _rank(self, entry: Entry, new: Finalist, wins: bool, gains: bool) -> None:
+        """Decide who leads, who stays in, and who refines."""
+        entry.mean, entry.chances = new.mean, 2 if gains else entry.chances - 1
         if wins:
             self.leader, self.best = entry, new
-        entry.chances = 2 if rises else entry.chances - 1
         if entry.chances > 0 and entry not in self.waiting:
             self.waiting.append(entry)
-        if rises and self.auto.candidates is None and not entry.goes_on:
-            found = refiners(new.estimator, entry.is_modelled) if entry.has_learned else []
-            self.refiners = deque(self._enter(x, new.estimator) for x in found)
-        verdict = (
-            "the best so far" if wins else "kept in reserve" if entry.chances > 0 else "dropped"
-        )
-        self._say(f"  Return {new.mean:.4g} after {entry.steps:,} steps: {verdict}.")
-        self._publish()
+        if gains and self.auto.candidates is None and not entry.refines:
+            found = refiners(new.estimator, entry.is_modelled, self.survey, self.auto.total_steps)
+            self.refiners = deque(self._enter(x, new.estimator) for x in found if entry.has_learned)
+        fate = "the best so far" if wins else "kept in reserve" if entry.chances > 0 else "dropped"
+        self._say(f"  About {new.mean:.4g} after {entry.steps:,} steps: {fate}.")
 
     def _publish(self) -> None:
-        auto = self.auto
-        if self.best is None:
-            return
-        tidy = {"warm_start": False, "max_time": None, "initial_policy": None}
-        auto.best_estimator_ = self.best.estimator.set_params(**tidy)
-        auto.best_return_, auto.n_steps_ = self.best.mean, self.budget.spent
-        auto.leaderboard_ = leaderboard(self.entries, self.leader)
+        if self.best is not None:
+            auto = self.auto
+            auto.best_estimator_ = as_result(self.best.estimator, auto)
+            auto.best_return_, auto.n_steps_ = self.best.mean, self.budget.spent
+            auto.leaderboard_ = leaderboard(self.entries, self.leader)
 
     def _say(self, text: str) -> None:
         if self.auto.verbose:

@@ -1,20 +1,50 @@
 """Handing AutoPolicy's own parameters on to its candidates."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.utils import get_tags
 
+from .._base import PolicySearch
 from .._base.start import is_controller
 from .._learned.dyna import Dyna, estimators_of
 from .._logs.episodes import as_log
+from .._parameters import check_parameters
 from .._policies import Terms
 from .._policies.memory import as_memory
 from .survey import Survey
 
+_OF_THE_TASK = "cost_limit", "mask_actions", "max_episode_steps", "target_return"
+
 
 def chooses_memory(auto: Any) -> bool:
     return isinstance(auto.memory, str) and auto.memory == "auto"
+
+
+def check_candidates(auto: Any, real: Any) -> None:
+    """Refuse, before any step is taken, what would fail or be overruled later."""
+    for candidate in auto.candidates or ():
+        inner = estimators_of(candidate) if isinstance(candidate, Dyna) else [candidate]
+        for each, name in product([candidate, *inner], _OF_THE_TASK):
+            own = getattr(each, name, None)
+            if own is not None and own is not False and own != getattr(auto, name):
+                raise ValueError(
+                    f"A candidate has {name}={own}. All must meet the same task, so set that on "
+                    "AutoPolicy instead."
+                )
+        for each in filter(lambda x: isinstance(x, PolicySearch), inner):
+            check_parameters(each)
+            if not (real.log or (tags := get_tags(each).task_tags).needs_simulator):
+                tags.check(each, real)
+
+
+def as_result(estimator: Any, auto: Any) -> Any:
+    """Without the settings of its last turn, so that a clone of it is a fit like any other."""
+    names = "total_steps", "target_return", "max_time"
+    own = {name: getattr(auto, name) for name in names}
+    return estimator.set_params(warm_start=False, initial_policy=None, **own)
 
 
 def prepared(candidate: Any, auto: Any, survey: Survey, start: Any = None) -> Any:
@@ -24,8 +54,9 @@ def prepared(candidate: Any, auto: Any, survey: Survey, start: Any = None) -> An
     )
     if isinstance(candidate, Dyna):
         inner = [_for_the_task(clone(x), auto, survey) for x in estimators_of(candidate)]
-        return candidate.set_params(estimator=inner)
-    _for_the_task(candidate, auto, survey).set_params(n_jobs=auto.n_jobs or candidate.n_jobs)
+        candidate.set_params(estimator=inner)
+    else:
+        _for_the_task(candidate, auto, survey).set_params(n_jobs=auto.n_jobs or candidate.n_jobs)
     return candidate if start is None else candidate.set_params(initial_policy=start)
 
 
@@ -58,3 +89,10 @@ def name_of(candidate: Any) -> str:
     if isinstance(candidate, Dyna):
         return f"Dyna({', '.join(map(name_of, estimators_of(candidate)))})"
     return " ".join(repr(candidate).split())
+
+
+def form_of(estimator: Any) -> str:
+    """Its method, features and memory, in a line."""
+    return (
+        f"{type(estimator).__name__}(features={estimator.features!r}, memory={estimator.memory!r})"
+    )

@@ -58,7 +58,8 @@ class Survey:
 
     @property
     def past_helps(self) -> bool:
-        return bool(self._models) and error_of(self._models[0]) > _HIDDEN * self.error
+        is_enough = len(self.log.batch) >= 5 * (self.size + self.n_outputs)  # or it would overfit
+        return is_enough and bool(self._models) and error_of(self._models[0]) > _HIDDEN * self.error
 
     def describe(self) -> str:
         found = [

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from .._learned.dyna import Dyna
 from .._learned.modeller import error_of
 from .._learned.rounds import FEWEST_WITHOUT_A_MODEL
 from .._utils import Array, warn
+from .judge import Finalist
 from .plan import ACCURATE, SMALL_BUDGET
 
 FINISH = 0.2  # of the budget, in which the leader settles
@@ -28,11 +30,17 @@ class Entry:
     estimator: Any
     name: str
     reason: str
-    goes_on: bool = False  # from the policy that was the best when it entered
+    refines: bool = False  # whether it began with the policy that was the best when it entered
     steps: int = 0
-    mean: float = math.nan  # its best return
+    n_turns: int = 0
+    mean: float = math.nan  # of its latest policy
     chances: int = 1  # turns that it may yet lose
     complaint: str | None = None  # of its latest fit
+
+    def finalist(self) -> Finalist:
+        """A copy of its policy, which later turns leave alone."""
+        start = self.fitted.initial_policy
+        return Finalist(deepcopy(self.fitted, {id(start): start}), self.estimator.best_return_)
 
     @property
     def fitted(self) -> Any:
@@ -59,7 +67,7 @@ def take_turn(entry: Entry, env: Any, callback: Any, said: set[str]) -> None:
             entry.estimator.fit(env, callback=callback)
     finally:
         entry.steps += getattr(entry.estimator, "n_steps_", 0) - before
-    entry.complaint = None
+    entry.complaint, entry.n_turns = None, entry.n_turns + 1
     for warning in caught:
         if issubclass(warning.category, ConvergenceWarning):
             entry.complaint = str(warning.message)
@@ -83,6 +91,7 @@ class Watch:
         race, auto, taken = self.race, self.race.auto, estimator.n_steps_ - self.before
         if self.callback:
             auto.best_estimator_, auto.n_steps_ = self.entry.fitted, race.budget.spent + taken
+            auto.best_return_ = race.best.mean if race.best else math.nan
             answer = self.callback(auto)
             if answer is True or answer is np.True_:
                 race.stopped_by, self.has_ended = "callback", True
@@ -97,11 +106,17 @@ class Watch:
             return race.budget.left - taken > FEWEST_WITHOUT_A_MODEL / 2 and model_has_stalled(
                 estimator, self.first, worst
             )
+        given = race.auto.candidates  # each of which is owed a turn
+        if given and len(race.entries) < len(given) and taken > total / 2 / len(given):
+            return True
         is_behind = race.leader not in (None, self.entry)
         is_finishing = race.budget.spent + taken > (1 - FINISH) * total
         if taken < self.due or (is_finishing and not is_behind):
             return False
         self.due = 1.1 * taken
+        if (limit := race.auto.cost_limit) is not None and not is_behind:
+            if estimator.history_["mean_cost"][-3:].mean() > limit:  # the return has yet to fall
+                return False
         return has_stalled(
             estimator.history_, self.first, race.best.mean if is_behind else -math.inf
         )

@@ -216,6 +216,8 @@ class Environments(Experience):
         share, parts = max(1, n_steps // len(self.tasks)), []
         for task in self.tasks:
             n_lanes = self._n_lanes(task, share, _SIMULATOR_LANES, min(self.horizon, 256))
+            if task.model:  # however many lanes train, these must get away from their starts
+                n_lanes = min(n_lanes, max(share // min(self.horizon, 2 * _SHORTEST_SEGMENT), 1))
             seeds = draw_seeds(rng, n_lanes)
             parts.append(task.fresh_steps(self.budget, actor, seeds, max(1, share // n_lanes)))
             if self.budget.is_late:

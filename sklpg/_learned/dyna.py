@@ -16,6 +16,7 @@ from .._logs.episodes import as_log, episodes_of
 from .._parameters import Rule, check_parameters
 from .._spaces import same_space
 from .._utils import make_rng, one_thread, warn
+from .complaint import complaint
 from .modeller import Modeller
 from .opening import is_vectorised, open_real
 from .real import Campaign
@@ -151,7 +152,7 @@ class Dyna(MetaSearch):
             finally:
                 self._keep_steps(campaign)
         real.warn_of_ignored_masks()
-        if message := rounds.complaint():
+        if message := complaint(rounds):
             warn(message, ConvergenceWarning)
         return self
 

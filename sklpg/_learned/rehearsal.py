@@ -61,7 +61,7 @@ def rehearse(
     parts = (played.select(places + i * _N_EPISODES) for i in range(len(runs)))
     plain = [next(parts) for _ in trials]
     return [
-        _verdict(own, batch, batch and next(parts), horizon, len(learned.starts))
+        _verdict(own, batch, batch and next(parts), horizon, len(campaign.whole))
         for own, batch in zip(plain, real)
     ]
 

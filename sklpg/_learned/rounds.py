@@ -18,6 +18,7 @@ from .rehearsal import Verdict
 
 _GROWTH = 0.3  # of the data in a round
 _PATIENCE = 3  # rounds in which the model may mislead
+_MOST_RIVALS = 9  # of the policies from before a warm start
 _FEW_STEPS = 600  # which get the least effort
 FEWEST_WITHOUT_A_MODEL = 4000  # real steps that are worth giving to an estimator itself
 
@@ -51,7 +52,8 @@ class Rounds:
 
     def on_environment(self, env: Any, callback: Any) -> None:
         campaign, modeller = self.campaign, self.modeller
-        if campaign.log is None:
+        has_start, known = bool(start_of(modeller.estimators[0], self.real)), len(campaign.trials)
+        if campaign.log is None or (has_start and modeller.is_curious()):
             take_first_steps(campaign, self.real, modeller.estimators[0])
         if campaign.log is None:
             raise ValueError(
@@ -59,12 +61,12 @@ class Rounds:
             )
         with quietly():
             modeller.refit()
-        is_first = campaign.trials and not any(trial.estimator for trial in campaign.trials)
-        if is_first and start_of(modeller.estimators[0], self.real):
+        is_first = not any(trial.estimator for trial in campaign.trials)
+        if has_start and (its_own := campaign.trials[0 if is_first else known :]):
             start = modeller.holding_the_start()
-            for trial in campaign.trials:
+            for trial in its_own:
                 trial.estimator = start
-        self._choose([x for x in campaign.trials if self._is_alike(x.estimator)][-(_PATIENCE**2) :])
+        self._choose([x for x in campaign.trials if self._is_alike(x.estimator)][-_MOST_RIVALS:])
         while not self.stopped and self.budget.left >= 1 and not self.budget.is_late:
             if self._model_fails():
                 return self._go_on_without_the_model(env)
@@ -84,7 +86,9 @@ class Rounds:
         campaign, modeller, budget = self.campaign, self.modeller, self.budget
         n_steps = _GROWTH * len(campaign.log.batch)
         # A last round too short to judge its policy would be wasted.
-        is_last = budget.left <= 2 * n_steps + min(modeller.horizon, budget.limit / 4)
+        is_last = budget.left <= n_steps + 1.5 * max(
+            n_steps, min(modeller.horizon, budget.limit / 4)
+        )
         n_steps = budget.left if is_last else n_steps
         curious, (estimator, verdict, *_) = modeller.is_curious(), self._next_policy(is_last)
         share = 0.4 * (1 - 0.7 * budget.spent / budget.limit)
@@ -191,41 +195,3 @@ class Rounds:
         if is_over or estimator.best_return_ > self.value[0]:
             dyna.estimator_, dyna.best_return_ = estimator, estimator.best_return_
         self._record(estimator.best_return_, math.nan)
-
-    def complaint(self) -> str | None:
-        """The one warning that a finished fit deserves, if any."""
-        target, limit = self.dyna.target_return, self.modeller.cost_limit
-        if self.gave_up or self.stopped:
-            return None
-        advice = "Raise total_steps, or fit again with warm_start=True."
-        if self.real.log:
-            advice = "Log more episodes, with more noise in the actions."
-        elif self.best is None:
-            return f"Dyna ran out of its budget before it could try a policy on the task. {advice}"
-        if self.modeller.is_curious():
-            return (
-                "Dyna never saw a reward that tells states apart, so there was nothing to learn "
-                f"from. {advice} A LearnedSimulator also takes your own reward function."
-            )
-        if limit is not None and self.value[1] > limit:
-            return (
-                f"Dyna found no policy within cost_limit={limit}: its best costs about "
-                f"{self.value[1]:.3g}. {advice}"
-            )
-        if target is not None and self.value[0] < target:
-            return (
-                f"Dyna did not reach target_return={target}: its best was about "
-                f"{self.value[0]:.4g}. {advice}"
-            )
-        if (
-            self.best
-            and self.campaign.trials[-1].misled
-            and (target is None or self.best.trial.misled)
-        ):
-            history = self.campaign.history
-            return (
-                f"Dyna's model is still poor. For its last policy it expected a return of "
-                f"{history['expected_return'][-1]:.4g}, and the task gave "
-                f"{history['mean_return'][-1]:.4g}. It kept the policy that did best. {advice}"
-            )
-        return None

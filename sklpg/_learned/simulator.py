@@ -20,6 +20,7 @@ from .._storage import Stored, stored
 from .._utils import Array, check_size, make_rng, one_thread, warn
 from ..simulators import Simulator
 from .dynamics import Guess, Regressions, Steps, Table, episodes_of_rows, pick
+from .starts import more_starts
 
 _MOST_ROWS, _STEPS_AHEAD = 20_000, 10
 _FUNCTION = Rule("a function", callable).or_none()
@@ -140,7 +141,8 @@ class LearnedSimulator(Stored, BaseEstimator, Simulator):
         effects = np.empty((len(batch.starts), 0))
         if dynamics.effects is not None:
             effects = np.resize(dynamics.effects, (len(batch.starts), log.observations.size))
-        starts = np.hstack([terms.first(log.batch.obs[log.batch.starts]), effects])
+        first = more_starts(log.batch.obs[log.batch.starts], log.batch.obs[rows[:_MOST_ROWS]], rng)
+        starts = np.hstack([terms.first(first), effects[np.arange(len(first)) % len(effects)]])
         good = np.hstack([steps.states, effects[steps.episodes]])[steps.focus]
         good, rows = (rng.permutation(x)[:_MOST_ROWS] for x in (good, rows))
         masks = None if batch.masks is None else batch.masks[rows]
@@ -207,7 +209,7 @@ class LearnedSimulator(Stored, BaseEstimator, Simulator):
         return self.max_episode_steps or learned_of(self).horizon
 
     def initial(self, noise: Array) -> Array:  # type: ignore[override]
-        """Draw logged starts; see `Simulator`."""
+        """Draw starts; see `Simulator`."""
         starts = learned_of(self).starts
         return starts[pick(ndtr(noise[:, 0]), len(starts))]
 

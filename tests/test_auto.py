@@ -1,0 +1,187 @@
+"""AutoPolicy."""
+
+import pickle
+import warnings
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from plants import Docking, Spring
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from test_costs_and_masks import Guarded, disc
+from test_learned import LOGS, PLANT, ratio
+
+from sklpg import CMAES, NPG, SARSA, AutoPolicy, Controller, Dyna, evaluate, make_envs
+from sklpg._auto.turns import has_stalled
+from sklpg._learned.contest import merit
+from sklpg.export import to_c
+from sklpg.features import RBFFeatures
+from sklpg.plotting import WeightsDisplay
+
+
+class Counted(gym.Wrapper):
+    n, fails_at = 0, None
+
+    def step(self, action):
+        if self.n == self.fails_at:
+            raise KeyboardInterrupt
+        self.n += 1
+        return super().step(action)
+
+
+def quick(**params):
+    return AutoPolicy(candidates=[NPG(), CMAES()], total_steps=3000, random_state=0).set_params(
+        **params
+    )
+
+
+def test_a_small_budget_goes_to_a_model_and_a_linear_plant_gets_a_linear_policy(capsys):
+    env = Counted(PLANT.as_env())
+    auto = AutoPolicy(total_steps=240, random_state=0, verbose=1).fit(env)
+    assert ratio(auto) < 1.05 and auto.n_steps_ == env.n == 240
+    assert auto.leaderboard_["candidate"][0].startswith("Dyna")
+    assert "steps are dear" in capsys.readouterr().out
+
+
+def test_a_sparse_reward_goes_to_a_search_by_returns_and_the_target_stops_the_fit():
+    task = "MountainCarContinuous-v0"
+    auto = AutoPolicy(target_return=90, random_state=0).fit(task)
+    assert isinstance(auto.best_estimator_, CMAES) and auto.score(task) > 90
+    assert auto.n_steps_ < 150_000
+
+
+def test_a_loser_is_dropped_early_and_all_steps_are_counted():
+    env, candidates = Counted(PLANT.as_env()), [NPG(step_size=1e-9), NPG()]
+    auto = quick(candidates=candidates, total_steps=20_000).fit(env)
+    board = auto.leaderboard_
+    assert board["candidate"][0] == "NPG()" and ratio(auto) < 1.1
+    assert board["steps"].sum() < auto.n_steps_ == env.n <= 20_000
+    assert board["steps"][0] > board["steps"][1:].max()
+    assert not hasattr(candidates[1], "coef_")
+
+
+def test_a_turn_ends_on_a_plateau_or_far_behind():
+    steps = np.arange(1.0, 31)
+    rising, level = ({"steps": steps, "mean_return": x} for x in (steps, np.minimum(steps, 8)))
+    assert has_stalled(level, 0, -np.inf) and not has_stalled(level, 28, -np.inf)
+    assert not has_stalled(rising, 0, 60) and has_stalled(rising, 0, 600)
+
+
+def test_the_simpler_of_two_equals_wins_unless_only_the_other_meets_the_target():
+    linear, bumps = NPG(), NPG(features="rbf")
+    assert (
+        merit(linear, [-101, 0], None)
+        > merit(bumps, [-100, 0], None)
+        > merit(linear, [-105, 0], None)
+    )
+    assert merit(linear, [-101, 0], -100.5) < merit(bumps, [-100, 0], -100.5)
+    assert merit(NPG(cost_limit=1), [0, 1], None) > merit(NPG(cost_limit=1), [9, 2], None)
+
+
+@pytest.mark.slow
+def test_hidden_state_gets_memory_or_a_warning():
+    plant = Spring()
+    with pytest.warns(ConvergenceWarning, match="memory='auto'"):
+        assert AutoPolicy(total_steps=600, random_state=0).fit(plant).best_estimator_.memory is None
+    start = [[-0.1]]
+    auto = AutoPolicy(total_steps=1000, memory="auto", initial_policy=start, random_state=0).fit(
+        plant
+    )
+    assert plant.cost_ratio(auto) < 1.1 and Controller(auto)([0.0]).shape == (1,)
+
+
+@pytest.mark.slow
+def test_where_the_model_finds_nothing_others_take_over():
+    plant = Docking()
+    assert plant.cost_ratio(AutoPolicy(total_steps=20_000, random_state=0).fit(plant)) < 1.5
+
+
+@pytest.mark.slow
+def test_frozen_lake():
+    auto = AutoPolicy(total_steps=150_000, random_state=0).fit("FrozenLake-v1")
+    assert evaluate(auto, "FrozenLake-v1", n_episodes=1000).mean > 0.68
+
+
+@pytest.mark.slow
+def test_logs():
+    auto = AutoPolicy(random_state=0).fit(LOGS)
+    assert ratio(auto) < 1.05 and auto.n_steps_ == 0
+
+
+def test_it_composes():
+    first, second = (quick().fit(PLANT) for _ in range(2))
+    assert_array_equal(first.coef_, second.coef_)
+    assert b"sklpg._" not in (saved := pickle.dumps(first))
+    assert_array_equal(pickle.loads(saved).predict([1, 2]), first.best_estimator_.predict([1, 2]))
+    assert to_c(first) == to_c(first.best_estimator_) and WeightsDisplay.from_estimator(first)
+    assert not hasattr(clone(first), "coef_")
+    assert np.isfinite(
+        make_pipeline(RBFFeatures(4, random_state=0), quick()).fit(PLANT).score(PLANT)
+    )
+    search = GridSearchCV(quick(), {"total_steps": [1000]}, cv=2).fit(make_envs(PLANT, 2))
+    assert search.predict([0, 0]).shape == (1,)
+    seen = []
+    quick().fit(PLANT, callback=lambda auto: seen.append(auto.predict([0, 0])) or len(seen) == 2)
+    assert len(seen) == 2
+
+
+def test_masks_costs_and_starts_reach_the_candidates():
+    assert quick(mask_actions=True, max_episode_steps=4).fit(Guarded()).score(Guarded()) > 0
+    action = (
+        quick(cost_limit=0.25, max_episode_steps=1, candidates=[NPG()]).fit(disc()).predict([0])
+    )
+    assert 0.15 < action @ action < 0.27
+    kept = quick(candidates=[NPG(step_size=30.0)], initial_policy=PLANT.optimal_gain())
+    assert ratio(kept.fit(PLANT)) < 1.05
+
+
+def test_ctrl_c_leaves_the_best_so_far_or_the_earlier_fit():
+    auto, env = quick(), Counted(PLANT.as_env())
+    env.fails_at = 2500
+    with pytest.raises(KeyboardInterrupt):
+        auto.fit(env)
+    coef, env.fails_at = auto.coef_, 2510
+    with pytest.raises(KeyboardInterrupt):
+        auto.fit(env)
+    assert_array_equal(auto.coef_, coef)
+
+
+def test_a_missed_target_gets_one_warning():
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        quick(target_return=1).fit(PLANT)
+    assert ["did not reach target_return=1" in str(x.message) for x in caught] == [True]
+
+
+def test_a_missed_target_does_not_hide_a_broken_limit():
+    with pytest.warns(ConvergenceWarning, match="within cost_limit=-1.*did not reach"):
+        quick(cost_limit=-1, target_return=5, max_episode_steps=1).fit(disc())
+
+
+def test_every_given_candidate_gets_a_turn():
+    assert len(quick(total_steps=2000).fit(PLANT).leaderboard_["candidate"]) >= 2
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ({"candidates": NPG()}, "candidates must be"),
+        ({"candidates": []}, "candidates must be"),
+        ({"candidates": [NPG(cost_limit=0.0)]}, "set that on AutoPolicy"),
+        ({"candidates": [NPG(), SARSA()]}, "SARSA needs Discrete"),
+        ({"total_steps": 1}, "total_steps is too small"),
+        ({"total_steps": 0}, "'total_steps' parameter of AutoPolicy"),
+        ({"memory": "all"}, "'auto', 'pid'"),
+        ({"candidates": [Dyna([])]}, "estimator must be"),
+    ],
+)
+def test_bad_input(params, message):
+    auto = AutoPolicy(**params)
+    with pytest.raises(ValueError, match=message):
+        auto.fit(PLANT)
+    with pytest.raises(NotFittedError):
+        auto.predict([0, 0])
