@@ -17,7 +17,7 @@ exclude_patterns = ["_build", "results"]
 templates_path = ["_templates"]
 default_role = "py:obj"
 myst_enable_extensions = ["dollarmath"]
-myst_heading_anchors = 2
+myst_heading_anchors = 3
 
 autodoc_typehints = "none"
 numpydoc_show_class_members = False

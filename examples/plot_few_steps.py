@@ -21,6 +21,6 @@ episode = rollout(dyna, plant, n_episodes=1, deterministic=True, max_episode_ste
 _ = TrajectoryDisplay.from_simulator(dyna.simulator_, episode, feature_names=["cos", "sin", "spin"])
 
 # %%
-# **Finding.** Five episodes are enough on this seed; on many others the swing-up is still poor by
-# then. No model can predict an unstable balance for long, but a policy has feedback, and needs the
-# model to be right only some steps ahead.
+# **Finding.** Five episodes' worth of steps give a swing-up, which on a few seeds still fails from
+# some starts. No model can predict an unstable balance for long, but a policy has feedback, and
+# needs the model to be right only some steps ahead.

@@ -114,12 +114,10 @@ class Watch:
         if taken < self.due or (is_finishing and not is_behind):
             return False
         self.due = 1.1 * taken
-        if (limit := race.auto.cost_limit) is not None and not is_behind:
-            if estimator.history_["mean_cost"][-3:].mean() > limit:  # the return has yet to fall
-                return False
-        return has_stalled(
-            estimator.history_, self.first, race.best.mean if is_behind else -math.inf
-        )
+        history, limit = estimator.history_, race.auto.cost_limit
+        if limit is not None and not is_behind and history["mean_cost"][-3:].mean() > limit:
+            return False  # the return has yet to fall
+        return has_stalled(history, self.first, race.best.mean if is_behind else -math.inf)
 
 
 def has_stalled(history: dict[str, Array], first: int, bar: float) -> bool:

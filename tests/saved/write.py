@@ -43,6 +43,8 @@ def cases():
     yield "function", sklpg.CMAES(policy=law, **SHORT).fit(task), "predict", task
     dyna = sklpg.Dyna(sklpg.NPG(total_steps=500), **SHORT | {"total_steps": 60})
     yield "Dyna", dyna.fit(task), "predict", task
+    auto = sklpg.AutoPolicy(candidates=[sklpg.NPG(), sklpg.CMAES()], **SHORT)
+    yield "AutoPolicy", auto.fit(task), "predict", task
     taken = []
     sklpg.PPO(**SHORT, batch_size=300).fit(task, callback=lambda x: taken.append(pickle.dumps(x)))
     yield "from a callback", pickle.loads(taken[-2]), "predict", task
