@@ -16,7 +16,9 @@ from test_costs_and_masks import Guarded, disc
 from test_learned import LOGS, PLANT, ratio
 
 from sklpg import CMAES, NPG, SARSA, AutoPolicy, Controller, Dyna, evaluate, make_envs
+from sklpg._auto.judge import Finalist, Judge
 from sklpg._auto.turns import has_stalled
+from sklpg._experience import Budget
 from sklpg._learned.contest import merit
 from sklpg.export import to_c
 from sklpg.features import RBFFeatures
@@ -185,3 +187,29 @@ def test_bad_input(params, message):
         auto.fit(PLANT)
     with pytest.raises(NotFittedError):
         auto.predict([0, 0])
+
+
+def test_a_start_with_an_intercept_is_kept_where_all_states_pay_the_same():
+    start = [[0, 0, 0, 0], [0.1, 0.5, 10, 2]], [0, 1e-3]
+    auto = AutoPolicy(initial_policy=start, target_return=475, random_state=0).fit("CartPole-v1")
+    assert auto.score("CartPole-v1") == 500 and auto.best_estimator_.radius == "auto"
+
+
+def test_a_rare_failure_is_looked_for_before_a_target_counts():
+    class Treacherous(gym.Wrapper):
+        """Every twelfth episode pays nothing."""
+
+        n = 0
+
+        def reset(self, **kwargs):
+            self.n += 1
+            return super().reset(**kwargs)
+
+        def step(self, action):
+            return self.env.step(action)[0], 100.0 * (self.n % 12 > 0), True, False, {}
+
+    def confirms(worst):
+        judge = Judge(Treacherous(PLANT.as_env()), Budget(), None, 0)
+        return judge.confirms(Finalist(NPG(total_steps=99).fit(PLANT), 100), 97, worst, 999)
+
+    assert confirms(97) and not confirms(0)

@@ -187,13 +187,11 @@ class AutoPolicy(MetaSearch):
     def _plan(self, survey: Survey) -> Iterator[Candidate]:
         if self.candidates is not None:
             return (Candidate(x, "it is among the given candidates") for x in self.candidates)
-        return candidates_for(survey, self.total_steps, self.memory)
+        return candidates_for(survey, self)
 
     def _fit_on_logs(self, logs: Any, survey: Survey, callback: Any) -> "AutoPolicy":
         """Nothing can be tried out, so policies stay linear: bumps would exploit the model."""
-        chooses = chooses_memory(self)
-        memory = self.memory if not chooses else "pid" if survey.past_helps else None
-        dyna = on_a_model(survey, memory, chooses, bumps=False)
+        dyna = on_a_model(survey, self, bumps=False)
         if self.candidates is not None:
             given = (estimators_of(x) if isinstance(x, Dyna) else [x] for x in self.candidates)
             dyna = Dyna([each for some in given for each in some])

@@ -57,10 +57,12 @@ class Judge:
         a, b = (merit(x.estimator, value, None) for x, value in zip((new, old), values))
         return a > b
 
-    def confirms(self, finalist: Finalist, target: float, allowance: float) -> bool:
+    def confirms(self, finalist: Finalist, target: float, worst: float, allowance: float) -> bool:
+        """It goes on until one more episode, as bad as ``worst``, would not change the answer."""
         for n in self._waves([finalist], allowance):
             returns = finalist.results[:n, 0]
-            if n > 4 and abs(returns.mean() - target) >= confidence_radius(returns):
+            margin, doubt = returns.mean() - target, confidence_radius(returns)
+            if n > 4 and (margin < -doubt or margin >= max(doubt, (target - worst) / n)):
                 break
         return finalist.mean >= target
 

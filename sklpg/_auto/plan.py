@@ -12,6 +12,7 @@ from .._algorithms.sarsa import SARSA
 from .._learned.dyna import Dyna
 from .._policies import Memory
 from ..critics import RidgeCritic
+from .settings import chooses_memory
 from .survey import Survey
 
 SMALL_BUDGET = 50_000  # up to here steps are dear, and beyond it seconds are
@@ -25,46 +26,51 @@ class Candidate(NamedTuple):
     reason: str
 
 
-def candidates_for(survey: Survey, total_steps: int, memory: Any) -> Iterator[Candidate]:
+def candidates_for(survey: Survey, auto: Any) -> Iterator[Candidate]:
     """A generator, so that a finding costs nothing if an earlier candidate ends the fit."""
-    chooses, is_small = isinstance(memory, str) and memory == "auto", total_steps <= SMALL_BUDGET
-    if chooses:
-        memory = "pid" if survey.past_helps else None
+    memory, is_small = memory_for(survey, auto), auto.total_steps <= SMALL_BUDGET
     is_compact = (survey.size + 1) * survey.n_outputs <= FEW_WEIGHTS and not survey.is_discrete
-    wide = Candidate(
-        CMAES(radius=2.0, memory=memory, fit_intercept=not survey.is_centred),
-        "no step paid more than another, so it compares whole returns of bold policies",
-    )
-    if survey.is_flat and is_compact and not is_small:
-        yield wide
-    if survey.is_discrete and survey.log.actions.is_discrete and not is_small:
-        table = SARSA(
-            step_size=0.5, trace_decay=0.3, epsilon=0.1, fit_intercept=False, memory=memory
+
+    def by_returns(radius: float, reason: str) -> Candidate:
+        """A controller that the user gives may have an intercept, and is explored gently."""
+        blind: Any = {"radius": radius, "fit_intercept": not survey.is_centred}
+        return Candidate(
+            CMAES(memory=memory, **blind if auto.initial_policy is None else {}), reason
         )
+
+    flat = [by_returns(2.0, "no state paid more than another, so it compares whole returns")]
+    flat *= survey.is_flat and is_compact
+    if not is_small:
+        yield from flat
+    if survey.is_discrete and survey.log.actions.is_discrete and not is_small:
+        table = SARSA(step_size=0.5, trace_decay=0.3, epsilon=0.1)
+        # Without an intercept, an action that is untried in a state keeps its hopeful value of 0.
+        table.set_params(memory=memory, fit_intercept=auto.initial_policy is not None)
         yield Candidate(table, "the states are few enough for a table of values")
     if is_small and survey.can_be_modelled:
-        yield Candidate(on_a_model(survey, memory, chooses), "the budget says that steps are dear")
+        yield Candidate(on_a_model(survey, auto), "the budget says that steps are dear")
     elif not (survey.is_batched or survey.is_discrete) and survey.error < ACCURATE:
-        reason = (
-            f"a model predicts all but {survey.error:.1%} of a step, and is quicker than the task"
-        )
-        yield Candidate(on_a_model(survey, memory, chooses), reason)
-    if survey.is_flat and is_compact and is_small:
-        yield wide
-    yield Candidate(gradient(survey, total_steps, memory=memory), "it learns from every step")
+        reason = f"a model misses only {survey.error:.1%} of a step, and is quicker than the task"
+        yield Candidate(on_a_model(survey, auto), reason)
+    if is_small:
+        yield from flat
+    yield Candidate(gradient(survey, is_small, memory=memory), "it learns from every step")
     if is_compact and not survey.is_flat:
-        reason = "whole returns show what pays only much later"
-        yield Candidate(
-            CMAES(radius=0.3, memory=memory, fit_intercept=not survey.is_centred), reason
-        )
+        yield by_returns(0.3, "whole returns show what pays only much later")
     if features := _features(survey):
-        estimator = gradient(survey, total_steps, features=features, memory=memory)
-        if _is_sparse(survey) and not is_small:
+        estimator: Any = gradient(survey, is_small, features=features, memory=memory)
+        if _is_sparse(survey) and not is_small and auto.initial_policy is None:
             estimator = ARS(features=features, radius=1.0, n_directions=6, memory=memory)
         yield Candidate(estimator, "a linear policy may not be enough")
-    if chooses and memory is None:
+    if chooses_memory(auto) and memory is None:
         past = Memory(n_observations=4, n_actions=1) if survey.is_discrete else "pid"
-        yield Candidate(gradient(survey, total_steps, memory=past), "some state may be hidden")
+        yield Candidate(gradient(survey, is_small, memory=past), "some state may be hidden")
+
+
+def memory_for(survey: Survey, auto: Any) -> Any:
+    if chooses_memory(auto):
+        return "pid" if survey.past_helps else None
+    return auto.memory
 
 
 def _is_sparse(survey: Survey) -> bool:
@@ -75,9 +81,10 @@ def _features(survey: Survey) -> str | None:
     return None if survey.is_discrete else "rbf" if survey.size <= _FEW_COMPONENTS else "fourier"
 
 
-def on_a_model(survey: Survey, memory: Any, chooses: bool, bumps: bool = True) -> Dyna:
+def on_a_model(survey: Survey, auto: Any, bumps: bool = True) -> Dyna:
     """The past may help a model and not a policy, so where there is a choice both compete."""
-    memories = [None, memory] if chooses and memory else [memory]
+    memory = memory_for(survey, auto)
+    memories = [None, memory] if chooses_memory(auto) and memory else [memory]
     methods = [NPG] if survey.is_discrete else [NPG, CMAES]
     estimators = [method(memory=each) for each in memories for method in methods]
     if bumps and _features(survey) == "rbf":
@@ -86,9 +93,9 @@ def on_a_model(survey: Survey, memory: Any, chooses: bool, bumps: bool = True) -
     return Dyna(estimators)
 
 
-def gradient(survey: Survey, total_steps: int, **form: Any) -> NPG:
+def gradient(survey: Survey, is_small: bool, **form: Any) -> NPG:
     """On a large budget NPG's defaults creep. These settings stride, on a steadier critic."""
-    if total_steps <= SMALL_BUDGET or survey.is_discrete:
+    if is_small or survey.is_discrete:
         return NPG(**form)
     gamma = round(float(np.clip(1 - 5 / survey.horizon, 0.95, 0.995)), 3)  # a fifth of an episode
     damping = 2.0 if survey.log.actions.n_numeric else 0.3
@@ -106,21 +113,13 @@ def refiners(leader: Any, is_modelled: bool, survey: Survey, total_steps: int) -
     form = {name: getattr(leader, name) for name in ("features", "memory")}
     if isinstance(leader, SARSA):
         return []
-    refiners = []
-    if (
-        _is_sparse(survey)
-        and survey.can_be_modelled
-        and total_steps <= SMALL_BUDGET
-        and not is_modelled
-    ):
+    is_small, refiners = total_steps <= SMALL_BUDGET, []
+    if is_small and _is_sparse(survey) and survey.can_be_modelled and not is_modelled:
         reason = "the best policy can show a model where the reward is"
         refiners.append(Candidate(Dyna([NPG(**form), CMAES(**form)]), reason))
     if is_modelled or not isinstance(leader, NPG):
-        refiners.append(
-            Candidate(NPG(**form), "it goes on from the best, and learns from every step")
-        )
-    if 0 < np.size(getattr(leader, "coef_", ())) <= FEW_WEIGHTS and (
-        is_modelled or not isinstance(leader, CMAES)
-    ):
-        refiners.append(Candidate(CMAES(**form), "it goes on from the best, without action noise"))
+        refiners.append(Candidate(NPG(**form), "it learns from every real step"))
+    is_compact = leader.features == "linear" and leader.coef_.size <= FEW_WEIGHTS
+    if is_compact and (is_modelled or not isinstance(leader, CMAES)):
+        refiners.append(Candidate(CMAES(**form), "it polishes without noise in the actions"))
     return refiners

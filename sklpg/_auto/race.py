@@ -42,6 +42,7 @@ class Race:
         self.unseen, self.n_passes, self.said = plan(), 1, set[str]()
         self.leader: Any = None  # the Entry whose policy is the best so far
         self.best: Any = None  # that policy, as a Finalist
+        self.was_misled = False  # by a candidate that took the target for reached
         self.stopped_by: str | None = None
 
     @property
@@ -99,7 +100,8 @@ class Race:
                 self.leader, self.best = entry, entry.finalist()
         entry.estimator.set_params(warm_start=True)
         new = entry.finalist()
-        if not (watch.has_ended or entry.complaint) and self._is_on_target(entry, new):
+        claims = self.was_misled or not (watch.has_ended or entry.complaint)
+        if claims and not self.stopped_by and self._is_on_target(new):
             self.stopped_by = "target_return"
         if entry.steps == before:
             self.stopped_by = self.stopped_by or "budget"
@@ -113,17 +115,24 @@ class Race:
         steps -= 0 if leads else min(steps // 8, _MOST_JUDGED * self.survey.horizon)
         steps = min(steps, FEWEST_WITHOUT_A_MODEL) if entry.is_modelled else steps
         seconds = self.auto.max_time and max(self.budget.deadline - perf_counter(), 0.01)
-        return {"total_steps": steps, "max_time": seconds}
+        target = None if self.was_misled else self.auto.target_return  # or each would stop at once
+        return {"total_steps": steps, "max_time": seconds, "target_return": target}
 
-    def _is_on_target(self, entry: Entry, new: Finalist) -> bool:
-        """An estimator confirms its target itself. A model's word is checked, if steps allow."""
-        target = self.auto.target_return
+    def _is_on_target(self, new: Finalist) -> bool:
+        """A candidate's word is checked where steps allow.
+
+        Otherwise a policy that fails now and then would end the race, on a few good episodes.
+        """
+        target, budget = self.auto.target_return, self.budget
         if target is None or not new.mean >= target:
             return False
-        if entry.is_modelled and self.budget.left > FEWEST_WITHOUT_A_MODEL:
-            allowance = min(self.budget.left / 2, _MOST_JUDGED * self.survey.horizon)
-            return self.judge.confirms(new, target, allowance)
-        return True
+        if budget.left <= FEWEST_WITHOUT_A_MODEL:
+            return not self.was_misled
+        worst = min(x.worst for x in self.entries)
+        allowance = min(budget.left / 2, 2 * _MOST_JUDGED * self.survey.horizon)
+        is_confirmed = self.judge.confirms(new, target, min(worst, target), allowance)
+        self.was_misled |= not is_confirmed
+        return is_confirmed
 
     def _verdict(self, new: Finalist, taken: int, leads: bool) -> tuple[bool, bool]:
         """Whether a turn's policy is now the best, and whether by enough to count as progress.

@@ -50,7 +50,7 @@ def as_result(estimator: Any, auto: Any) -> Any:
 def prepared(candidate: Any, auto: Any, survey: Survey, start: Any = None) -> Any:
     """A clone for this task, which goes on from ``start`` if there is one."""
     candidate = clone(candidate).set_params(
-        target_return=auto.target_return, max_episode_steps=auto.max_episode_steps, warm_start=False
+        max_episode_steps=auto.max_episode_steps, warm_start=False
     )
     if isinstance(candidate, Dyna):
         inner = [_for_the_task(clone(x), auto, survey) for x in estimators_of(candidate)]

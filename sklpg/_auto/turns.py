@@ -50,8 +50,17 @@ class Entry:
     @property
     def has_learned(self) -> bool:
         """Whether its training has seen returns that differ."""
+        return len(np.unique(self._returns)) > 1
+
+    @property
+    def worst(self) -> float:
+        """Of its training returns."""
+        return float(self._returns.min(initial=math.inf))
+
+    @property
+    def _returns(self) -> Array:
         returns = np.array(self.estimator.history_.get("mean_return", []))
-        return len(np.unique(returns[np.isfinite(returns)])) > 1
+        return returns[np.isfinite(returns)]
 
     @property
     def is_modelled(self) -> bool:

@@ -1,8 +1,6 @@
 """Why a fit of Dyna may have gone wrong, and what to try next."""
 
-from .rounds import Rounds
-
-_FEWEST_EPISODES = 3  # whole ones, to vouch for a return
+from .rounds import FEWEST_EPISODES, Rounds
 
 
 def complaint(rounds: Rounds) -> str | None:
@@ -29,7 +27,7 @@ def complaint(rounds: Rounds) -> str | None:
         )
     if target is not None and mean < target:
         return f"Dyna did not reach target_return={target}: its best was about {mean:.4g}. {advice}"
-    if best and (n := sum(campaign.whole)) < _FEWEST_EPISODES:
+    if best and (n := sum(campaign.whole)) < FEWEST_EPISODES:
         return (
             f"Dyna saw only {n} real episode(s) to the end, which cannot vouch for its policy. "
             f"Shorten them with max_episode_steps. {advice}"

@@ -54,26 +54,28 @@ class Contest:
         modeller, soonest = self.modeller, min(self.waits)
         if modeller.is_curious():  # there is nothing to win yet
             return self._challenger(modeller.estimators[0], effort, 0.0, None)
-        self.waits, best = [wait - soonest - 1 for wait in self.waits], holder
-        trained: dict[int, Rival] = {}
-        for i, recipe in enumerate(modeller.estimators):
-            if self.waits[i] >= 0 or (
-                trained and (self.meets_target(best) or modeller.budget.is_late)
-            ):
-                continue
-            start = best and self.goes_on[i] and judges_by_returns(recipe) and best.estimator
-            start = start if start and can_go_on(recipe, start) else None
-            new = trained[i] = self._challenger(recipe, effort, caution, start)
-            gains = (
-                best is None or new.verdict.value[0] > best.verdict.value[0] + best.verdict.doubt
-            )
-            self.goes_on[i] = start is None or gains
-            best = self.best_of([best, new]) if best else new
+        due = [i for i, wait in enumerate(self.waits) if wait == soonest]
+        self.waits = [max(wait - soonest - 1, 0) for wait in self.waits]
+        best, trained = holder, dict[int, Rival]()
+        for i in due:
+            trained[i] = self._train(i, best, effort, caution)
+            best = self.best_of([best, trained[i]]) if best else trained[i]
+            if self.meets_target(best) or modeller.budget.is_late:
+                break
         for i, rival in trained.items():
             self.losses[i] = 0 if rival is best else self.losses[i] + 1
             self.waits[i] = 2 ** self.losses[i] - 1
-        self.waits = [max(wait, 0) for wait in self.waits]
         return best
+
+    def _train(self, i: int, best: Any, effort: float, caution: float) -> Rival:
+        recipe = self.modeller.estimators[i]
+        goes_on = best and self.goes_on[i] and judges_by_returns(recipe)
+        if not (goes_on and can_go_on(recipe, best.estimator)):
+            self.goes_on[i] = True
+            return self._challenger(recipe, effort, caution, None)
+        new = self._challenger(recipe, effort, caution, best.estimator)
+        self.goes_on[i] = new.verdict.value[0] > best.verdict.value[0] + best.verdict.doubt
+        return new
 
     def meets_target(self, rival: Any) -> bool:
         """On the model, with room for the luck of the starts that it knows."""

@@ -50,7 +50,8 @@ class Dyna(MetaSearch):
         As for an estimator. Exploration then stays near that controller. The model learns from
         Episodes too.
     target_return : float, default=None
-        Stop once real episodes and the model agree on this return, and warn if the fit ends below.
+        Stop once the model has promised this return and held up for three whole real episodes, and
+        warn if the fit ends below it.
     max_time : float, default=None
         The budget in seconds.
     max_episode_steps : int, default=None

@@ -20,6 +20,7 @@ _GROWTH = 0.3  # of the data in a round
 _PATIENCE = 3  # rounds in which the model may mislead
 _MOST_RIVALS = 9  # of the policies from before a warm start
 _FEW_STEPS = 600  # which get the least effort
+FEWEST_EPISODES = 3  # whole ones, to vouch for a return
 FEWEST_WITHOUT_A_MODEL = 4000  # real steps that are worth giving to an estimator itself
 
 
@@ -38,6 +39,7 @@ class Rounds:
         self.campaign, self.budget = modeller.campaign, real.budget
         self.best: Any = None  # of the policies that have run on the real task
         self.value = np.full(2, math.nan)  # the return and cost of the one that is kept
+        self.n_vouching = 0  # whole episodes since the target has seemed met
         self.stopped, self.gave_up = False, False
 
     def on_logs(self, log: Any, callback: Any) -> None:
@@ -99,6 +101,7 @@ class Rounds:
         if not trial.episodes:
             self.stopped = not budget.is_late and budget.left >= 1  # less than a step of each lane
             return
+        n_whole = sum(campaign.whole[i] for i in trial.episodes)
         real, promised = self._hold_to_promise(trial)
         with quietly():
             modeller.refit()
@@ -106,8 +109,10 @@ class Rounds:
             trial.episodes[:0], self.best = self.best.trial.episodes, None
         self._choose([self.best.trial, trial] if self.best else [trial])
         self._record(real, promised)
-        if self.best.trial is trial and not trial.misled:
-            self.stopped = self.contest.meets_target(self.best)
+        # The next episodes may show the model a kind of start that it has not met.
+        holds = self.contest.meets_target(self.best) and not trial.misled
+        self.n_vouching = (self.n_vouching + n_whole) * holds
+        self.stopped = self.n_vouching >= FEWEST_EPISODES and self.best.trial is trial
 
     def _hold_to_promise(self, trial: Trial) -> tuple[float, float]:
         """The real return, and that of the model which has not seen those episodes yet."""
