@@ -110,13 +110,19 @@ def best_seconds(results, peers=("cma", *SB3)):
 def best_steps(results):
     """On the ladder. A peer that was stopped counts with the steps that it had taken."""
     steps = min(median_steps(results[peer]) for peer in ("cma", *SB3) if peer in results)
-    return next(budget for budget in LADDER if budget >= steps)
+    return 500 * 2 ** max(int(np.ceil(np.log2(steps / 500))), 0)
 
 
 def with_mean(name, header, rows):
-    """The last column is a ratio."""
-    mean = ["Geometric mean", *[""] * (len(header) - 2), gmean([row[-1] for row in rows])]
-    report(name, header, [[*row[:-1], f"**{row[-1]:.1f}**"] for row in [*rows, mean]])
+    """The last column is a ratio, which is 0 where we never passed."""
+    ratios = [row[-1] for row in rows if row[-1]]
+    label = "Geometric mean" + f" of the other {len(ratios)}" * (len(ratios) < len(rows))
+    rows = [*rows, [label, *[""] * (len(header) - 2), gmean(ratios)]]
+    report(
+        name,
+        header,
+        [[*x[:-1], f"**{x[-1]:.{1 + (x[-1] < 1)}f}**" if x[-1] else "**lost**"] for x in rows],
+    )
 
 
 def race():
@@ -132,7 +138,10 @@ def race():
     names = [*map(str.upper, SB3), "`cma`", "AutoPolicy"]
     with_mean("race_seconds", ["Task, threshold", *names, "Ratio"], rows)
     steps = {task: (best_steps(results[task]), results[task]["ladder"]) for task in SMALL}
-    rows = [[task, f"{a:,}", f"{b:,}", a / b] for task, (a, b) in steps.items()]
+    rows = [
+        [task, f"{a:,}", f"{b:,}" if b < np.inf else "never", a / b]
+        for task, (a, b) in steps.items()
+    ]
     with_mean("race_steps", ["Task", "The best peer", "AutoPolicy", "Ratio"], rows)
     rows = []
     for task in CLASSIC:
@@ -153,6 +162,7 @@ def draw(results, steps):
     for ax, pairs, unit in zip(axes, (seconds, list(steps.values())), ("Seconds", "Steps")):
         for i, ((label, colour), values) in enumerate(zip(sides.items(), np.transpose(pairs))):
             places = np.arange(len(values)) + 0.4 * i - 0.2
+            values = np.nan_to_num(values, posinf=0)
             bars = ax.barh(places, values, 0.4, color=colour, label=label * (unit == "Steps"))
             texts = [f"{x:,.0f}" if x >= 10 else f"{x:.2g}" for x in values]
             if unit == "Seconds":
@@ -160,8 +170,12 @@ def draw(results, steps):
                     "over " * int(x == CAPS[t]) + text for x, t, text in zip(values, TASKS, texts)
                 ]
             ax.bar_label(bars, texts, padding=3, fontsize=8)
+            for place in places[values == 0]:
+                ax.text(
+                    0.01, place, "never", transform=ax.get_yaxis_transform(), va="center", size=8
+                )
         ax.set(xscale="log", xlabel=f"{unit} to a working policy (log scale)")
-        ax.set_xlim(np.min(pairs) / 2, np.max(pairs) * 3)
+        ax.set_xlim(np.min(pairs) / 2, np.ma.masked_invalid(pairs).max() * 3)
         ax.xaxis.set_major_formatter("{x:g}")
         ax.spines[["top", "right"]].set_visible(False)
     axes[0].set_yticks(range(len(TASKS)), TASKS)
