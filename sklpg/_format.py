@@ -51,8 +51,8 @@ PRIVATE_CLASSES = {
     "regressor_critic": "regressor observations mean std",
     "learned": "terms dynamics starts visited good masks horizon reward_std",
     "table_model": "code keys obs paid terminated",
-    "regression_model": "observations angles moves noise pays ends last_paid obs_range paid_range "
-    "move_factor error",
+    "regression_model": "observations angles moves noise pays ends fence last_paid "
+    "obs_range paid_range move_factor error",
     "regression": "basis weights members error effects regressor",
     "limits": "low high",
     "odds": "basis weights",

@@ -311,3 +311,12 @@ def test_few_starts_are_filled_in_and_keep_their_linear_relations():
     starts = LearnedSimulator(random_state=0).fit(logs).initial(noise)
     assert len(np.unique(starts[:, 0])) > 8
     assert_allclose(starts[:, 1], starts[:, 0])  # the first sum is the first position
+
+
+def test_where_lasting_pays_the_unknown_ends_an_episode():
+    rng = np.random.default_rng(0)
+    model = LearnedSimulator(random_state=0).fit(
+        rollout(lambda obs: rng.integers(2), "CartPole-v1")
+    )
+    states = np.array([[0.0, 0, 0, 0], [2, 0, 0, 0]])  # both upright; the second far from the logs
+    assert_array_equal(model.step(states, np.zeros(2, int), np.zeros((2, 3)))[2], [False, True])

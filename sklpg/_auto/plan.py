@@ -10,13 +10,14 @@ from .._algorithms.cmaes import CMAES
 from .._algorithms.npg import NPG
 from .._algorithms.sarsa import SARSA
 from .._learned.dyna import Dyna
+from .._learned.rounds import ACCURATE
 from .._policies import Memory
 from ..critics import RidgeCritic
 from .settings import chooses_memory
 from .survey import Survey
 
 SMALL_BUDGET = 50_000  # up to here steps are dear, and beyond it seconds are
-ACCURATE = 0.05  # the error of a model that saves seconds as well as steps
+MODEL_TURN = 4000  # real steps, too few for Dyna to give its model up by itself
 FEW_WEIGHTS = 40  # which a search by whole returns can handle from nothing
 _FEW_COMPONENTS = 8  # which bumps can cover
 

@@ -10,10 +10,9 @@ import numpy as np
 
 from .._experience import Budget
 from .._learned.dyna import having_seen
-from .._learned.rounds import FEWEST_WITHOUT_A_MODEL
 from .._utils import seeded_clone
 from .judge import Finalist, Judge
-from .plan import Candidate, refiners
+from .plan import MODEL_TURN, Candidate, refiners
 from .settings import as_result, form_of, name_of, prepared
 from .survey import Survey
 from .turns import FINISH, Entry, Watch, take_turn
@@ -113,7 +112,7 @@ class Race:
         """All that is left, so that its schedules suit a win. A challenger must be judged too."""
         steps = int(self.budget.left)
         steps -= 0 if leads else min(steps // 8, _MOST_JUDGED * self.survey.horizon)
-        steps = min(steps, FEWEST_WITHOUT_A_MODEL) if entry.is_modelled else steps
+        steps = min(steps, MODEL_TURN) if entry.is_modelled else steps
         seconds = self.auto.max_time and max(self.budget.deadline - perf_counter(), 0.01)
         target = None if self.was_misled else self.auto.target_return  # or each would stop at once
         return {"total_steps": steps, "max_time": seconds, "target_return": target}
@@ -126,7 +125,7 @@ class Race:
         target, budget = self.auto.target_return, self.budget
         if target is None or not new.mean >= target:
             return False
-        if budget.left <= FEWEST_WITHOUT_A_MODEL:
+        if budget.left <= MODEL_TURN:
             return not self.was_misled
         worst = min(x.worst for x in self.entries)
         allowance = min(budget.left / 2, 2 * _MOST_JUDGED * self.survey.horizon)

@@ -11,10 +11,10 @@ from sklearn.exceptions import ConvergenceWarning
 
 from .._learned.dyna import Dyna
 from .._learned.modeller import error_of
-from .._learned.rounds import FEWEST_WITHOUT_A_MODEL
+from .._learned.rounds import ACCURATE
 from .._utils import Array, warn
 from .judge import Finalist
-from .plan import ACCURATE, SMALL_BUDGET
+from .plan import MODEL_TURN, SMALL_BUDGET
 
 FINISH = 0.2  # of the budget, in which the leader settles
 _FEWEST_UPDATES = 6  # to tell a trend from noise
@@ -112,7 +112,7 @@ class Watch:
         race, total = self.race, self.race.auto.total_steps
         if self.entry.is_modelled:
             worst = math.inf if total <= SMALL_BUDGET else 2 * ACCURATE
-            return race.budget.left - taken > FEWEST_WITHOUT_A_MODEL / 2 and model_has_stalled(
+            return race.budget.left - taken > MODEL_TURN / 2 and model_has_stalled(
                 estimator, self.first, worst
             )
         given = race.auto.candidates  # each of which is owed a turn

@@ -11,7 +11,7 @@ from .._spaces import Observations
 from .._storage import stored
 from .._utils import Array
 from .angles import changed, changes, find_angles
-from .endings import fit_endings
+from .endings import Limits, fit_endings
 from .regression import Basis, Noise, Regression
 
 
@@ -97,6 +97,7 @@ class Regressions:
     noise: Noise | None
     pays: Regression
     ends: Any  # None unless some steps terminated, and some did not
+    fence: Any  # where lasting pays, the Limits of what is credible, which end an episode too
     last_paid: Array  # what a step that terminates is paid beyond the others
     obs_range: Array
     paid_range: Array
@@ -128,14 +129,18 @@ class Regressions:
             last_paid = np.mean(steps.paid[ended] - pays(x[ended]).clip(*paid_range), axis=0)
 
         ends = fit_endings(steps.obs, ended, rng)
-        obs_range = _obs_range(np.vstack([obs, steps.obs]), observations)
+        obs_range = _obs_range(seen := np.vstack([obs, steps.obs]), observations)
         obs_range[:, angles] = np.reshape([-1, 1], (2, 1, 1))
         factor = reciprocal(mean_and_std(change[steps.focus])[1])
         moving = np.mean(change != 0, axis=0) >= np.mean(change != 0, axis=0).max() / 2
         error = float(moves.error[moving].clip(max=1).mean())  # rare jumps say little of the rest
+        fence = None
+        if ends and steps.paid[usual, 0].min() > 0:  # or a policy could lean on the range's edge
+            fence = Limits(*np.where(moving & is_smooth, _widened(seen), [[-np.inf], [np.inf]]))
+            fence.low[angles], fence.high[angles] = -np.inf, np.inf
         ranges = obs_range, paid_range
         return cls(
-            observations, angles, moves, noise, pays, ends, last_paid, *ranges, factor, error
+            observations, angles, moves, noise, pays, ends, fence, last_paid, *ranges, factor, error
         )
 
     @property
@@ -160,12 +165,12 @@ class Regressions:
         change = self.moves(x) + effects
         if uniform is not None and self.noise:
             change += self.noise(x, uniform[:, 0])
-        obs = self._members(changed(states[:, :d], change, self.angles), uniform)
+        obs = self._members(free := changed(states[:, :d], change, self.angles), uniform)
         paid = self.pays(np.concatenate([obs, x], axis=1))
         paid = np.minimum(np.maximum(paid, self.paid_range[0]), self.paid_range[1])
         if self.ends is None:
             return Guess(obs, paid, np.zeros(len(obs), bool))
-        ended = self.ends(obs, uniform)
+        ended = self.ends(obs, uniform) | (self.fence(free, None) if self.fence else False)
         return Guess(obs, paid + ended[:, None] * self.last_paid, ended)
 
     def _members(self, obs: Array, uniform: Any) -> Array:
@@ -186,10 +191,16 @@ def _categories(observations: Observations) -> list[Any]:
     return [leaf for leaf in observations.leaves if not hasattr(leaf.space, "low")]
 
 
+def _widened(seen: Array) -> Array:
+    return np.array([seen.min(axis=0), seen.max(axis=0)]) + np.outer(
+        [-0.2, 0.2], np.ptp(seen, axis=0)
+    )
+
+
 def _obs_range(seen: Array, observations: Observations) -> Array:
     """A little beyond what was seen, where the space allows."""
     low, high = seen.min(axis=0), seen.max(axis=0)
-    bounds = np.array([low, high]) + (high - low) * np.array([[-0.2], [0.2]])
+    bounds = _widened(seen)
     for leaf in observations.leaves:
         if hasattr(space := leaf.space, "low"):
             own = bounds[:, leaf.columns]

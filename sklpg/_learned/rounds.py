@@ -21,7 +21,8 @@ _PATIENCE = 3  # rounds in which the model may mislead
 _MOST_RIVALS = 9  # of the policies from before a warm start
 _FEW_STEPS = 600  # which get the least effort
 FEWEST_EPISODES = 3  # whole ones, to vouch for a return
-FEWEST_WITHOUT_A_MODEL = 4000  # real steps that are worth giving to an estimator itself
+_ENOUGH_ALONE = 10_000  # real steps that are worth giving to an estimator itself
+ACCURATE = 0.05  # the error of a model that is as good as many real steps
 
 
 class _Tried(NamedTuple):
@@ -169,21 +170,24 @@ class Rounds:
             )
 
     def _model_fails(self) -> bool:
-        """Whether it has misled for several rounds, while the estimator alone has steps enough."""
+        """Whether the estimator alone has steps enough, and would do better with them.
+
+        It would if the model keeps misleading. With very many, it also beats a rough model.
+        """
         budget, latest = self.budget, self.campaign.trials[-_PATIENCE:]
-        if (
-            budget.left < max(FEWEST_WITHOUT_A_MODEL, budget.spent)
-            or budget.spent < budget.limit / 20
-        ):
+        if budget.left < max(_ENOUGH_ALONE, budget.spent) or budget.spent < budget.limit / 20:
             return False
-        return sum(x.misled for x in latest) >= _PATIENCE - (budget.left > 20_000)
+        n_misled = sum(x.misled for x in latest)
+        if budget.left > 2 * _ENOUGH_ALONE:
+            return n_misled >= _PATIENCE - 1 or error_of(self.modeller.model) > ACCURATE
+        return n_misled >= _PATIENCE
 
     def _go_on_without_the_model(self, env: Any) -> None:
         dyna, left, self.gave_up = self.dyna, int(self.budget.left), True
         first = self.modeller.estimators[0]
         warn(
-            f"Dyna's model did not help: after {self.campaign.n_steps:,} real steps it still "
-            f"misjudged the task. The other {left:,} go to {type(first).__name__} itself."
+            f"Dyna's model did not help: after {self.campaign.n_steps:,} real steps it was "
+            f"still rough. The other {left:,} go to {type(first).__name__} itself."
         )
         seconds = max(self.budget.deadline - perf_counter(), 0.01) if dyna.max_time else None
         estimator = seeded_clone(first, self.campaign.rng).set_params(
