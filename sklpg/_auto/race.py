@@ -81,7 +81,9 @@ class Race:
         estimator = prepared(candidate.estimator, self.auto, self.survey, start)
         name = name_of(candidate.estimator) + ", from the best" * (start is not None)
         entry = Entry(seeded_clone(estimator, self.rng), name, candidate.reason, start is not None)
-        if entry.is_modelled:  # every model learns from the survey, and from the models before it
+        # A model learns from the survey and from the models before it, unless it refines: their
+        # wide search for a reward would swamp the few steps that lead to one.
+        if entry.is_modelled and not entry.refines:
             having_seen(entry.estimator, self.survey.campaign)
         return entry
 
