@@ -62,6 +62,8 @@ class Judge:
         for n in self._waves([finalist], allowance):
             returns = finalist.results[:n, 0]
             margin, doubt = returns.mean() - target, confidence_radius(returns)
+            if n >= 4 and returns.max() < target:
+                break
             if n > 4 and (margin < -doubt or margin >= max(doubt, (target - worst) / n)):
                 break
         return finalist.mean >= target

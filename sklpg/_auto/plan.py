@@ -10,6 +10,7 @@ from .._algorithms.cmaes import CMAES
 from .._algorithms.npg import NPG
 from .._algorithms.sarsa import SARSA
 from .._learned.dyna import Dyna
+from .._learned.modeller import TELLING_LENGTH
 from .._learned.rounds import ACCURATE
 from .._policies import Memory
 from ..critics import RidgeCritic
@@ -25,6 +26,7 @@ _FEW_COMPONENTS = 8  # which bumps can cover
 class Candidate(NamedTuple):
     estimator: Any
     reason: str
+    first_length: int | None = None  # at which the episodes of its first turn are cut
 
 
 def candidates_for(survey: Survey, auto: Any) -> Iterator[Candidate]:
@@ -41,8 +43,6 @@ def candidates_for(survey: Survey, auto: Any) -> Iterator[Candidate]:
 
     flat = [by_returns(2.0, "no state paid more than another, so it compares whole returns")]
     flat *= survey.is_flat and is_compact
-    if not is_small:
-        yield from flat
     if survey.is_discrete and survey.log.actions.is_discrete and not is_small:
         table = SARSA(step_size=0.5, trace_decay=0.3, epsilon=0.1)
         # Without an intercept, an action that is untried in a state keeps its hopeful value of 0.
@@ -50,15 +50,18 @@ def candidates_for(survey: Survey, auto: Any) -> Iterator[Candidate]:
         yield Candidate(table, "the states are few enough for a table of values")
     if is_small and survey.can_be_modelled:
         yield Candidate(on_a_model(survey, auto), "the budget says that steps are dear")
-    elif not (survey.is_batched or survey.is_discrete) and survey.error < ACCURATE:
+    elif has_a_quick_model(survey, auto):
         reason = f"a model misses only {survey.error:.1%} of a step, and is quicker than the task"
         yield Candidate(on_a_model(survey, auto), reason)
-    if is_small:
-        yield from flat
+    yield from flat
     yield Candidate(gradient(survey, is_small, memory=memory), "it learns from every step")
     if is_compact and not survey.is_flat:
-        yield by_returns(0.3, "whole returns show what pays only much later")
-    if features := _features(survey):
+        candidate = by_returns(0.3, "whole returns show what pays only much later")
+        # Where episodes only ever run out of time, their beginning ranks policies about as well.
+        is_endless = survey.horizon >= 2 * TELLING_LENGTH and not survey.terminates
+        is_short = is_endless and auto.cost_limit is None  # a limit is for a whole episode
+        yield candidate._replace(first_length=TELLING_LENGTH if is_short else None)
+    if features := features_for(survey):
         estimator: Any = gradient(survey, is_small, features=features, memory=memory)
         if _is_sparse(survey) and not is_small and auto.initial_policy is None:
             estimator = ARS(features=features, radius=1.0, n_directions=6, memory=memory)
@@ -66,6 +69,12 @@ def candidates_for(survey: Survey, auto: Any) -> Iterator[Candidate]:
     if chooses_memory(auto) and memory is None:
         past = Memory(n_observations=4, n_actions=1) if survey.is_discrete else "pid"
         yield Candidate(gradient(survey, is_small, memory=past), "some state may be hidden")
+
+
+def has_a_quick_model(survey: Survey, auto: Any) -> bool:
+    """Whether seconds are dear, and a model would save some."""
+    is_slow = auto.total_steps > SMALL_BUDGET and not (survey.is_batched or survey.is_discrete)
+    return is_slow and survey.error < ACCURATE
 
 
 def memory_for(survey: Survey, auto: Any) -> Any:
@@ -78,7 +87,7 @@ def _is_sparse(survey: Survey) -> bool:
     return survey.is_flat and not survey.terminates
 
 
-def _features(survey: Survey) -> str | None:
+def features_for(survey: Survey) -> str | None:
     return None if survey.is_discrete else "rbf" if survey.size <= _FEW_COMPONENTS else "fourier"
 
 
@@ -88,7 +97,7 @@ def on_a_model(survey: Survey, auto: Any, bumps: bool = True) -> Dyna:
     memories = [None, memory] if chooses_memory(auto) and memory else [memory]
     methods = [NPG] if survey.is_discrete else [NPG, CMAES]
     estimators = [method(memory=each) for each in memories for method in methods]
-    if bumps and _features(survey) == "rbf":
+    if bumps and features_for(survey) == "rbf":
         bumpy = ARS(radius=1.0) if _is_sparse(survey) else NPG()
         estimators.insert(1, bumpy.set_params(features="rbf", memory=memories[0]))
     return Dyna(estimators)
@@ -98,6 +107,8 @@ def gradient(survey: Survey, is_small: bool, **form: Any) -> NPG:
     """On a large budget NPG's defaults creep. These settings stride, on a steadier critic."""
     if is_small or survey.is_discrete:
         return NPG(**form)
+    if not survey.terminates:  # so there is no far-off ending to foresee
+        return NPG(step_size=0.08, **form)
     gamma = round(float(np.clip(1 - 5 / survey.horizon, 0.95, 0.995)), 3)  # a fifth of an episode
     damping = 2.0 if survey.log.actions.n_numeric else 0.3
     steady: Any = {

@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 from time import perf_counter
 from typing import Any
 
@@ -12,8 +13,9 @@ from .._experience import Budget
 from .._learned.dyna import having_seen
 from .._utils import seeded_clone
 from .judge import Finalist, Judge
-from .plan import MODEL_TURN, Candidate, refiners
+from .plan import MODEL_TURN, SMALL_BUDGET, Candidate, refiners
 from .settings import as_result, form_of, name_of, prepared
+from .shortcuts import regulators, sketches
 from .survey import Survey
 from .turns import FINISH, Entry, Watch, take_turn
 
@@ -51,6 +53,8 @@ class Race:
 
     def run(self, callback: Any) -> None:
         try:
+            if self.auto.candidates is None:
+                self._try_shortcuts(callback)
             while not self.stopped_by and (not self.leader or self.progress < 1 - FINISH):
                 self._turn(self._next(), callback)
             least = 0 if self.leader.is_modelled else 2 * self.survey.horizon  # for an update
@@ -61,6 +65,40 @@ class Race:
         reasons = {"target_return": "the target is reached", "callback": "the callback said so"}
         reason = reasons.get(self.stopped_by or "", "the budget is spent")
         self._say(f"Stopped, since {reason}. Kept {form_of(self.best.estimator)}.")
+
+    def _try_shortcuts(self, callback: Any) -> None:
+        """One of them is kept only if it ends the fit."""
+
+        def show(estimator: Any) -> bool:
+            if self.show(estimator, 0, callback):
+                self._end_with(Finalist(deepcopy(estimator), math.nan), "a shortcut")
+            return bool(self.stopped_by)
+
+        for find in regulators, sketches:
+            for estimator, reason, _ in find(self.survey, self.auto, self.env, self.budget, show):
+                if not self.stopped_by and self.auto.total_steps > SMALL_BUDGET:
+                    self._say(f"Trying {form_of(estimator)}: {reason}.")
+                    if self._confirms(new := Finalist(estimator, math.nan)):
+                        self.stopped_by = "target_return"
+                        self._end_with(new, reason)
+                if self.stopped_by:
+                    return
+            if self.stopped_by:
+                return
+
+    def _end_with(self, finalist: Finalist, name: str) -> None:
+        entry = Entry(finalist.estimator, name, "", steps=self.budget.spent, mean=finalist.mean)
+        self.entries, self.leader, self.best = [entry], entry, finalist
+
+    def show(self, estimator: Any, taken: int, callback: Any) -> bool:
+        """Call the user's callback, with ``estimator`` standing for the fit. True stops the fit."""
+        if callback and not self.stopped_by:
+            auto = self.auto
+            auto.best_estimator_, auto.n_steps_ = estimator, self.budget.spent + taken
+            auto.best_return_ = self.best.mean if self.best else math.nan
+            answer = callback(auto)
+            self.stopped_by = "callback" if answer is True or answer is np.True_ else None
+        return self.stopped_by == "callback"
 
     def _next(self) -> Entry:
         """The untried, then what refines the leader, and then those that are still in.
@@ -81,6 +119,8 @@ class Race:
         estimator = prepared(candidate.estimator, self.auto, self.survey, start)
         name = name_of(candidate.estimator) + ", from the best" * (start is not None)
         entry = Entry(seeded_clone(estimator, self.rng), name, candidate.reason, start is not None)
+        if length := candidate.first_length:
+            entry.estimator.max_episode_steps, entry.share = length, length / self.survey.horizon
         # A model learns from the survey and from the models before it, unless it refines: their
         # wide search for a reward would swamp the few steps that lead to one.
         if entry.is_modelled and not entry.refines:
@@ -99,8 +139,8 @@ class Race:
             self.budget.spent += entry.steps - before
             if self.leader is None and entry.estimator.__sklearn_is_fitted__():
                 self.leader, self.best = entry, entry.finalist()
-        entry.estimator.set_params(warm_start=True)
-        new = entry.finalist()
+        entry.estimator.set_params(warm_start=True, max_episode_steps=self.auto.max_episode_steps)
+        new, entry.share = entry.finalist(), 1.0
         claims = self.was_misled or not (watch.has_ended or entry.complaint)
         if claims and not self.stopped_by and self._is_on_target(new):
             self.stopped_by = "target_return"
@@ -117,7 +157,7 @@ class Race:
         steps = min(steps, MODEL_TURN) if entry.is_modelled else steps
         seconds = self.auto.max_time and max(self.budget.deadline - perf_counter(), 0.01)
         target = None if self.was_misled else self.auto.target_return  # or each would stop at once
-        return {"total_steps": steps, "max_time": seconds, "target_return": target}
+        return {"total_steps": steps, "max_time": seconds, "target_return": target and target * entry.share}
 
     def _is_on_target(self, new: Finalist) -> bool:
         """A candidate's word is checked where steps allow.
@@ -129,11 +169,16 @@ class Race:
             return False
         if budget.left <= MODEL_TURN:
             return not self.was_misled
-        worst = min(x.worst for x in self.entries)
-        allowance = min(budget.left / 2, 2 * _MOST_JUDGED * self.survey.horizon)
-        is_confirmed = self.judge.confirms(new, target, min(worst, target), allowance)
+        is_confirmed = self._confirms(new)
         self.was_misled |= not is_confirmed
         return is_confirmed
+
+    def _confirms(self, new: Finalist) -> bool:
+        if (target := self.auto.target_return) is None:
+            return False
+        worst = min(target, self.survey.worst, *(x.worst for x in self.entries))
+        allowance = min(self.budget.left / 2, 2 * _MOST_JUDGED * self.survey.horizon)
+        return self.judge.confirms(new, target, worst, allowance)
 
     def _verdict(self, new: Finalist, taken: int, leads: bool) -> tuple[bool, bool]:
         """Whether a turn's policy is now the best, and whether by enough to count as progress.

@@ -42,7 +42,7 @@ def check_candidates(auto: Any, real: Any) -> None:
 
 def as_result(estimator: Any, auto: Any) -> Any:
     """Without the settings of its last turn, so that a clone of it is a fit like any other."""
-    names = "total_steps", "target_return", "max_time"
+    names = "total_steps", "target_return", "max_time", "max_episode_steps"
     own = {name: getattr(auto, name) for name in names}
     return estimator.set_params(warm_start=False, initial_policy=None, **own)
 

@@ -36,6 +36,12 @@ class Survey:
         return not rewards_tell_states_apart(usual, self.log.actions)
 
     @property
+    def worst(self) -> float:
+        """Of the returns of its whole episodes."""
+        batch, whole = self.campaign.log.batch, np.array(self.campaign.whole)
+        return float(batch.totals(batch.rewards)[whole].min(initial=np.inf))
+
+    @property
     def is_centred(self) -> bool:
         """Whether observations and actions lie about 0, so that a policy may need no intercept."""
         obs, actions = self.log.batch.obs, self.log.actions
@@ -50,6 +56,10 @@ class Survey:
     def _models(self) -> list[Any]:
         with quietly():
             return models_of(self.log, make_rng(0), self.horizon) if self.can_be_modelled else []
+
+    @property
+    def model(self) -> Any:
+        return self._models[-1]
 
     @property
     def error(self) -> float:

@@ -31,6 +31,7 @@ class Entry:
     name: str
     reason: str
     refines: bool = False  # whether it began with the policy that was the best when it entered
+    share: float = 1.0  # of an episode, at which it cuts them in this turn
     steps: int = 0
     n_turns: int = 0
     mean: float = math.nan  # of its latest policy
@@ -40,7 +41,8 @@ class Entry:
     def finalist(self) -> Finalist:
         """A copy of its policy, which later turns leave alone."""
         start = self.fitted.initial_policy
-        return Finalist(deepcopy(self.fitted, {id(start): start}), self.estimator.best_return_)
+        estimate = self.estimator.best_return_ / self.share
+        return Finalist(deepcopy(self.fitted, {id(start): start}), estimate)
 
     @property
     def fitted(self) -> Any:
@@ -97,13 +99,8 @@ class Watch:
         self.has_ended = False
 
     def __call__(self, estimator: Any) -> bool:
-        race, auto, taken = self.race, self.race.auto, estimator.n_steps_ - self.before
-        if self.callback:
-            auto.best_estimator_, auto.n_steps_ = self.entry.fitted, race.budget.spent + taken
-            auto.best_return_ = race.best.mean if race.best else math.nan
-            answer = self.callback(auto)
-            if answer is True or answer is np.True_:
-                race.stopped_by, self.has_ended = "callback", True
+        taken = estimator.n_steps_ - self.before
+        self.has_ended |= self.race.show(self.entry.fitted, taken, self.callback)
         if not (self.has_ended or self.is_last):
             self.has_ended = self._has_stalled(estimator, taken)
         return self.has_ended
@@ -126,7 +123,8 @@ class Watch:
         history, limit = estimator.history_, race.auto.cost_limit
         if limit is not None and not is_behind and history["mean_cost"][-3:].mean() > limit:
             return False  # the return has yet to fall
-        return has_stalled(history, self.first, race.best.mean if is_behind else -math.inf)
+        bar = race.best.mean * self.entry.share if is_behind else -math.inf
+        return has_stalled(history, self.first, bar)
 
 
 def has_stalled(history: dict[str, Array], first: int, bar: float) -> bool:

@@ -314,6 +314,12 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
             raise
 
 
+def holding(estimator: _Self, logs: Any) -> _Self:
+    """Make its ``initial_policy`` its fitted policy, with no step taken and no update."""
+    estimator._begin(open_experience(logs, None, estimator.total_steps))
+    return estimator
+
+
 def extras_of(estimator: PolicySearch) -> Extras:
     costs: Any = None if estimator.cost_limit is None else "required"
     return Extras(

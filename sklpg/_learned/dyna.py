@@ -143,7 +143,7 @@ class Dyna(MetaSearch):
         with open_real(env, estimators[0], self.total_steps, campaign.log) as real, one_thread():
             _check_task(real, campaign)
             real.budget.deadline = began + 0.9 * (self.max_time or math.inf)
-            modeller = Modeller(estimators, self.simulator, campaign, real)
+            modeller = Modeller(estimators, self.simulator, campaign, real.horizon, real.budget)
             rounds = Rounds(self, modeller, real, began, lambda: self._adopt(campaign))
             try:
                 if real.log:

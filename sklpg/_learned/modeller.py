@@ -13,7 +13,7 @@ from sklearn.utils import get_tags
 
 from .._algorithms.npg import NPG
 from .._base.action_noise import rewards_tell_states_apart
-from .._experience import Extras
+from .._experience import Budget, Extras
 from .._logs.episodes import episodes_of
 from .._policies import Memory
 from .._predictor import policy_of
@@ -28,6 +28,7 @@ _MOST_COMPONENTS = 12  # beyond these, the past would bring more unknowns than f
 _NEARLY_EXACT = 0.02  # an error that the past need not mend
 _CLEAR_GAIN = 1.15  # in the error, which the past must bring
 _N_LANES, LEAST_EFFORT = 128, 320  # an effort is in batches of steps
+TELLING_LENGTH = 250  # steps of an episode, which are enough to rank policies by
 _EFFORT_OF_RETURNS = 12  # whole returns tell less, and their updates cost next to nothing
 
 
@@ -84,10 +85,10 @@ class Modeller:
     """Fits models to a campaign's steps, and trains and rehearses policies on the latest."""
 
     def __init__(
-        self, estimators: list[Any], simulator: Any, campaign: Campaign, real: Any
+        self, estimators: list[Any], simulator: Any, campaign: Campaign, horizon: int, budget: Budget
     ) -> None:
         self.estimators, self.simulator, self.campaign = estimators, simulator, campaign
-        self.rng, self.horizon, self.budget = campaign.rng, real.horizon, real.budget
+        self.rng, self.horizon, self.budget = campaign.rng, horizon, budget
         self.cost_limit = estimators[0].cost_limit
         self.extras = Extras(None, "if there", "required" if estimators[0].mask_actions else None)
         self.model: Any = None
@@ -108,7 +109,7 @@ class Modeller:
             own.reward or own.terminated or rewards_tell_states_apart(log.batch, log.actions)
         )
 
-    def train(self, recipe: Any, effort: float, caution: float = 0.0, start: Any = None) -> Any:
+    def train(self, recipe: Any, effort: float, caution: float = 0.0, start: Any = None, callback: Any = None) -> Any:
         """Fit a clone of ``recipe`` on the model, for about ``effort`` batches of steps."""
         estimator, by_returns = seeded_clone(recipe, self.rng), judges_by_returns(recipe)
         given, cheap = estimator.get_params(deep=False), _cheap_settings(recipe)
@@ -117,13 +118,15 @@ class Modeller:
         effort *= _EFFORT_OF_RETURNS if by_returns else 1
         estimator.set_params(total_steps=int(min(effort * _N_LANES, recipe.total_steps)), **cheap)
         # A return means most from a real start, and a long episode takes long to tell it.
-        horizon, anywhere = (min(self.horizon, 250), 0.0) if by_returns else (self.horizon, 0.5)
+        horizon, anywhere = (min(self.horizon, TELLING_LENGTH), 0.0) if by_returns else (self.horizon, 0.5)
         task = practice(self.model, horizon, anywhere, caution, self.is_curious())
         if self.cost_limit is not None:  # the fit itself must pick a policy within the limit
             task.n_trials = 16
         due = (perf_counter() + self.budget.deadline) / 2  # the policy has yet to be tried
 
         def is_done(_: Any) -> bool:
+            if callback and callback(self._named(estimator)):
+                return True
             return (by_returns and task.n_batches > effort) or perf_counter() > due
 
         with quietly():

@@ -39,16 +39,22 @@ def is_vectorised(real: Any) -> bool:
 def take_first_steps(campaign: Campaign, real: Any, estimator: Any) -> None:
     """Random actions, or else the estimator's start: first as it is, and then with noise."""
     tenth = max(real.budget.limit / 10, 1)
-    n_steps = min(tenth, _MOST_FIRST_STEPS)
     if log := as_log(estimator.initial_policy):
         campaign.add(log.like(real.source, real.actions), [True] * len(log.batch.starts))
     elif (start := start_of(estimator, real)) is None:
-        campaign.run(real, Trial(None), None, n_steps, max(n_steps / _N_STARTS, 1))
+        take_short_episodes(campaign, real, Trial(None), None)
     else:
         campaign.run(real, plain := Trial(None), start, 1, 2 * tenth)
         if plain.episodes:
             noisy = Trial(None, noise=noise_for(real.actions, campaign.log.batch.actions, 0.5))
-            campaign.run(real, noisy, Jolted(start, real.actions, *noisy.noise), n_steps, tenth)
+            actor = Jolted(start, real.actions, *noisy.noise)
+            campaign.run(real, noisy, actor, min(tenth, _MOST_FIRST_STEPS), tenth)
+
+
+def take_short_episodes(campaign: Campaign, real: Any, trial: Trial, actor: Any) -> None:
+    """A few steps from each of several starts."""
+    n_steps = min(max(real.budget.limit / 10, 1), _MOST_FIRST_STEPS)
+    campaign.run(real, trial, actor, n_steps, max(n_steps / _N_STARTS, 1))
 
 
 def start_of(estimator: Any, real: Any) -> Any:
