@@ -10,7 +10,6 @@ from .._algorithms.cmaes import CMAES
 from .._algorithms.npg import NPG
 from .._algorithms.sarsa import SARSA
 from .._learned.dyna import Dyna
-from .._learned.modeller import TELLING_LENGTH
 from .._learned.rounds import ACCURATE
 from .._policies import Memory
 from ..critics import RidgeCritic
@@ -20,6 +19,7 @@ from .survey import Survey
 SMALL_BUDGET = 50_000  # up to here steps are dear, and beyond it seconds are
 MODEL_TURN = 4000  # real steps, too few for Dyna to give its model up by itself
 FEW_WEIGHTS = 40  # which a search by whole returns can handle from nothing
+_LONG_EPISODE = 500  # steps
 _FEW_COMPONENTS = 8  # which bumps can cover
 
 
@@ -34,15 +34,6 @@ def candidates_for(survey: Survey, auto: Any) -> Iterator[Candidate]:
     memory, is_small = memory_for(survey, auto), auto.total_steps <= SMALL_BUDGET
     is_compact = (survey.size + 1) * survey.n_outputs <= FEW_WEIGHTS and not survey.is_discrete
 
-    def by_returns(radius: float, reason: str) -> Candidate:
-        """A controller that the user gives may have an intercept, and is explored gently."""
-        blind: Any = {"radius": radius, "fit_intercept": not survey.is_centred}
-        return Candidate(
-            CMAES(memory=memory, **blind if auto.initial_policy is None else {}), reason
-        )
-
-    flat = [by_returns(2.0, "no state paid more than another, so it compares whole returns")]
-    flat *= survey.is_flat and is_compact
     if survey.is_discrete and survey.log.actions.is_discrete and not is_small:
         table = SARSA(step_size=0.5, trace_decay=0.3, epsilon=0.1)
         # Without an intercept, an action that is untried in a state keeps its hopeful value of 0.
@@ -53,14 +44,11 @@ def candidates_for(survey: Survey, auto: Any) -> Iterator[Candidate]:
     elif has_a_quick_model(survey, auto):
         reason = f"a model misses only {survey.error:.1%} of a step, and is quicker than the task"
         yield Candidate(on_a_model(survey, auto), reason)
-    yield from flat
+    if is_compact and survey.is_flat:
+        yield by_returns(survey, auto, "no state paid more than another, so it compares returns")
     yield Candidate(gradient(survey, is_small, memory=memory), "it learns from every step")
     if is_compact and not survey.is_flat:
-        candidate = by_returns(0.3, "whole returns show what pays only much later")
-        # Where episodes only ever run out of time, their beginning ranks policies about as well.
-        is_endless = survey.horizon >= 2 * TELLING_LENGTH and not survey.terminates
-        is_short = is_endless and auto.cost_limit is None  # a limit is for a whole episode
-        yield candidate._replace(first_length=TELLING_LENGTH if is_short else None)
+        yield by_returns(survey, auto, "whole returns show what pays only much later")
     if features := features_for(survey):
         estimator: Any = gradient(survey, is_small, features=features, memory=memory)
         if _is_sparse(survey) and not is_small and auto.initial_policy is None:
@@ -69,6 +57,16 @@ def candidates_for(survey: Survey, auto: Any) -> Iterator[Candidate]:
     if chooses_memory(auto) and memory is None:
         past = Memory(n_observations=4, n_actions=1) if survey.is_discrete else "pid"
         yield Candidate(gradient(survey, is_small, memory=past), "some state may be hidden")
+
+
+def by_returns(survey: Survey, auto: Any, reason: str) -> Candidate:
+    """A wide search. A controller that the user gives may have an intercept, and needs care."""
+    wide: Any = {"radius": 2.0, "fit_intercept": not survey.is_centred}
+    search = CMAES(memory=memory_for(survey, auto), **wide if auto.initial_policy is None else {})
+    # Where every part of an episode pays and none ends it, a third ranks policies about as well.
+    is_steady = not (survey.is_flat or survey.terminates or auto.cost_limit is not None)
+    is_cut = is_steady and survey.horizon >= _LONG_EPISODE
+    return Candidate(search, reason, survey.horizon // 3 if is_cut else None)
 
 
 def has_a_quick_model(survey: Survey, auto: Any) -> bool:

@@ -11,11 +11,12 @@ import numpy as np
 
 from .._experience import Budget
 from .._learned.dyna import having_seen
+from .._learned.modeller import judges_by_returns
 from .._utils import seeded_clone
 from .judge import Finalist, Judge
 from .plan import MODEL_TURN, SMALL_BUDGET, Candidate, refiners
 from .settings import as_result, form_of, name_of, prepared
-from .shortcuts import regulators, sketches
+from .shortcuts import regulators, see_an_ending, sketches
 from .survey import Survey
 from .turns import FINISH, Entry, Watch, take_turn
 
@@ -85,6 +86,7 @@ class Race:
                     return
             if self.stopped_by:
                 return
+        see_an_ending(self.survey, self.auto, self.env, self.budget)
 
     def _end_with(self, finalist: Finalist, name: str) -> None:
         entry = Entry(finalist.estimator, name, "", steps=self.budget.spent, mean=finalist.mean)
@@ -104,8 +106,11 @@ class Race:
         """The untried, then what refines the leader, and then those that are still in.
 
         Refining comes first after a model, which has tried many forms, and on one, which is cheap.
+        So it does where a slip can end an episode, and noise in the actions holds a policy back.
         """
-        is_urgent = self.refiners and (self.leader.is_modelled or self.refiners[0].is_modelled)
+        is_urgent = self.refiners and (
+            self.leader.is_modelled or self.refiners[0].is_modelled or self._is_held_back()
+        )
         if not is_urgent and (candidate := next(self.unseen, None)):
             return self._enter(candidate)
         if self.refiners:
@@ -114,6 +119,9 @@ class Race:
             return self.waiting.popleft()
         self.unseen, self.n_passes = self.plan(), self.n_passes + 1  # again, with other seeds
         return self._next()
+
+    def _is_held_back(self) -> bool:
+        return self.survey.terminates and not judges_by_returns(self.leader.fitted)
 
     def _enter(self, candidate: Candidate, start: Any = None) -> Entry:
         estimator = prepared(candidate.estimator, self.auto, self.survey, start)

@@ -1,5 +1,6 @@
 """Policies that cost a fraction of a second, and are often enough."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,7 +13,7 @@ from .._learned.real import Trial, noise_for
 from .._learned.regulator import ends_by_failing, regulator_for
 from .._logs.episodes import episodes_of
 from .._utils import seeded_clone
-from .plan import Candidate, features_for, has_a_quick_model
+from .plan import SMALL_BUDGET, Candidate, features_for, has_a_quick_model
 from .settings import prepared
 from .survey import Survey
 
@@ -52,6 +53,17 @@ def regulators(survey: Survey, auto: Any, env: Any, budget: Budget, show: Show) 
             if design and not campaign.log.batch.terminated[len(batch) :].any():
                 yield Candidate(estimator, "episodes end by failing, so it holds the start")
                 return
+
+
+def see_an_ending(survey: Survey, auto: Any, env: Any, budget: Budget) -> None:
+    """The survey's episodes are short. Where steps allow, one is run to its end."""
+    campaign, recipe = survey.campaign, prepared(NPG(), auto, survey)
+    is_cheap = budget.left > max(SMALL_BUDGET, 20 * survey.horizon)
+    if is_cheap and not (any(campaign.whole) or survey.is_flat or auto.initial_policy is not None):
+        with open_real(env, recipe, auto.total_steps, campaign.log) as real:
+            real.budget = budget
+            campaign.run(real, Trial(None), None, 1, math.inf)
+        survey.horizon = campaign.time_limit(survey.horizon)
 
 
 def sketches(survey: Survey, auto: Any, env: Any, budget: Budget, show: Show) -> Iterator[Any]:

@@ -24,7 +24,10 @@ class Survey:
         self.is_batched, self.is_vectorised = is_batched, is_vectorised
         self.size, self.n_outputs = self.log.observations.size, self.log.actions.size
         self.is_discrete = bool(self.log.observations.fixed_std.all())
-        self.terminates = bool(self.log.batch.terminated.any())
+
+    @property
+    def terminates(self) -> bool:
+        return bool(self.campaign.log.batch.terminated.any())
 
     @cached_property
     def is_flat(self) -> bool:

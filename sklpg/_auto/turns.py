@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from .._learned.dyna import Dyna
-from .._learned.modeller import error_of
+from .._learned.modeller import error_of, judges_by_returns
 from .._learned.rounds import ACCURATE
 from .._utils import Array, warn
 from .judge import Finalist
@@ -18,6 +18,7 @@ from .plan import MODEL_TURN, SMALL_BUDGET
 
 FINISH = 0.2  # of the budget, in which the leader settles
 _FEWEST_UPDATES = 6  # to tell a trend from noise
+_FAIR_TRIAL = 16  # updates, where steps allow: the first are noisy, above all in a wide search
 _WORTHWHILE = 0.1  # of the rise so far, in the latest third of the steps
 _HOPE = 8  # more such gains, within which a challenger must be able to catch up
 _IDLE_ROUNDS, _NO_GAIN = 3, 0.02  # of a model, and as a share of the return
@@ -123,11 +124,18 @@ class Watch:
         history, limit = estimator.history_, race.auto.cost_limit
         if limit is not None and not is_behind and history["mean_cost"][-3:].mean() > limit:
             return False  # the return has yet to fall
-        bar = race.best.mean * self.entry.share if is_behind else -math.inf
-        return has_stalled(history, self.first, bar)
+        is_owed = total > SMALL_BUDGET and (judges_by_returns(estimator) or not is_behind)
+        if is_owed and len(history["steps"]) < _FAIR_TRIAL and taken < total / 5:
+            return False
+        if is_behind:
+            return has_stalled(history, self.first, race.best.mean * self.entry.share)
+        # A first turn also ends if half the budget would not take it to the target at this rate.
+        target, hope = estimator.target_return, race.budget.left / 2 / (taken / 3)
+        is_hopeful = self.before or target is None or total <= SMALL_BUDGET
+        return has_stalled(history, self.first, -math.inf if is_hopeful else target, hope)
 
 
-def has_stalled(history: dict[str, Array], first: int, bar: float) -> bool:
+def has_stalled(history: dict[str, Array], first: int, bar: float, hope: float = _HOPE) -> bool:
     """Whether training returns have levelled off, or rise too slowly to pass ``bar``.
 
     ``first`` is the number of the updates before this turn.
@@ -142,7 +150,7 @@ def has_stalled(history: dict[str, Array], first: int, bar: float) -> bool:
     gain = last - middle
     if gain <= _WORTHWHILE * max(last - returns[:3].mean(), 0):
         return True
-    return bool(last + _HOPE * gain < bar)
+    return bool(last + hope * gain < bar)
 
 
 def model_has_stalled(dyna: Dyna, first: int, worst_error: float) -> bool:

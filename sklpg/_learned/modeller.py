@@ -28,7 +28,6 @@ _MOST_COMPONENTS = 12  # beyond these, the past would bring more unknowns than f
 _NEARLY_EXACT = 0.02  # an error that the past need not mend
 _CLEAR_GAIN = 1.15  # in the error, which the past must bring
 _N_LANES, LEAST_EFFORT = 128, 320  # an effort is in batches of steps
-TELLING_LENGTH = 250  # steps of an episode, which are enough to rank policies by
 _EFFORT_OF_RETURNS = 12  # whole returns tell less, and their updates cost next to nothing
 
 
@@ -118,7 +117,7 @@ class Modeller:
         effort *= _EFFORT_OF_RETURNS if by_returns else 1
         estimator.set_params(total_steps=int(min(effort * _N_LANES, recipe.total_steps)), **cheap)
         # A return means most from a real start, and a long episode takes long to tell it.
-        horizon, anywhere = (min(self.horizon, TELLING_LENGTH), 0.0) if by_returns else (self.horizon, 0.5)
+        horizon, anywhere = (min(self.horizon, 250), 0.0) if by_returns else (self.horizon, 0.5)
         task = practice(self.model, horizon, anywhere, caution, self.is_curious())
         if self.cost_limit is not None:  # the fit itself must pick a policy within the limit
             task.n_trials = 16

@@ -112,8 +112,13 @@ class Fit:
             self.validator.cost,
         )
         # Screening takes a tenth of the steps, and more where it may end the fit.
-        gap = 9 if target is None else 1 if mean_return >= target else 3
+        gap = 9 if target is None else 1 if mean_return >= target else 3 if self._is_near() else 9
         return budget.spent - self._validated_at >= gap * cost and budget.left > 2 * cost
+
+    def _is_near(self) -> bool:
+        """Whether the best policy has come half the way from the worst episode to the target."""
+        best, worst = self.validator.best, self.validator.worst
+        return best is None or best.mean >= (worst + self.estimator.target_return) / 2
 
     def _screen(self, policy: Any, n_iter: int) -> Checkpoint:
         checkpoint = self.validator.screen(policy, n_iter)
