@@ -1,13 +1,15 @@
 """AutoPolicy."""
 
+import inspect
 import pickle
 import warnings
 
 import gymnasium as gym
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from plants import Docking, Spring
+from scipy.linalg import solve_discrete_are
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import GridSearchCV
@@ -16,10 +18,15 @@ from test_costs_and_masks import Guarded, disc
 from test_learned import LOGS, PLANT, ratio
 
 from sklpg import CMAES, NPG, SARSA, AutoPolicy, Controller, Dyna, evaluate, make_envs
+from sklpg._auto.complaint import _OF_ONE_TURN
 from sklpg._auto.judge import Finalist, Judge
+from sklpg._auto.plan import by_returns
+from sklpg._auto.race import Race
 from sklpg._auto.turns import has_stalled
 from sklpg._experience import Budget
 from sklpg._learned.contest import merit
+from sklpg._learned.regulator import lqr_gain
+from sklpg._training import diagnosis
 from sklpg.export import to_c
 from sklpg.features import RBFFeatures
 from sklpg.plotting import WeightsDisplay
@@ -213,3 +220,88 @@ def test_a_rare_failure_is_looked_for_before_a_target_counts():
         return judge.confirms(Finalist(NPG(total_steps=99).fit(PLANT), 100), 97, worst, 999)
 
     assert confirms(97) and not confirms(0)
+
+
+class Balance(gym.Env):
+    """A stick on a cart, in odd units, with a wind to lean against. It pays while it stands."""
+
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (2,), float)
+    action_space = gym.spaces.Box(10.0, 90.0, (1,), float)
+    A, B, units = np.array([[1, 0.05], [0.6, 1]]), np.array([0, 0.004]), np.array([1000, 0.01])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x, self.t = self.np_random.normal(0, 0.01, 2), 0
+        return self.x * self.units + 300, {}
+
+    def step(self, action):
+        self.x, self.t = self.A @ self.x + self.B * (action[0] - 60), self.t + 1
+        return self.x * self.units + 300, 1.0, bool(abs(self.x[0]) > 0.2), self.t == 200, {}
+
+
+def test_the_regulators_gain_is_riccatis():
+    A, B = Balance.A, Balance.B[:, None]
+    P = solve_discrete_are(A, B, np.eye(2), [[3.0]])
+    assert_allclose(lqr_gain(A, B, 3.0, 500), B.T @ P @ A / (3 + B.T @ P @ B), rtol=1e-8)
+
+
+def test_an_unstable_plant_gets_a_regulator_which_lasts_through_a_warm_start(capsys):
+    env = Counted(Balance())
+    auto = AutoPolicy(target_return=199, max_episode_steps=200, random_state=0, verbose=1).fit(env)
+    assert auto.leaderboard_["candidate"] == ["a linear quadratic regulator"]
+    assert auto.n_steps_ == env.n and "end by failing" in capsys.readouterr().out
+    assert auto.score(Balance()) == auto.best_return_ == 200
+    kept = pickle.loads(pickle.dumps(auto)).best_estimator_
+    kept.set_params(warm_start=True, total_steps=8000, step_size=50.0).fit(Balance())
+    assert kept.score(Balance()) == 200
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*saw only")
+def test_on_a_small_budget_the_regulator_competes_on_the_model():
+    task = "InvertedDoublePendulum-v5"
+    pytest.importorskip("mujoco")
+    auto = AutoPolicy(total_steps=1000, random_state=0).fit(task)
+    assert evaluate(auto, task, n_episodes=4).mean > 9100
+
+
+def test_a_short_fit_on_the_model_ends_the_fit_only_if_the_task_confirms_it():
+    auto = AutoPolicy(target_return=-250, random_state=0).fit(gym.make("Pendulum-v1"))
+    (name,) = auto.leaderboard_["candidate"]
+    assert "rbf" in name and "survey's model" in name and auto.n_steps_ < 20_000
+    assert auto.score("Pendulum-v1") > -250 and auto.best_estimator_.n_envs is None
+
+
+def test_a_callback_can_stop_the_fit_at_a_shortcut():
+    auto = AutoPolicy(random_state=0).fit(Balance(), callback=lambda auto: True)
+    assert auto.n_steps_ < 400 and auto.score(Balance()) == 200
+
+
+def test_episodes_that_a_first_turn_cuts_short_do_not_pass_for_whole_ones():
+    class Noisy(gym.Env):
+        """No model predicts it. The best return is 600."""
+
+        observation_space = action_space = gym.spaces.Box(-1, 1, (1,), float)
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            self.x = self.np_random.uniform(-1, 1, 1)
+            return self.x, {}
+
+        def step(self, action):
+            reward, self.x = 1 - abs(action - self.x)[0], self.np_random.uniform(-1, 1, 1)
+            return self.x, reward, False, False, {}
+
+    auto = AutoPolicy(total_steps=20_000, max_episode_steps=600, random_state=0)
+    survey = auto._survey(Noisy(), 0.0)
+    Race(auto, Noisy(), survey, lambda: iter([by_returns(survey, auto, "")]), 0.0).run(
+        lambda auto: auto.best_estimator_.max_episode_steps == 200 and auto.n_steps_ > 15_000
+    )
+    assert auto.best_estimator_.max_episode_steps == 600 and auto.n_steps_ < 19_900
+    assert auto.best_return_ == pytest.approx(auto.score(Noisy()), rel=0.1)
+
+
+def test_the_words_by_which_warnings_are_sorted_are_still_in_use():
+    source = inspect.getsource(diagnosis)
+    for words in _OF_ONE_TURN.pattern.split("|"):
+        assert words in source

@@ -1,18 +1,21 @@
 """The estimator for each built-in simulator, and what was tuned for it, on seeds below 100."""
 
-RBF = {"features": "rbf"}
 ENTRIES = {
-    "CartPole-v1": ("NPG", {}),
-    "Acrobot-v1": ("NPG", {"damping": 1.0}),
+    "CartPole-v1": ("NPG", {"step_size": 0.3, "batch_size": 1024, "n_envs": 128}),
+    "Acrobot-v1": (
+        "ARS",
+        {"n_directions": 64, "n_best": 4, "radius": 2.0}
+        | {"max_episode_steps": 100, "fit_intercept": False},
+    ),
     "Pendulum-v1": (
         "NPG",
-        RBF | {"batch_size": 1024, "step_size": 0.1, "gamma": 0.95, "gae_lambda": 0.8},
+        {"features": "rbf", "batch_size": 1024, "step_size": 0.3, "gamma": 0.92, "gae_lambda": 0.7},
     ),
     "MountainCarContinuous-v0": (
         "ARS",
-        {"n_directions": 8, "n_best": 1, "radius": 3.0, "max_episode_steps": 150},
+        {"n_directions": 32, "n_best": 1, "radius": 3.0, "max_episode_steps": 90},
     ),
-    "MountainCar-v0": ("ARS", RBF | {"n_directions": 6, "n_best": 3, "radius": 1.0}),
+    "MountainCar-v0": ("CMAES", {"population_size": 128, "radius": 2.0, "n_episodes": 2}),
 }
 
 

@@ -3,7 +3,8 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
-from copy import deepcopy
+from contextlib import closing
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -16,7 +17,7 @@ from .._utils import seeded_clone
 from .judge import Finalist, Judge
 from .plan import MODEL_TURN, SMALL_BUDGET, Candidate, refiners
 from .settings import as_result, form_of, name_of, prepared
-from .shortcuts import regulators, see_an_ending, sketches
+from .shortcuts import shortcuts
 from .survey import Survey
 from .turns import FINISH, Entry, Watch, take_turn
 
@@ -54,8 +55,7 @@ class Race:
 
     def run(self, callback: Any) -> None:
         try:
-            if self.auto.candidates is None:
-                self._try_shortcuts(callback)
+            self._try_shortcuts(callback)
             while not self.stopped_by and (not self.leader or self.progress < 1 - FINISH):
                 self._turn(self._next(), callback)
             least = 0 if self.leader.is_modelled else 2 * self.survey.horizon  # for an update
@@ -68,29 +68,18 @@ class Race:
         self._say(f"Stopped, since {reason}. Kept {form_of(self.best.estimator)}.")
 
     def _try_shortcuts(self, callback: Any) -> None:
-        """One of them is kept only if it ends the fit."""
-
-        def show(estimator: Any) -> bool:
-            if self.show(estimator, 0, callback):
-                self._end_with(Finalist(deepcopy(estimator), math.nan), "a shortcut")
-            return bool(self.stopped_by)
-
-        for find in regulators, sketches:
-            for estimator, reason, _ in find(self.survey, self.auto, self.env, self.budget, show):
-                if not self.stopped_by and self.auto.total_steps > SMALL_BUDGET:
-                    self._say(f"Trying {form_of(estimator)}: {reason}.")
-                    if self._confirms(new := Finalist(estimator, math.nan)):
-                        self.stopped_by = "target_return"
-                        self._end_with(new, reason)
+        """One is kept only if it ends the fit. On a small budget, a model judges them instead."""
+        show = partial(self.show, taken=0, callback=callback)
+        with closing(shortcuts(self.survey, self.auto, self.env, self.budget, show)) as entries:
+            for entry in entries:
+                self._say(f"Trying {entry.name}: {entry.reason}.")
+                new, before = Finalist(entry.estimator, math.nan), self.budget.spent
+                if not self.stopped_by and self.budget.limit > SMALL_BUDGET and self._confirms(new):
+                    self.stopped_by = "target_return"
                 if self.stopped_by:
+                    entry.mean, entry.steps = new.mean, self.budget.spent - before
+                    self.entries, self.leader, self.best = [entry], entry, new
                     return
-            if self.stopped_by:
-                return
-        see_an_ending(self.survey, self.auto, self.env, self.budget)
-
-    def _end_with(self, finalist: Finalist, name: str) -> None:
-        entry = Entry(finalist.estimator, name, "", steps=self.budget.spent, mean=finalist.mean)
-        self.entries, self.leader, self.best = [entry], entry, finalist
 
     def show(self, estimator: Any, taken: int, callback: Any) -> bool:
         """Call the user's callback, with ``estimator`` standing for the fit. True stops the fit."""
@@ -165,7 +154,11 @@ class Race:
         steps = min(steps, MODEL_TURN) if entry.is_modelled else steps
         seconds = self.auto.max_time and max(self.budget.deadline - perf_counter(), 0.01)
         target = None if self.was_misled else self.auto.target_return  # or each would stop at once
-        return {"total_steps": steps, "max_time": seconds, "target_return": target and target * entry.share}
+        return {
+            "total_steps": steps,
+            "max_time": seconds,
+            "target_return": target and target * entry.share,
+        }
 
     def _is_on_target(self, new: Finalist) -> bool:
         """A candidate's word is checked where steps allow.

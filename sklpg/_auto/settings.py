@@ -14,6 +14,7 @@ from .._logs.episodes import as_log
 from .._parameters import check_parameters
 from .._policies import Terms
 from .._policies.memory import as_memory
+from .._training.first_policy import coef_and_intercept
 from .survey import Survey
 
 _OF_THE_TASK = "cost_limit", "mask_actions", "max_episode_steps", "target_return"
@@ -76,12 +77,9 @@ def _with_columns_for(memory: Any, start: Any, survey: Survey) -> Any:
     """Weights on the observation get zeros for the terms of a memory."""
     if (memory := as_memory(memory)) is None or is_controller(start) or as_log(start):
         return start
-    is_pair = isinstance(start, tuple) and len(start) == 2 and np.ndim(start[0]) > 0
-    coef, intercept = start if is_pair else (start, 0.0)
+    coef, intercept = coef_and_intercept(start)
     terms = Terms(memory, survey.log.observations, survey.log.actions)
-    return np.pad(
-        np.array(coef, float, ndmin=2), ((0, 0), (0, terms.size - survey.size))
-    ), intercept
+    return np.pad(coef, ((0, 0), (0, terms.size - survey.size))), intercept
 
 
 def name_of(candidate: Any) -> str:

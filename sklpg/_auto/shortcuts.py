@@ -1,7 +1,7 @@
-"""Policies that cost a fraction of a second, and are often enough."""
+"""Before the race: policies that cost a fraction of a second, and are often enough."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 from .._algorithms.npg import NPG
@@ -13,68 +13,69 @@ from .._learned.real import Trial, noise_for
 from .._learned.regulator import ends_by_failing, regulator_for
 from .._logs.episodes import episodes_of
 from .._utils import seeded_clone
-from .plan import SMALL_BUDGET, Candidate, features_for, has_a_quick_model
-from .settings import prepared
+from .plan import SMALL_BUDGET, features_for, has_a_quick_model
+from .settings import chooses_memory, form_of
 from .survey import Survey
+from .turns import Entry
 
 _DESIGNS = 3  # of a regulator, each on the steps of those before
 _EFFORT = 120  # batches of steps on a model; features get twice as many
 
-Show = Callable[[Any], bool]  # takes each policy on the way, and says whether to stop
+Show = Callable[[Any], bool]  # takes each policy on the way, and says whether the fit is to stop
 
 
-def regulators(survey: Survey, auto: Any, env: Any, budget: Budget, show: Show) -> Iterator[Any]:
-    """A regulator that has held the task up, if failing is what ends its episodes.
-
-    Its steps stay with the survey's, so that a later model learns from them and holds its own
-    policies against it.
-    """
-    campaign, recipe = survey.campaign, prepared(NPG(), auto, survey)
-    is_free = recipe.initial_policy is recipe.memory is recipe.cost_limit is None
-    is_free &= not (recipe.mask_actions or survey.is_discrete)
-    if not (is_free and survey.can_be_modelled and ends_by_failing(survey.log)):
+def shortcuts(
+    survey: Survey, auto: Any, env: Any, budget: Budget, show: Show
+) -> Generator[Entry, None, None]:
+    """Entries that are fitted already. Their real steps join the survey's."""
+    own = auto.candidates, auto.initial_policy, auto.cost_limit
+    if any(x is not None for x in own) or auto.mask_actions:
         return
-    with open_real(env, recipe, auto.total_steps, campaign.log) as real:
+    recipe = NPG(max_episode_steps=auto.max_episode_steps)
+    with open_real(env, recipe, auto.total_steps, survey.log) as real:
         real.budget = budget
-        for design in range(_DESIGNS):
-            if (weights := regulator_for(campaign.log)) is None:
-                return
-            estimator = seeded_clone(recipe, campaign.rng).set_params(initial_policy=weights)
-            holding(estimator, episodes_of(campaign.log)).set_params(initial_policy=None)
-            if show(estimator):
-                return
-            batch = campaign.log.batch
-            trial = Trial(estimator)
-            outputs = trial.actor().outputs(batch.obs[batch.starts])  # type: ignore[attr-defined]
-            trial.noise = noise_for(real.actions, outputs, 0.3)
+        if auto.memory is None or chooses_memory(auto):
+            if survey.can_be_modelled and not survey.is_discrete and ends_by_failing(survey.log):
+                yield from _regulators(survey, real, show)
+            if auto.target_return is not None and has_a_quick_model(survey, auto):
+                yield from _sketches(survey, budget, show)
+        _see_an_ending(survey, real)
+
+
+def _regulators(survey: Survey, real: Any, show: Show) -> Iterator[Entry]:
+    """One that has held the task up. A later Dyna finds them all among the survey's trials."""
+    campaign = survey.campaign
+    reason = "episodes end by failing, and the task is nearly linear where they start"
+    for design in range(_DESIGNS):
+        log = campaign.log
+        if (weights := regulator_for(log)) is None:
+            return
+        estimator = holding(seeded_clone(NPG(), campaign.rng), weights, episodes_of(log))
+        if not (is_over := show(estimator)):
+            outputs = log.batch.obs[log.batch.starts] @ weights[0].T + weights[1]
+            trial = Trial(estimator, noise=noise_for(real.actions, outputs, 0.3))
             take_short_episodes(campaign, real, trial, trial.actor(noisy=True))
-            if not trial.episodes:
-                return
-            if design and not campaign.log.batch.terminated[len(batch) :].any():
-                yield Candidate(estimator, "episodes end by failing, so it holds the start")
-                return
+        # The first design rests on random steps, which are seldom near the start.
+        if is_over or (design and not campaign.log.batch.terminated[len(log.batch) :].any()):
+            yield Entry(estimator, "a linear quadratic regulator", reason)
+            return
 
 
-def see_an_ending(survey: Survey, auto: Any, env: Any, budget: Budget) -> None:
-    """The survey's episodes are short. Where steps allow, one is run to its end."""
-    campaign, recipe = survey.campaign, prepared(NPG(), auto, survey)
-    is_cheap = budget.left > max(SMALL_BUDGET, 20 * survey.horizon)
-    if is_cheap and not (any(campaign.whole) or survey.is_flat or auto.initial_policy is not None):
-        with open_real(env, recipe, auto.total_steps, campaign.log) as real:
-            real.budget = budget
-            campaign.run(real, Trial(None), None, 1, math.inf)
-        survey.horizon = campaign.time_limit(survey.horizon)
-
-
-def sketches(survey: Survey, auto: Any, env: Any, budget: Budget, show: Show) -> Iterator[Any]:
+def _sketches(survey: Survey, budget: Budget, show: Show) -> Iterator[Entry]:
     """Policies that have had a little training on the survey's model."""
-    if auto.target_return is None or not has_a_quick_model(survey, auto):
-        return
-    modeller = Modeller([prepared(NPG(), auto, survey)], None, survey.campaign, survey.horizon, budget)
+    modeller = Modeller([NPG()], None, survey.campaign, survey.horizon, budget)
     modeller.model = survey.model
-    for features in "linear", "rbf":
-        if features == "linear" or (features == features_for(survey) and not survey.is_flat):
-            recipe = prepared(NPG(features=features), auto, survey)
-            effort = _EFFORT * (1 + (features == "rbf"))
-            estimator = modeller.train(recipe, effort, callback=show)
-            yield Candidate(estimator, "a short fit on the model may be enough")
+    recipes = [(NPG(), _EFFORT)]
+    if features_for(survey) == "rbf" and not survey.is_flat:
+        recipes.append((NPG(features="rbf"), 2 * _EFFORT))
+    for recipe, effort in recipes:
+        estimator = modeller.train(recipe, effort, callback=show)
+        yield Entry(estimator, f"{form_of(recipe)} on the survey's model", "that takes no steps")
+
+
+def _see_an_ending(survey: Survey, real: Any) -> None:
+    """The survey's episodes are short. Where steps allow, one is run to its end."""
+    is_cheap = real.budget.left > max(SMALL_BUDGET, 20 * survey.horizon)
+    if is_cheap and not (any(survey.campaign.whole) or survey.is_flat):
+        survey.campaign.run(real, Trial(None), None, 1, math.inf)
+        survey.horizon = survey.campaign.time_limit(survey.horizon)

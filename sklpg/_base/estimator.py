@@ -39,7 +39,7 @@ from .._predictor import Predictor
 from .._storage import Stored
 from .._training import Learner, TaskTags, Training
 from .._training.diagnosis import complaint
-from .._training.first_policy import first_policy
+from .._training.first_policy import first_policy, spread_of
 from .._training.loop import Callback, Fit
 from .._training.unused import first_settings, warn_of_unused
 from .._utils import make_rng, one_thread, warn
@@ -314,10 +314,15 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
             raise
 
 
-def holding(estimator: _Self, logs: Any) -> _Self:
-    """Make its ``initial_policy`` its fitted policy, with no step taken and no update."""
-    estimator._begin(open_experience(logs, None, estimator.total_steps))
-    return estimator
+def holding(estimator: _Self, weights: Any, logs: Any) -> _Self:
+    """Fit it to linear ``weights`` as they are. The logs give it spaces and units."""
+    experience = open_experience(logs, None, estimator.total_steps)
+    learner = estimator.set_params(initial_policy=weights)._begin(experience)
+    training, batch = learner.training, experience.log.batch
+    training.start_spread = spread_of(training.policy, batch.obs[batch.starts])
+    learner.start()  # so that a warm start explores gently
+    training.best = training.policy.copy()
+    return estimator.set_params(initial_policy=None)
 
 
 def extras_of(estimator: PolicySearch) -> Extras:

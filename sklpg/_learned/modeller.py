@@ -84,7 +84,12 @@ class Modeller:
     """Fits models to a campaign's steps, and trains and rehearses policies on the latest."""
 
     def __init__(
-        self, estimators: list[Any], simulator: Any, campaign: Campaign, horizon: int, budget: Budget
+        self,
+        estimators: list[Any],
+        simulator: Any,
+        campaign: Campaign,
+        horizon: int,
+        budget: Budget,
     ) -> None:
         self.estimators, self.simulator, self.campaign = estimators, simulator, campaign
         self.rng, self.horizon, self.budget = campaign.rng, horizon, budget
@@ -108,7 +113,14 @@ class Modeller:
             own.reward or own.terminated or rewards_tell_states_apart(log.batch, log.actions)
         )
 
-    def train(self, recipe: Any, effort: float, caution: float = 0.0, start: Any = None, callback: Any = None) -> Any:
+    def train(
+        self,
+        recipe: Any,
+        effort: float,
+        caution: float = 0.0,
+        start: Any = None,
+        callback: Any = None,
+    ) -> Any:
         """Fit a clone of ``recipe`` on the model, for about ``effort`` batches of steps."""
         estimator, by_returns = seeded_clone(recipe, self.rng), judges_by_returns(recipe)
         given, cheap = estimator.get_params(deep=False), _cheap_settings(recipe)

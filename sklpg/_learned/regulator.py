@@ -24,7 +24,7 @@ def ends_by_failing(log: Log) -> bool:
 
 
 def regulator_for(log: Log) -> tuple[Array, Array] | None:
-    """The ``coef`` and ``intercept`` that hold the task at its mean start, if it is linear there."""
+    """The ``coef`` and ``intercept`` that hold the task at its mean start, if it is linear."""
     batch, actions = log.batch, log.actions
     following = np.roll(batch.obs, -1, axis=0)
     following[batch.ends] = batch.final_obs
@@ -35,7 +35,9 @@ def regulator_for(log: Log) -> tuple[Array, Array] | None:
     u = (actions.flatten(actions.decode(batch.actions)) - actions.centre) / actions.scale
     for group in actions.groups:
         u[:, group] -= 1 / (group.stop - group.start)
-    A, B, drift, error = _linearised((batch.obs - centre) * factor, u, (following - centre) * factor)
+    A, B, drift, error = _linearised(
+        (batch.obs - centre) * factor, u, (following - centre) * factor
+    )
     if not error < _NONLINEAR:
         return None
     coef = -lqr_gain(A, B, _ACTION_COST, _LOOKAHEAD) * factor * actions.scale[:, None]

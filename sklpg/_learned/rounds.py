@@ -55,8 +55,8 @@ class Rounds:
 
     def on_environment(self, env: Any, callback: Any) -> None:
         campaign, modeller = self.campaign, self.modeller
-        has_start, known = bool(start_of(modeller.estimators[0], self.real)), len(campaign.trials)
-        if campaign.log is None or (has_start and modeller.is_curious()):
+        has_start = bool(start_of(modeller.estimators[0], self.real))
+        if campaign.log is None:
             take_first_steps(campaign, self.real, modeller.estimators[0])
         if campaign.log is None:
             raise ValueError(
@@ -64,10 +64,9 @@ class Rounds:
             )
         with quietly():
             modeller.refit()
-        is_first = not any(trial.estimator for trial in campaign.trials)
-        if has_start and (its_own := campaign.trials[0 if is_first else known :]):
+        if has_start and campaign.trials and not any(x.estimator for x in campaign.trials):
             start = modeller.holding_the_start()
-            for trial in its_own:
+            for trial in campaign.trials:
                 trial.estimator = start
         self._choose([x for x in campaign.trials if self._is_alike(x.estimator)][-_MOST_RIVALS:])
         while not self.stopped and self.budget.left >= 1 and not self.budget.is_late:

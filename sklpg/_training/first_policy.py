@@ -37,7 +37,7 @@ def first_policy(
             _adopt(policy, linear_controller(experience, initial))
         if experience.log is None:  # a deterministic expert would leave no noise to explore with
             policy.log_std = None
-        return policy, _spread(policy, None if experience.log else log.batch.obs)
+        return policy, spread_of(policy, None if experience.log else log.batch.obs)
     if initial is None:
         actions = experience.measured_actions(total / 10, rng)
         obs = _survey(experience, RandomActor(actions), n_steps, rng) if n_steps else None
@@ -47,11 +47,11 @@ def first_policy(
     )
     obs = _survey(experience, controller, max(n_steps, min(1024, total // 20), 1), rng)
     if isinstance(initial, Policy):
-        return replace(initial, log_std=None, masked=experience.masked), _spread(initial, obs)
+        return replace(initial, log_std=None, masked=experience.masked), spread_of(initial, obs)
     actions = _sized_like(experience.actions, controller.outputs(obs))
     policy = _blank(experience, actions, features, obs, rng, linear=True)
     _adopt(policy, controller)
-    return policy, _spread(policy, obs)
+    return policy, spread_of(policy, obs)
 
 
 def _imitate(
@@ -82,10 +82,11 @@ def _imitate(
             f"scores {copied:.4g}. Use richer features, or keep its form with "
             "CMAES(policy=FunctionPolicy(...))."
         )
-    return policy, _spread(policy, shown.batch.obs)
+    return policy, spread_of(policy, shown.batch.obs)
 
 
-def _spread(policy: Policy, obs: Array | None) -> float:
+def spread_of(policy: Policy, obs: Array | None) -> float:
+    """Of its actions, in half ranges."""
     if obs is None or policy.actions.groups:
         return 0.0
     outputs = policy.actor().outputs(obs[:_MOST_CLONED])
@@ -169,11 +170,15 @@ def _clone(
     return policy
 
 
+def coef_and_intercept(weights: Any) -> tuple[Array, Array]:
+    is_pair = isinstance(weights, tuple) and len(weights) == 2 and np.ndim(weights[0]) > 0
+    coef, intercept = weights if is_pair else (weights, 0.0)
+    return np.array(coef, float, ndmin=2), np.array(intercept, float).ravel()
+
+
 def linear_controller(experience: Experience, weights: Any) -> LinearActor:
     shape = experience.actions.size, experience.observations.size
-    pair = isinstance(weights, tuple) and len(weights) == 2 and np.ndim(weights[0]) > 0
-    coef, intercept = weights if pair else (weights, 0.0)
-    coef, intercept = np.array(coef, float, ndmin=2), np.array(intercept, float).ravel()
+    coef, intercept = coef_and_intercept(weights)
     if coef.shape != shape or intercept.size not in (1, shape[0]):
         raise ValueError(
             f"initial_policy needs coef of shape {shape} and intercept of shape {shape[:1]}; got "

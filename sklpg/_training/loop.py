@@ -97,7 +97,7 @@ class Fit:
         """The last fit's choice, or the user's policy, is what this fit has to beat."""
         training = self.training
         given = self.estimator.initial_policy is not None or self.estimator.policy is not None
-        if self.validator.size and (training.n_iter or given):
+        if self.validator.size and (training.n_iter or training.best or given):
             before = training.best_return
             start = self.validator.start = self._screen(training.best or training.policy, -1)
             if not training.n_iter:
