@@ -320,3 +320,8 @@ def test_where_lasting_pays_the_unknown_ends_an_episode():
     )
     states = np.array([[0.0, 0, 0, 0], [2, 0, 0, 0]])  # both upright; the second far from the logs
     assert_array_equal(model.step(states, np.zeros(2, int), np.zeros((2, 3)))[2], [False, True])
+
+
+def test_a_nested_parameter_reaches_each_estimator_of_a_list():
+    dyna = Dyna([NPG(), NPG(features="rbf")]).set_params(estimator__gamma=0.9, total_steps=77)
+    assert [x.gamma for x in dyna.estimator] == [0.9, 0.9] and dyna.total_steps == 77

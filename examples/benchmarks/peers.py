@@ -32,7 +32,7 @@ TASKS, SMALL = list(THRESHOLDS), list(THRESHOLDS)[:7]
 CAPS = dict.fromkeys(SMALL, 30) | {"LunarLander-v3": 50, "Swimmer-v5": 45, "Hopper-v5": 90}
 SAC_CAP = 80  # it is slow, and may yet need the fewest steps
 BUDGET, LADDER = 1_000_000, [500 * 2**i for i in range(12)]
-FIRST_SEED = 2000  # no setting was tuned on these seeds
+FIRST_SEED = 3000  # no setting was tuned on these seeds
 
 
 def three_seeds(run):
@@ -92,6 +92,7 @@ def run_task(task):
     results = {"auto": three_seeds(ours), **peers_on(task, first_look)}
     if task in SMALL:
         results["ladder"] = fewest_steps(task)
+        results["whole"] = three_seeds(partial(fit_and_judge, sklpg.AutoPolicy(**settings), task))
     if task in CLASSIC:
         results["id"] = three_seeds(partial(race_ours, *ENTRIES[task], task, cap=cap))
     if task == "Pendulum-v1":
@@ -143,6 +144,8 @@ def race():
         for task, (a, b) in steps.items()
     ]
     with_mean("race_steps", ["Task", "The best peer", "AutoPolicy", "Ratio"], rows)
+    rows = [[task, summary(results[task]["whole"]).removeprefix("over ")] for task in SMALL]
+    report("race_whole_fits", ["Task", "AutoPolicy, until it stops by itself"], rows)
     rows = []
     for task in CLASSIC:
         theirs, ours = best_seconds(results[task], SB3), results[task]["id"]

@@ -22,7 +22,7 @@ from .survey import Survey
 from .turns import FINISH, Entry, Watch, take_turn
 
 _MOST_JUDGED = 32  # episodes that are set aside for a verdict
-_PROGRESS = 0.01  # of the return
+_PROGRESS, _OF_THE_WAY = 0.01, 0.05  # of the return, and of what it lacks of a target
 
 
 class Race:
@@ -192,7 +192,9 @@ class Race:
         if not wins or is_worth_it:
             wins = self.judge.prefers(new, old, max(taken / 8, least)) or wins
             self.leader.mean = old.mean
-        return wins, wins and new.mean > old.mean + _PROGRESS * abs(old.mean)
+        lacking = 0.0 if self.auto.target_return is None else self.auto.target_return - old.mean
+        enough = max(_PROGRESS * abs(old.mean), _OF_THE_WAY * lacking)
+        return wins, wins and new.mean > old.mean + enough
 
     def _rank(self, entry: Entry, new: Finalist, wins: bool, gains: bool) -> None:
         """Decide who leads, who stays in, and who refines."""

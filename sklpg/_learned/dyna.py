@@ -118,6 +118,15 @@ class Dyna(MetaSearch):
         self.max_time, self.max_episode_steps = max_time, max_episode_steps
         self.warm_start, self.random_state, self.verbose = warm_start, random_state, verbose
 
+    def set_params(self, **params: Any) -> "Dyna":
+        """Set parameters. With a list of estimators, ``estimator__x`` sets ``x`` in each."""
+        if isinstance(listed := params.get("estimator", self.estimator), list | tuple):
+            for name in [x for x in params if x.startswith("estimator__")]:
+                value = params.pop(name)
+                for estimator in listed:
+                    estimator.set_params(**{name.removeprefix("estimator__"): value})
+        return super().set_params(**params)
+
     def fit(self, env: Any, y: None = None, *, callback: Any = None) -> "Dyna":
         """Learn a policy.
 
