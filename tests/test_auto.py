@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from test_costs_and_masks import Guarded, disc
 from test_learned import LOGS, PLANT, ratio
 
-from sklpg import CMAES, NPG, SARSA, AutoPolicy, Controller, Dyna, evaluate, make_envs
+from sklpg import CMAES, NPG, SARSA, AutoPolicy, Controller, Dyna, evaluate, make_envs, rollout
 from sklpg._auto.complaint import _OF_ONE_TURN
 from sklpg._auto.judge import Finalist, Judge
 from sklpg._auto.plan import by_returns
@@ -25,7 +25,8 @@ from sklpg._auto.race import Race
 from sklpg._auto.turns import has_stalled
 from sklpg._experience import Budget
 from sklpg._learned.contest import merit
-from sklpg._learned.regulator import lqr_gain
+from sklpg._learned.regulator import ends_by_failing, lqr_gain, regulator_for
+from sklpg._logs.episodes import as_log
 from sklpg._training import diagnosis
 from sklpg.export import to_c
 from sklpg.features import RBFFeatures
@@ -71,6 +72,7 @@ def test_a_loser_is_dropped_early_and_all_steps_are_counted():
     assert board["steps"].sum() < auto.n_steps_ == env.n <= 20_000
     assert board["steps"][0] > board["steps"][1:].max()
     assert not hasattr(candidates[1], "coef_")
+    assert np.all(np.diff(auto.history_["steps"]) > 0) and auto.history_["steps"][-1] <= env.n
 
 
 def test_a_turn_ends_on_a_plateau_or_far_behind():
@@ -242,7 +244,9 @@ class Balance(gym.Env):
 def test_the_regulators_gain_is_riccatis():
     A, B = Balance.A, Balance.B[:, None]
     P = solve_discrete_are(A, B, np.eye(2), [[3.0]])
-    assert_allclose(lqr_gain(A, B, 3.0, 500), B.T @ P @ A / (3 + B.T @ P @ B), rtol=1e-8)
+    assert_allclose(
+        lqr_gain(A, B, np.eye(2), 3 * np.eye(1), 500), B.T @ P @ A / (3 + B.T @ P @ B), rtol=1e-8
+    )
 
 
 def test_an_unstable_plant_gets_a_regulator_which_lasts_through_a_warm_start(capsys):
@@ -267,7 +271,8 @@ def test_on_a_small_budget_the_regulator_competes_on_the_model():
 
 def test_a_short_fit_on_the_model_ends_the_fit_only_if_the_task_confirms_it():
     auto = AutoPolicy(target_return=-250, random_state=0).fit(gym.make("Pendulum-v1"))
-    (name,) = auto.leaderboard_["candidate"]
+    name, linear = auto.leaderboard_["candidate"]
+    assert "rbf" not in linear and auto.history_["mean_return"][0] < -250
     assert "rbf" in name and "survey's model" in name and auto.n_steps_ < 20_000
     assert auto.score("Pendulum-v1") > -250 and auto.best_estimator_.n_envs is None
 
@@ -305,3 +310,32 @@ def test_the_words_by_which_warnings_are_sorted_are_still_in_use():
     source = inspect.getsource(diagnosis)
     for words in _OF_ONE_TURN.pattern.split("|"):
         assert words in source
+
+
+def test_the_regulator_follows_a_set_point_that_only_the_reward_tells_of():
+    class Aimed(Balance):
+        observation_space = gym.spaces.Box(-np.inf, np.inf, (3,), float)
+        A = np.array([[1, 0.05], [0, 1]])  # so that any position can be held
+
+        def reset(self, **kwargs):
+            obs, info = super().reset(**kwargs)
+            self.aim = self.np_random.uniform(-0.1, 0.1)
+            return np.append(obs, self.aim), info
+
+        def step(self, action):
+            obs, _, *rest = super().step(action)
+            return np.append(obs, self.aim), 1 - 3 * abs(self.x[0] - self.aim), *rest
+
+    rng = np.random.default_rng(0)
+    logs = rollout(lambda obs: rng.uniform(30, 90, 1), Aimed(), n_episodes=20, random_state=0)
+    assert ends_by_failing(as_log(logs).batch)
+    (position, _, aim), *_ = regulator_for(as_log(logs))[0]
+    assert aim / -(1000 * position) == pytest.approx(1, abs=0.25)  # 1 leaves no steady error
+
+
+def test_a_policy_that_keeps_failing_draws_a_warning_without_a_target():
+    class Doomed(Balance):
+        B = np.array([0, 1e-6])
+
+    with pytest.warns(ConvergenceWarning, match="looks like a failure"):
+        AutoPolicy(candidates=[Dyna()], total_steps=300, random_state=0).fit(Doomed())

@@ -32,9 +32,9 @@ def complaint(race: Race) -> str | None:
     elif race.survey.is_flat and not (reasons or any(x.has_learned for x in race.entries)):
         reasons += [_ALL_EQUAL] * (target is None and auto.initial_policy is None)
     if reasons:
-        is_late = auto.max_time and race.budget.left > race.budget.limit / 5
-        reasons.append(f"Raise {'max_time' if is_late else 'total_steps'}, or give a better start.")
-    if auto.memory is None and (reasons or target is None) and race.survey.past_helps:
+        budget = "max_time" if race.is_out_of_time else "total_steps"
+        reasons.append(f"Raise {budget}, or give a better start.")
+    if auto.memory is None and (reasons or target is None) and race.survey.past_still_helps():
         reasons.append(_HIDDEN)
     return " ".join(reasons) or None
 

@@ -52,7 +52,8 @@ class AutoPolicy(MetaSearch):
         The budget of environment steps, for everything. Up to 50,000 says that steps are dear, so
         it computes more for each. More than that says that seconds are.
     target_return : float, default=None
-        Stop once this mean return is confirmed, and warn if the fit ends below it.
+        Stop once this mean return is reached, and warn if the fit ends below it. With 4,000 steps
+        or fewer to spare, that rests on a few episodes and a model, so check with `evaluate`.
     max_time : float, default=None
         The budget in seconds.
     max_episode_steps : int, default=None
@@ -83,6 +84,8 @@ class AutoPolicy(MetaSearch):
         A rough estimate of its mean return, from a few episodes or a model. `evaluate` measures it.
     leaderboard_ : dict
         Columns, with the winner first: each ``candidate``, its ``steps`` and its ``return``.
+    history_ : dict
+        ``steps``, ``seconds`` and the training ``mean_return``, at each update of each candidate.
     n_steps_ : int
         Environment steps taken, those of the survey and of comparisons included.
 
@@ -200,7 +203,7 @@ class AutoPolicy(MetaSearch):
         take_turn(entry, logs, None, set())
         entry.mean = self.best_return_ = estimator.best_return_
         self.best_estimator_, self.n_steps_ = as_result(entry.fitted, self), 0
-        self.leaderboard_ = leaderboard([entry], entry)
+        self.leaderboard_, self.history_ = leaderboard([entry], entry), estimator.history_
         if callback:
             callback(self)
         if entry.complaint:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .._algorithms.cmaes import CMAES
 from .._experience import Budget
 from .._learned.dyna import having_seen
 from .._learned.modeller import judges_by_returns
@@ -17,7 +18,7 @@ from .._utils import seeded_clone
 from .judge import Finalist, Judge
 from .plan import MODEL_TURN, SMALL_BUDGET, Candidate, refiners
 from .settings import as_result, form_of, name_of, prepared
-from .shortcuts import shortcuts
+from .shortcuts import REGULATOR, shortcuts
 from .survey import Survey
 from .turns import FINISH, Entry, Watch, take_turn
 
@@ -41,6 +42,8 @@ class Race:
         self.budget = Budget(int(auto.total_steps), deadline, survey.campaign.n_steps)
         self.judge = Judge(env, self.budget, auto.max_episode_steps, int(self.rng.integers(2**30)))
         self.entries: list[Entry] = []
+        self.set_aside: list[Entry] = []  # shortcuts that were judged, which get no turns
+        self.history: dict[str, list[float]] = {"steps": [], "seconds": [], "mean_return": []}
         self.waiting, self.refiners = deque[Entry](), deque[Entry]()
         self.unseen, self.n_passes, self.said = plan(), 1, set[str]()
         self.leader: Any = None  # the Entry whose policy is the best so far
@@ -53,6 +56,10 @@ class Race:
         seconds = (perf_counter() - self.began) / (self.auto.max_time or math.inf)
         return max(self.budget.spent / self.budget.limit, seconds)
 
+    @property
+    def is_out_of_time(self) -> bool:
+        return bool(self.auto.max_time and self.budget.left > self.budget.limit / 5)
+
     def run(self, callback: Any) -> None:
         try:
             self._try_shortcuts(callback)
@@ -64,22 +71,40 @@ class Race:
         finally:
             self._publish()
         reasons = {"target_return": "the target is reached", "callback": "the callback said so"}
-        reason = reasons.get(self.stopped_by or "", "the budget is spent")
-        self._say(f"Stopped, since {reason}. Kept {form_of(self.best.estimator)}.")
+        spent = "the time is up" if self.is_out_of_time else "the budget is spent"
+        self._say(
+            f"Stopped after {self.budget.spent:,} steps, since "
+            f"{reasons.get(self.stopped_by or '', spent)}. The policy comes from "
+            f"{self.leader.name}, and is held by {form_of(self.best.estimator)}."
+        )
 
     def _try_shortcuts(self, callback: Any) -> None:
         """One is kept only if it ends the fit. On a small budget, a model judges them instead."""
         show = partial(self.show, taken=0, callback=callback)
+        is_large = self.budget.limit > SMALL_BUDGET
         with closing(shortcuts(self.survey, self.auto, self.env, self.budget, show)) as entries:
             for entry in entries:
                 self._say(f"Trying {entry.name}: {entry.reason}.")
                 new, before = Finalist(entry.estimator, math.nan), self.budget.spent
-                if not self.stopped_by and self.budget.limit > SMALL_BUDGET and self._confirms(new):
+                if not self.stopped_by and is_large and self._confirms(new):
                     self.stopped_by = "target_return"
+                entry.mean, entry.steps = new.mean, self.budget.spent - before
+                if entry.steps:
+                    self.set_aside.append(entry)
+                    self.record(self.budget.spent, new.mean)
+                    fate = "enough" if self.stopped_by else "not enough"
+                    self._say(f"  About {new.mean:.4g} on {len(new.results)} episodes: {fate}.")
                 if self.stopped_by:
-                    entry.mean, entry.steps = new.mean, self.budget.spent - before
-                    self.entries, self.leader, self.best = [entry], entry, new
+                    self.leader, self.best = entry, new
                     return
+                if entry.name == REGULATOR and is_large:  # in reserve, should the others fail
+                    polish = Candidate(CMAES(), "the regulator holds the task up")
+                    self.waiting.append(self._enter(polish, entry.estimator, "the regulator"))
+
+    def record(self, steps: int, mean_return: float) -> None:
+        row = {"steps": steps, "seconds": perf_counter() - self.began, "mean_return": mean_return}
+        for name, x in row.items():
+            self.history[name].append(x)
 
     def show(self, estimator: Any, taken: int, callback: Any) -> bool:
         """Call the user's callback, with ``estimator`` standing for the fit. True stops the fit."""
@@ -112,9 +137,9 @@ class Race:
     def _is_held_back(self) -> bool:
         return self.survey.terminates and not judges_by_returns(self.leader.fitted)
 
-    def _enter(self, candidate: Candidate, start: Any = None) -> Entry:
+    def _enter(self, candidate: Candidate, start: Any = None, source: str = "the best") -> Entry:
         estimator = prepared(candidate.estimator, self.auto, self.survey, start)
-        name = name_of(candidate.estimator) + ", from the best" * (start is not None)
+        name = name_of(candidate.estimator) + f", from {source}" * (start is not None)
         entry = Entry(seeded_clone(estimator, self.rng), name, candidate.reason, start is not None)
         if length := candidate.first_length:
             entry.estimator.max_episode_steps, entry.share = length, length / self.survey.horizon
@@ -214,7 +239,8 @@ class Race:
             auto = self.auto
             auto.best_estimator_ = as_result(self.best.estimator, auto)
             auto.best_return_, auto.n_steps_ = self.best.mean, self.budget.spent
-            auto.leaderboard_ = leaderboard(self.entries, self.leader)
+            auto.leaderboard_ = leaderboard([*self.set_aside, *self.entries], self.leader)
+            auto.history_ = {name: np.array(column) for name, column in self.history.items()}
 
     def _say(self, text: str) -> None:
         if self.auto.verbose:
@@ -222,7 +248,10 @@ class Race:
 
 
 def leaderboard(entries: list[Entry], leader: Entry) -> dict[str, Any]:
-    ranked = sorted(entries, key=lambda x: (x is not leader, -np.nan_to_num(x.mean, nan=-np.inf)))
+    ranked = sorted(
+        dict.fromkeys([leader, *entries]),
+        key=lambda x: (x is not leader, -np.nan_to_num(x.mean, nan=-np.inf)),
+    )
     return {
         "candidate": [x.name for x in ranked],
         "steps": np.array([x.steps for x in ranked]),

@@ -14,12 +14,13 @@ from .._learned.regulator import ends_by_failing, regulator_for
 from .._logs.episodes import episodes_of
 from .._utils import seeded_clone
 from .plan import SMALL_BUDGET, features_for, has_a_quick_model
-from .settings import chooses_memory, form_of
+from .settings import chooses_memory, name_of
 from .survey import Survey
 from .turns import Entry
 
+REGULATOR = "a linear quadratic regulator"
 _DESIGNS = 3  # of a regulator, each on the steps of those before
-_EFFORT = 120  # batches of steps on a model; features get twice as many
+_EFFORT = 240  # batches of steps on a model
 
 Show = Callable[[Any], bool]  # takes each policy on the way, and says whether the fit is to stop
 
@@ -35,7 +36,8 @@ def shortcuts(
     with open_real(env, recipe, auto.total_steps, survey.log) as real:
         real.budget = budget
         if auto.memory is None or chooses_memory(auto):
-            if survey.can_be_modelled and not survey.is_discrete and ends_by_failing(survey.log):
+            is_numeric = survey.can_be_modelled and not survey.is_discrete
+            if is_numeric and ends_by_failing(survey.log.batch):
                 yield from _regulators(survey, real, show)
             if auto.target_return is not None and has_a_quick_model(survey, auto):
                 yield from _sketches(survey, budget, show)
@@ -57,7 +59,7 @@ def _regulators(survey: Survey, real: Any, show: Show) -> Iterator[Entry]:
             take_short_episodes(campaign, real, trial, trial.actor(noisy=True))
         # The first design rests on random steps, which are seldom near the start.
         if is_over or (design and not campaign.log.batch.terminated[len(log.batch) :].any()):
-            yield Entry(estimator, "a linear quadratic regulator", reason)
+            yield Entry(estimator, REGULATOR, reason)
             return
 
 
@@ -65,12 +67,10 @@ def _sketches(survey: Survey, budget: Budget, show: Show) -> Iterator[Entry]:
     """Policies that have had a little training on the survey's model."""
     modeller = Modeller([NPG()], None, survey.campaign, survey.horizon, budget)
     modeller.model = survey.model
-    recipes = [(NPG(), _EFFORT)]
-    if features_for(survey) == "rbf" and not survey.is_flat:
-        recipes.append((NPG(features="rbf"), 2 * _EFFORT))
-    for recipe, effort in recipes:
-        estimator = modeller.train(recipe, effort, callback=show)
-        yield Entry(estimator, f"{form_of(recipe)} on the survey's model", "that takes no steps")
+    has_bumps = features_for(survey) == "rbf" and not survey.is_flat
+    for recipe in [NPG()] + [NPG(features="rbf")] * has_bumps:
+        estimator = modeller.train(recipe, _EFFORT, callback=show)
+        yield Entry(estimator, f"{name_of(recipe)} on the survey's model", "that is quick")
 
 
 def _see_an_ending(survey: Survey, real: Any) -> None:

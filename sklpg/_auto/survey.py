@@ -74,6 +74,10 @@ class Survey:
         is_enough = len(self.log.batch) >= 5 * (self.size + self.n_outputs)  # or it would overfit
         return is_enough and bool(self._models) and error_of(self._models[0]) > _HIDDEN * self.error
 
+    def past_still_helps(self) -> bool:
+        """On all the steps that are logged by now. On a few, the past may stand in for a curve."""
+        return self.past_helps and Survey(self.campaign, self.horizon, False, False).past_helps
+
     def describe(self) -> str:
         found = [
             "Rewards do not tell states apart" if self.is_flat else "Rewards vary with the state"

@@ -101,6 +101,8 @@ class Watch:
 
     def __call__(self, estimator: Any) -> bool:
         taken = estimator.n_steps_ - self.before
+        latest = estimator.history_["mean_return"][-1] / self.entry.share
+        self.race.record(self.race.budget.spent + taken, latest)
         self.has_ended |= self.race.show(self.entry.fitted, taken, self.callback)
         if not (self.has_ended or self.is_last):
             self.has_ended = self._has_stalled(estimator, taken)

@@ -1,5 +1,6 @@
 """Why a fit of Dyna may have gone wrong, and what to try next."""
 
+from .regulator import ends_by_failing
 from .rounds import FEWEST_EPISODES, Rounds
 
 
@@ -27,6 +28,11 @@ def complaint(rounds: Rounds) -> str | None:
         )
     if target is not None and mean < target:
         return f"Dyna did not reach target_return={target}: its best was about {mean:.4g}. {advice}"
+    if best and target is None and _keeps_failing(rounds):
+        return (
+            "Dyna's policy ended most of its real episodes early, and that looks like a failure. "
+            f"{advice} If it is none, give a target_return."
+        )
     if best and (n := sum(campaign.whole)) < FEWEST_EPISODES:
         return (
             f"Dyna saw only {n} real episode(s) to the end, which cannot vouch for its policy. "
@@ -40,3 +46,10 @@ def complaint(rounds: Rounds) -> str | None:
             + advice
         )
     return None
+
+
+def _keeps_failing(rounds: Rounds) -> bool:
+    batch = rounds.campaign.latest(rounds.best.trial, 8)
+    return (
+        batch is not None and batch.terminated[batch.ends].mean() > 0.5 and ends_by_failing(batch)
+    )

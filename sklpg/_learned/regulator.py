@@ -4,23 +4,25 @@ from typing import Any
 
 import numpy as np
 
-from .._experience import Log
-from .._maths import reciprocal, ridge
+from .._experience import Batch, Log
+from .._maths import reciprocal, ridge, standardize
 from .._utils import Array
 from .angles import find_angles
 
 _ACTION_COST = 100.0  # of half the range, against a typical deviation: gentle gains forgive errors
+_REWARD_COST = 30.0  # likewise, of the deviation that the reward minds most
 _NEAR = 0.1  # the squared distance, in typical deviations, within which steps count alike
 _NONLINEAR = 0.25  # the share of a step's change that the model may miss
 _LOOKAHEAD = 200  # steps
 
 
-def ends_by_failing(log: Log) -> bool:
+def ends_by_failing(batch: Batch) -> bool:
     """Whether episodes terminate, and that forfeits pay or draws a fine."""
-    rewards, ended = log.batch.rewards, log.batch.terminated
+    rewards, ended = batch.rewards, batch.terminated
     if not 0 < ended.mean() < 0.5:
         return False
-    return bool(rewards[~ended].min() > 0 or np.median(rewards[ended]) < rewards[~ended].min())
+    last, usual = np.median(rewards[ended]), rewards[~ended]
+    return bool(last < usual.min() or (usual.mean() > 0 and last <= usual.max()))
 
 
 def regulator_for(log: Log) -> tuple[Array, Array] | None:
@@ -40,7 +42,12 @@ def regulator_for(log: Log) -> tuple[Array, Array] | None:
     )
     if not error < _NONLINEAR:
         return None
-    coef = -lqr_gain(A, B, _ACTION_COST, _LOOKAHEAD) * factor * actions.scale[:, None]
+    Q = _state_cost((following - centre) * factor, batch.rewards, ~batch.terminated)
+    coef = (
+        -lqr_gain(A, B, Q, _ACTION_COST * np.eye(actions.size), _LOOKAHEAD)
+        * factor
+        * actions.scale[:, None]
+    )
     holding = actions.centre - actions.scale * np.linalg.lstsq(B, drift, rcond=1e-3)[0]
     return (coef, holding - coef @ centre) if np.isfinite(coef).all() else None
 
@@ -59,12 +66,23 @@ def _linearised(x: Array, u: Array, following: Array) -> tuple[Any, ...]:
     return np.eye(d) + weights[:d].T, weights[d:-1].T, weights[-1], error
 
 
-def lqr_gain(A: Array, B: Array, action_cost: float, n_steps: int) -> Array:
-    """The first ``K`` of ``u = -K x``, for a cost of ``x @ x + action_cost * u @ u`` a step.
+def _state_cost(x: Array, rewards: Array, rows: Array) -> Array:
+    """The same for each component, and more along what the reward curves in, such as an error."""
+    (i, j), Q = np.triu_indices(d := x.shape[1]), np.eye(d)
+    if np.ptp(rewards[rows]) and rows.sum() > 2 * len(i):
+        z, curvature = np.column_stack([x[:, i] * x[:, j], x, np.ones(len(x))]), np.zeros((d, d))
+        curvature[i, j] = ridge(z[rows], -standardize(rewards[rows]), 1e-3)[: len(i)]
+        values, vectors = np.linalg.eigh(curvature + curvature.T)
+        values = np.maximum(values, 0)
+        Q += _REWARD_COST * (vectors * values / (values.max() or 1.0)) @ vectors.T
+    return Q
+
+
+def lqr_gain(A: Array, B: Array, Q: Array, R: Array, n_steps: int) -> Array:
+    """The first ``K`` of ``u = -K x``, for a cost of ``x @ Q @ x + u @ R @ u`` a step.
 
     A finite horizon has an answer even where some mode cannot be steered.
     """
-    Q, R = np.eye(len(A)), action_cost * np.eye(B.shape[1])
     P = Q
     with np.errstate(all="ignore"):
         for _ in range(n_steps):

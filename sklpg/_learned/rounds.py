@@ -18,7 +18,7 @@ from .rehearsal import Verdict
 
 _GROWTH = 0.3  # of the data in a round
 _PATIENCE = 3  # rounds in which the model may mislead
-_MOST_RIVALS = 9  # of the policies from before a warm start
+_MOST_RIVALS = 9  # of the earlier policies, that are judged again
 _FEW_STEPS = 600  # which get the least effort
 FEWEST_EPISODES = 3  # whole ones, to vouch for a return
 _ENOUGH_ALONE = 10_000  # real steps that are worth giving to an estimator itself
@@ -68,7 +68,7 @@ class Rounds:
             start = modeller.holding_the_start()
             for trial in campaign.trials:
                 trial.estimator = start
-        self._choose([x for x in campaign.trials if self._is_alike(x.estimator)][-_MOST_RIVALS:])
+        self._choose(self._rivals())
         while not self.stopped and self.budget.left >= 1 and not self.budget.is_late:
             if self._model_fails():
                 return self._go_on_without_the_model(env)
@@ -107,7 +107,9 @@ class Rounds:
             modeller.refit()
         if self.best and self.best.estimator is estimator:
             trial.episodes[:0], self.best = self.best.trial.episodes, None
-        self._choose([self.best.trial, trial] if self.best else [trial])
+        # A policy may have lost on the word of an earlier model, so the last one judges all.
+        rivals = self._rivals()[:-1] if is_last else [self.best.trial] if self.best else []
+        self._choose([*rivals, trial])
         self._record(real, promised)
         # The next episodes may show the model a kind of start that it has not met.
         holds = self.contest.meets_target(self.best) and not trial.misled
@@ -136,6 +138,12 @@ class Rounds:
             judged = zip(self.modeller.rehearse(trials), trials)
             self.best = self.contest.best_of([_Tried(x.estimator, v, x) for v, x in judged])
             self._leave(self.best)
+
+    def _rivals(self) -> list[Trial]:
+        """The best so far, and the latest of the others, in the order in which they were tried."""
+        alike = [x for x in self.campaign.trials if self._is_alike(x.estimator)]
+        best = self.best and self.best.trial
+        return [x for x in alike if x is best or x in alike[-_MOST_RIVALS:]]
 
     def _is_alike(self, tried: Any) -> bool:
         """A warm start may have changed how policies are run. The steps still count."""

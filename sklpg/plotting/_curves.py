@@ -163,7 +163,7 @@ class LearningCurveDisplay(_Curve):
             one_of(*history).check("y", y)
             known = np.isfinite(history[y])
             if not known.any():
-                raise ValueError(f"A fit has no {y!r} to draw. Raise its total_steps.")
+                raise ValueError(f"A fit has no {y!r} to draw: it finished no training episode.")
             curves.append((np.asarray(history[x])[known], np.asarray(history[y])[known]))
         grid = np.linspace(max(at[0] for at, _ in curves), max(at[-1] for at, _ in curves), 200)
         returns = np.array([np.interp(grid, *curve) for curve in curves])
