@@ -117,6 +117,11 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
+def asks_to_stop(answer: Any) -> bool:
+    """Only True does, since a callback may return what it has saved or drawn."""
+    return answer is True or answer is np.True_
+
+
 def require(module: str, extra: str) -> Any:
     """Import a module that only an extra installs."""
     try:

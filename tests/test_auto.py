@@ -22,10 +22,12 @@ from sklpg._auto.complaint import _OF_ONE_TURN
 from sklpg._auto.judge import Finalist, Judge
 from sklpg._auto.plan import by_returns
 from sklpg._auto.race import Race
+from sklpg._auto.report import Report
 from sklpg._auto.turns import has_stalled
 from sklpg._experience import Budget
 from sklpg._learned.contest import merit
-from sklpg._learned.regulator import ends_by_failing, lqr_gain, regulator_for
+from sklpg._learned.endings import ends_by_failing
+from sklpg._learned.regulator import lqr_gain, regulator_for
 from sklpg._logs.episodes import as_log
 from sklpg._training import diagnosis
 from sklpg.export import to_c
@@ -299,9 +301,10 @@ def test_episodes_that_a_first_turn_cuts_short_do_not_pass_for_whole_ones():
 
     auto = AutoPolicy(total_steps=20_000, max_episode_steps=600, random_state=0)
     survey = auto._survey(Noisy(), 0.0)
-    Race(auto, Noisy(), survey, lambda: iter([by_returns(survey, auto, "")]), 0.0).run(
-        lambda auto: auto.best_estimator_.max_episode_steps == 200 and auto.n_steps_ > 15_000
+    report = Report(
+        auto, lambda x: x.best_estimator_.max_episode_steps == 200 and x.n_steps_ > 15_000, 0.0
     )
+    Race(auto, Noisy(), survey, lambda: iter([by_returns(survey, auto, "")]), report).run()
     assert auto.best_estimator_.max_episode_steps == 600 and auto.n_steps_ < 19_900
     assert auto.best_return_ == pytest.approx(auto.score(Noisy()), rel=0.1)
 
@@ -339,3 +342,30 @@ def test_a_policy_that_keeps_failing_draws_a_warning_without_a_target():
 
     with pytest.warns(ConvergenceWarning, match="looks like a failure"):
         AutoPolicy(candidates=[Dyna()], total_steps=300, random_state=0).fit(Doomed())
+
+
+class Brittle(gym.Env):
+    """It follows a set point, and trips with a fine that is less than a poor episode's cost."""
+
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (2,), float)
+    action_space = gym.spaces.Box(-1, 1, (1,), float)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x, self.aim, self.t = 0.0, self.np_random.uniform(-0.6, 0.6), 0
+        return np.array([self.x, self.aim]), {}
+
+    def step(self, action):
+        self.x, self.t = 0.8 * self.x + 1.5 * action[0], self.t + 1
+        trips = bool(abs(self.x) > 1)
+        reward = -3.0 if trips else -abs(self.x - self.aim)
+        return np.array([self.x, self.aim]), reward, trips, self.t == 100, {}
+
+
+def test_on_a_model_failing_at_once_does_not_pay():
+    assert Dyna(CMAES(), total_steps=1000, random_state=0).fit(Brittle()).score(Brittle()) > -2
+
+
+def test_a_policy_that_fails_at_once_draws_a_warning():
+    with pytest.warns(ConvergenceWarning, match="as early as the first trials"):
+        quick().fit(Brittle())

@@ -2,6 +2,7 @@
 
 import re
 
+from .._learned.endings import ends_by_failing
 from .race import Race
 
 # Advice that names these is for those who set them.
@@ -29,6 +30,8 @@ def complaint(race: Race) -> str | None:
         reasons.append(f"AutoPolicy's best candidate has a warning: {in_our_words(own)}")
     if target is not None and not mean >= target:
         reasons.append(f"AutoPolicy did not reach target_return={target}: its best was {mean:.4g}.")
+    elif target is None and not reasons and _fails_at_once(race):
+        reasons.append(_FAILS)
     elif race.survey.is_flat and not (reasons or any(x.has_learned for x in race.entries)):
         reasons += [_ALL_EQUAL] * (target is None and auto.initial_policy is None)
     if reasons:
@@ -39,6 +42,15 @@ def complaint(race: Race) -> str | None:
     return " ".join(reasons) or None
 
 
+def _fails_at_once(race: Race) -> bool:
+    batch = race.survey.log.batch
+    return ends_by_failing(batch) and race.best.length <= batch.lengths.mean()
+
+
+_FAILS = (
+    "AutoPolicy's best policy ends its episodes as early as the first trials did, and that looks "
+    "like a failure. If it is none, give a target_return."
+)
 _ALL_EQUAL = "All that AutoPolicy tried got the same return, so there was nothing to learn from."
 _HIDDEN = (
     "The past helps to predict the next observation, so some state may be hidden. Try "

@@ -19,7 +19,8 @@ from .._parameters import Rule
 from .._utils import make_rng, one_thread, seeded_clone, warn
 from .complaint import complaint, in_our_words
 from .plan import Candidate, candidates_for, on_a_model
-from .race import Race, leaderboard
+from .race import Race
+from .report import Report, leaderboard
 from .settings import as_result, check_candidates, chooses_memory, name_of, prepared
 from .survey import Survey
 from .turns import Entry, take_turn
@@ -146,9 +147,11 @@ class AutoPolicy(MetaSearch):
             survey = self._survey(env, began)
             if as_log(env):
                 return self._fit_on_logs(env, survey, callback)
-            race = Race(self, env, survey, lambda: self._plan(survey), began)
+            race = Race(
+                self, env, survey, lambda: self._plan(survey), Report(self, callback, began)
+            )
             try:
-                race.run(callback)
+                race.run()
             finally:
                 if race.best is None:  # an earlier fit stays, if this one has nothing to show
                     for name in "best_estimator_", "best_return_", "n_steps_":
@@ -203,7 +206,7 @@ class AutoPolicy(MetaSearch):
         take_turn(entry, logs, None, set())
         entry.mean = self.best_return_ = estimator.best_return_
         self.best_estimator_, self.n_steps_ = as_result(entry.fitted, self), 0
-        self.leaderboard_, self.history_ = leaderboard([entry], entry), estimator.history_
+        self.leaderboard_, self.history_ = leaderboard(entry, []), estimator.history_
         if callback:
             callback(self)
         if entry.complaint:

@@ -24,6 +24,7 @@ class Finalist:
     estimator: Any
     own_estimate: float
     results: Array = field(default_factory=lambda: np.empty((0, 2)))
+    length: float = math.nan  # the mean of the latest of those episodes
 
     @property
     def mean(self) -> float:
@@ -37,12 +38,8 @@ class Judge:
     """
 
     def __init__(self, env: Any, budget: Budget, max_episode_steps: int | None, seed: int) -> None:
-        self.env, self.budget, self.max_episode_steps, self.seed = (
-            env,
-            budget,
-            max_episode_steps,
-            seed,
-        )
+        self.env, self.budget = env, budget
+        self.max_episode_steps, self.seed = max_episode_steps, seed
 
     def prefers(self, new: Finalist, old: Finalist, allowance: float) -> bool:
         for n in self._waves([new, old], allowance):
@@ -88,3 +85,4 @@ class Judge:
             outcome = envs.episodes(actor, self.seed + np.arange(known, n), training=False)
             new = np.column_stack([outcome.returns, np.nan_to_num(outcome.costs)])
             finalist.results = np.vstack([finalist.results, new])
+            finalist.length = float(outcome.lengths.mean())

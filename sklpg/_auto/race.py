@@ -4,11 +4,8 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from functools import partial
 from time import perf_counter
 from typing import Any
-
-import numpy as np
 
 from .._algorithms.cmaes import CMAES
 from .._experience import Budget
@@ -17,12 +14,14 @@ from .._learned.modeller import judges_by_returns
 from .._utils import seeded_clone
 from .judge import Finalist, Judge
 from .plan import MODEL_TURN, SMALL_BUDGET, Candidate, refiners
-from .settings import as_result, form_of, name_of, prepared
+from .report import Report
+from .settings import form_of, name_of, prepared
 from .shortcuts import REGULATOR, shortcuts
 from .survey import Survey
 from .turns import FINISH, Entry, Watch, take_turn
 
 _MOST_JUDGED = 32  # episodes that are set aside for a verdict
+_TOO_FEW_TO_CHECK = 4000  # steps left, with which a candidate's word on the target stands
 _PROGRESS, _OF_THE_WAY = 0.01, 0.05  # of the return, and of what it lacks of a target
 
 
@@ -35,17 +34,16 @@ class Race:
         env: Any,
         survey: Survey,
         plan: Callable[[], Iterator[Candidate]],
-        began: float,
+        report: Report,
     ) -> None:
-        self.auto, self.env, self.survey, self.plan, self.began = auto, env, survey, plan, began
-        self.rng, deadline = survey.campaign.rng, began + (auto.max_time or math.inf)
+        self.auto, self.env, self.survey, self.plan, self.report = auto, env, survey, plan, report
+        self.rng, deadline = survey.campaign.rng, report.began + (auto.max_time or math.inf)
         self.budget = Budget(int(auto.total_steps), deadline, survey.campaign.n_steps)
         self.judge = Judge(env, self.budget, auto.max_episode_steps, int(self.rng.integers(2**30)))
         self.entries: list[Entry] = []
         self.set_aside: list[Entry] = []  # shortcuts that were judged, which get no turns
-        self.history: dict[str, list[float]] = {"steps": [], "seconds": [], "mean_return": []}
         self.waiting, self.refiners = deque[Entry](), deque[Entry]()
-        self.unseen, self.n_passes, self.said = plan(), 1, set[str]()
+        self.unseen, self.n_passes = plan(), 1
         self.leader: Any = None  # the Entry whose policy is the best so far
         self.best: Any = None  # that policy, as a Finalist
         self.was_misled = False  # by a candidate that took the target for reached
@@ -53,47 +51,49 @@ class Race:
 
     @property
     def progress(self) -> float:
-        seconds = (perf_counter() - self.began) / (self.auto.max_time or math.inf)
+        seconds = (perf_counter() - self.report.began) / (self.auto.max_time or math.inf)
         return max(self.budget.spent / self.budget.limit, seconds)
 
     @property
     def is_out_of_time(self) -> bool:
         return bool(self.auto.max_time and self.budget.left > self.budget.limit / 5)
 
-    def run(self, callback: Any) -> None:
+    def run(self) -> None:
         try:
-            self._try_shortcuts(callback)
+            self._try_shortcuts()
             while not self.stopped_by and (not self.leader or self.progress < 1 - FINISH):
-                self._turn(self._next(), callback)
+                self._turn(self._next())
             least = 0 if self.leader.is_modelled else 2 * self.survey.horizon  # for an update
             if not self.stopped_by and self.budget.left > least and not self.budget.is_late:
-                self._turn(self.leader, callback, is_last=True)
+                self._turn(self.leader, is_last=True)
         finally:
             self._publish()
         reasons = {"target_return": "the target is reached", "callback": "the callback said so"}
         spent = "the time is up" if self.is_out_of_time else "the budget is spent"
-        self._say(
+        self.report.say(
             f"Stopped after {self.budget.spent:,} steps, since "
             f"{reasons.get(self.stopped_by or '', spent)}. The policy comes from "
             f"{self.leader.name}, and is held by {form_of(self.best.estimator)}."
         )
 
-    def _try_shortcuts(self, callback: Any) -> None:
+    def _try_shortcuts(self) -> None:
         """One is kept only if it ends the fit. On a small budget, a model judges them instead."""
-        show = partial(self.show, taken=0, callback=callback)
         is_large = self.budget.limit > SMALL_BUDGET
-        with closing(shortcuts(self.survey, self.auto, self.env, self.budget, show)) as entries:
+        entries = shortcuts(self.survey, self.auto, self.env, self.budget, self.show)
+        with closing(entries):
             for entry in entries:
-                self._say(f"Trying {entry.name}: {entry.reason}.")
+                self.report.say(f"Trying {entry.name}: {entry.reason}.")
                 new, before = Finalist(entry.estimator, math.nan), self.budget.spent
                 if not self.stopped_by and is_large and self._confirms(new):
                     self.stopped_by = "target_return"
                 entry.mean, entry.steps = new.mean, self.budget.spent - before
                 if entry.steps:
                     self.set_aside.append(entry)
-                    self.record(self.budget.spent, new.mean)
+                    self.report.record(self.budget.spent, new.mean)
                     fate = "enough" if self.stopped_by else "not enough"
-                    self._say(f"  About {new.mean:.4g} on {len(new.results)} episodes: {fate}.")
+                    self.report.say(
+                        f"  About {new.mean:.4g} on {len(new.results)} episodes: {fate}."
+                    )
                 if self.stopped_by:
                     self.leader, self.best = entry, new
                     return
@@ -101,19 +101,10 @@ class Race:
                     polish = Candidate(CMAES(), "the regulator holds the task up")
                     self.waiting.append(self._enter(polish, entry.estimator, "the regulator"))
 
-    def record(self, steps: int, mean_return: float) -> None:
-        row = {"steps": steps, "seconds": perf_counter() - self.began, "mean_return": mean_return}
-        for name, x in row.items():
-            self.history[name].append(x)
-
-    def show(self, estimator: Any, taken: int, callback: Any) -> bool:
-        """Call the user's callback, with ``estimator`` standing for the fit. True stops the fit."""
-        if callback and not self.stopped_by:
-            auto = self.auto
-            auto.best_estimator_, auto.n_steps_ = estimator, self.budget.spent + taken
-            auto.best_return_ = self.best.mean if self.best else math.nan
-            answer = callback(auto)
-            self.stopped_by = "callback" if answer is True or answer is np.True_ else None
+    def show(self, estimator: Any, taken: int = 0) -> bool:
+        """Whether the user's callback has stopped the fit, at this policy or before."""
+        if not self.stopped_by and self.report.show(estimator, self.budget.spent + taken):
+            self.stopped_by = "callback"
         return self.stopped_by == "callback"
 
     def _next(self) -> Entry:
@@ -149,14 +140,16 @@ class Race:
             having_seen(entry.estimator, self.survey.campaign)
         return entry
 
-    def _turn(self, entry: Entry, callback: Any, is_last: bool = False) -> None:
+    def _turn(self, entry: Entry, is_last: bool = False) -> None:
         before, leads = entry.steps, self.leader in (None, entry)
-        self._say(f"Back to {entry.name}." if before else f"Trying {entry.name}: {entry.reason}.")
+        self.report.say(
+            f"Back to {entry.name}." if before else f"Trying {entry.name}: {entry.reason}."
+        )
         self.entries += [entry] * (entry not in self.entries)
         entry.estimator.set_params(**self._allowance(entry, leads))
-        watch = Watch(self, entry, callback, is_last)
+        watch = Watch(self, entry, is_last)
         try:
-            take_turn(entry, self.env, watch, self.said)
+            take_turn(entry, self.env, watch, self.report.warned)
         finally:
             self.budget.spent += entry.steps - before
             if self.leader is None and entry.estimator.__sklearn_is_fitted__():
@@ -193,7 +186,7 @@ class Race:
         target, budget = self.auto.target_return, self.budget
         if target is None or not new.mean >= target:
             return False
-        if budget.left <= MODEL_TURN:
+        if budget.left <= _TOO_FEW_TO_CHECK:
             return not self.was_misled
         is_confirmed = self._confirms(new)
         self.was_misled |= not is_confirmed
@@ -225,6 +218,8 @@ class Race:
         """Decide who leads, who stays in, and who refines."""
         entry.mean, entry.chances = new.mean, 2 if gains else entry.chances - 1
         if wins:
+            if not (gains or len(new.results)):  # it is much the same policy
+                new.length = self.best.length
             self.leader, self.best = entry, new
         if entry.chances > 0 and entry not in self.waiting:
             self.waiting.append(entry)
@@ -232,28 +227,9 @@ class Race:
             found = refiners(new.estimator, entry.is_modelled, self.survey, self.auto.total_steps)
             self.refiners = deque(self._enter(x, new.estimator) for x in found if entry.has_learned)
         fate = "the best so far" if wins else "kept in reserve" if entry.chances > 0 else "dropped"
-        self._say(f"  About {new.mean:.4g} after {entry.steps:,} steps: {fate}.")
+        self.report.say(f"  About {new.mean:.4g} after {entry.steps:,} steps: {fate}.")
 
     def _publish(self) -> None:
         if self.best is not None:
-            auto = self.auto
-            auto.best_estimator_ = as_result(self.best.estimator, auto)
-            auto.best_return_, auto.n_steps_ = self.best.mean, self.budget.spent
-            auto.leaderboard_ = leaderboard([*self.set_aside, *self.entries], self.leader)
-            auto.history_ = {name: np.array(column) for name, column in self.history.items()}
-
-    def _say(self, text: str) -> None:
-        if self.auto.verbose:
-            print(text, flush=True)
-
-
-def leaderboard(entries: list[Entry], leader: Entry) -> dict[str, Any]:
-    ranked = sorted(
-        dict.fromkeys([leader, *entries]),
-        key=lambda x: (x is not leader, -np.nan_to_num(x.mean, nan=-np.inf)),
-    )
-    return {
-        "candidate": [x.name for x in ranked],
-        "steps": np.array([x.steps for x in ranked]),
-        "return": np.array([x.mean for x in ranked]),
-    }
+            entries = [*self.set_aside, *self.entries]
+            self.report.publish(self.best, self.budget.spent, self.leader, entries)

@@ -7,10 +7,11 @@ from typing import Any
 from .._algorithms.npg import NPG
 from .._base.estimator import holding
 from .._experience import Budget
+from .._learned.endings import ends_by_failing
 from .._learned.modeller import Modeller
 from .._learned.opening import open_real, take_short_episodes
 from .._learned.real import Trial, noise_for
-from .._learned.regulator import ends_by_failing, regulator_for
+from .._learned.regulator import regulator_for
 from .._logs.episodes import episodes_of
 from .._utils import seeded_clone
 from .plan import SMALL_BUDGET, features_for, has_a_quick_model

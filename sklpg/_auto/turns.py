@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from .._learned.dyna import Dyna
 from .._learned.modeller import error_of, judges_by_returns
 from .._learned.rounds import ACCURATE
+from .._predictor import training_of
 from .._utils import Array, warn
 from .judge import Finalist
 from .plan import MODEL_TURN, SMALL_BUDGET
@@ -91,8 +92,8 @@ def take_turn(entry: Entry, env: Any, callback: Any, said: set[str]) -> None:
 class Watch:
     """The callback of a turn. It shows the user the candidate, and ends the turn if that stalls."""
 
-    def __init__(self, race: Any, entry: Entry, callback: Any, is_last: bool) -> None:
-        self.race, self.entry, self.callback, self.is_last = race, entry, callback, is_last
+    def __init__(self, race: Any, entry: Entry, is_last: bool) -> None:
+        self.race, self.entry, self.is_last = race, entry, is_last
         self.before = getattr(entry.estimator, "n_steps_", 0)
         self.first = len(getattr(entry.estimator, "history_", {}).get("steps", ()))
         # What has had many steps, or has lost before, needs many to show a change.
@@ -101,9 +102,11 @@ class Watch:
 
     def __call__(self, estimator: Any) -> bool:
         taken = estimator.n_steps_ - self.before
-        latest = estimator.history_["mean_return"][-1] / self.entry.share
-        self.race.record(self.race.budget.spent + taken, latest)
-        self.has_ended |= self.race.show(self.entry.fitted, taken, self.callback)
+        # Unlike history_, the training's own lists are not copied at each update.
+        history = estimator.history_ if self.entry.is_modelled else training_of(estimator).history
+        latest = history["mean_return"][-1] / self.entry.share
+        self.race.report.record(self.race.budget.spent + taken, latest)
+        self.has_ended |= self.race.show(self.entry.fitted, taken)
         if not (self.has_ended or self.is_last):
             self.has_ended = self._has_stalled(estimator, taken)
         return self.has_ended

@@ -1,6 +1,6 @@
 """Why a fit of Dyna may have gone wrong, and what to try next."""
 
-from .regulator import ends_by_failing
+from .endings import ends_by_failing
 from .rounds import FEWEST_EPISODES, Rounds
 
 

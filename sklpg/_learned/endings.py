@@ -7,9 +7,27 @@ import numpy as np
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
+from .._experience import Batch
 from .._storage import stored
 from .._utils import Array
 from .regression import Basis
+
+
+def ends_by_failing(batch: Batch) -> bool:
+    """Whether episodes terminate, and that forfeits pay or draws a fine."""
+    rewards, ended = batch.rewards, batch.terminated
+    if not 0 < ended.mean() < 0.5:
+        return False
+    last, usual = np.median(rewards[ended]), rewards[~ended]
+    return bool(last < usual.min() or (usual.mean() > 0 and last <= usual.max()))
+
+
+def cost_of_lasting(batch: Batch, horizon: int) -> float:
+    """Of a whole episode, where steps cost and every ending is a failure; otherwise 0."""
+    rewards, ended = batch.rewards, batch.terminated
+    if not (ends_by_failing(batch) and rewards[ended].max() < rewards[~ended].mean() < 0):
+        return 0.0
+    return float(-horizon * rewards[~ended].mean())
 
 
 def fit_endings(obs: Array, ended: Array, rng: np.random.Generator) -> Any:

@@ -18,6 +18,7 @@ from .._logs.episodes import episodes_of
 from .._policies import Memory
 from .._predictor import policy_of
 from .._utils import seeded_clone
+from .endings import cost_of_lasting
 from .practice import practice
 from .real import Campaign, Trial
 from .rehearsal import Verdict, rehearse
@@ -130,7 +131,8 @@ class Modeller:
         estimator.set_params(total_steps=int(min(effort * _N_LANES, recipe.total_steps)), **cheap)
         # A return means most from a real start, and a long episode takes long to tell it.
         horizon, anywhere = (min(self.horizon, 250), 0.0) if by_returns else (self.horizon, 0.5)
-        task = practice(self.model, horizon, anywhere, caution, self.is_curious())
+        fine = cost_of_lasting(self.campaign.log.batch, horizon)
+        task = practice(self.model, horizon, anywhere, caution, self.is_curious(), fine)
         if self.cost_limit is not None:  # the fit itself must pick a policy within the limit
             task.n_trials = 16
         due = (perf_counter() + self.budget.deadline) / 2  # the policy has yet to be tried

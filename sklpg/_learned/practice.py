@@ -33,12 +33,18 @@ class Variant(Simulator):
 
 
 def practice(
-    model: LearnedSimulator, horizon: int, anywhere: float, caution: float, curious: bool
+    model: LearnedSimulator,
+    horizon: int,
+    anywhere: float,
+    caution: float,
+    curious: bool,
+    fine: float,
 ) -> Variant:
     """A share of its episodes begin anywhere in the better logged ones, so that few starts will do.
 
     Where the data do not vouch for a step, ``caution`` deviations come off its reward (Yu et al.,
-    2020). If ``curious``, the reward is instead for getting far from the data.
+    2020). If ``curious``, the reward is instead for getting far from the data. An ending costs a
+    further ``fine``: or else a poor policy learns to fail at once, and never finds its way back.
     """
     learned = learned_of(model)
     terms, is_table = learned.terms, isinstance(learned.dynamics, Table)
@@ -55,13 +61,13 @@ def practice(
 
     def step(states: Array, actions: Any, noise: Array) -> tuple[Any, ...]:
         task.n_batches += 1
-        following, rewards, *rest = model.step(states, actions, noise)
+        following, rewards, ended, *rest = model.step(states, actions, noise)
         if curious and is_table:
             rewards = doubt(states, actions)
         elif curious:
             rewards = cdist(whiten(following[:, : len(mean)], mean, std), known).min(axis=1)
         elif caution:
             rewards = rewards - caution * learned.reward_std * doubt(states, actions)
-        return following, rewards, *rest
+        return following, rewards - fine * ended, ended, *rest
 
     return (task := Variant(model, initial, step, horizon))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._experience import Batch, Log
+from .._experience import Log
 from .._maths import reciprocal, ridge, standardize
 from .._utils import Array
 from .angles import find_angles
@@ -14,15 +14,6 @@ _REWARD_COST = 30.0  # likewise, of the deviation that the reward minds most
 _NEAR = 0.1  # the squared distance, in typical deviations, within which steps count alike
 _NONLINEAR = 0.25  # the share of a step's change that the model may miss
 _LOOKAHEAD = 200  # steps
-
-
-def ends_by_failing(batch: Batch) -> bool:
-    """Whether episodes terminate, and that forfeits pay or draws a fine."""
-    rewards, ended = batch.rewards, batch.terminated
-    if not 0 < ended.mean() < 0.5:
-        return False
-    last, usual = np.median(rewards[ended]), rewards[~ended]
-    return bool(last < usual.min() or (usual.mean() > 0 and last <= usual.max()))
 
 
 def regulator_for(log: Log) -> tuple[Array, Array] | None:

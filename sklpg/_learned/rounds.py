@@ -9,7 +9,7 @@ import numpy as np
 from .._declared import differ
 from .._experience import Log
 from .._logs.episodes import episodes_of
-from .._utils import seeded_clone, warn
+from .._utils import asks_to_stop, seeded_clone, warn
 from .contest import Contest, Rival
 from .modeller import LEAST_EFFORT, Modeller, error_of, quietly
 from .opening import start_of, take_first_steps
@@ -73,8 +73,7 @@ class Rounds:
             if self._model_fails():
                 return self._go_on_without_the_model(env)
             self._round()
-            answer = callback and callback(self.dyna)
-            self.stopped |= answer is True or answer is np.True_
+            self.stopped |= asks_to_stop(callback and callback(self.dyna))
         if self.best is None:  # there was no room to try any policy
             self._leave(self._next_policy())
         return None

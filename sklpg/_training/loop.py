@@ -6,10 +6,10 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-import numpy as np
 from tqdm import tqdm
 
 from .._experience import OutOfBudget
+from .._utils import asks_to_stop
 from .learner import Learner, by_budget
 from .state import Diagnostics
 from .validation import Checkpoint, Validator
@@ -77,8 +77,7 @@ class Fit:
         if bar is not None:
             bar.set_postfix({"return": f"{mean_return:.4g}"}, refresh=False)
             bar.update(budget.spent - bar.n)
-        answer = callback and callback(self.estimator)
-        if answer is True or answer is np.True_:  # others return what they have saved or drawn
+        if callback and asks_to_stop(callback(self.estimator)):
             self.stopped_by = "callback"
         elif self._validation_is_due(mean_return):
             self._check_target(self._screen(training.policy, training.n_iter))
