@@ -163,7 +163,10 @@ class LearningCurveDisplay(_Curve):
             one_of(*history).check("y", y)
             known = np.isfinite(history[y])
             if not known.any():
-                raise ValueError(f"A fit has no {y!r} to draw: it finished no training episode.")
+                raise ValueError(
+                    f"A fit has no {y!r} to draw: it finished no training episode. Raise its "
+                    "total_steps, unless it met its target_return before it had to train."
+                )
             curves.append((np.asarray(history[x])[known], np.asarray(history[y])[known]))
         grid = np.linspace(max(at[0] for at, _ in curves), max(at[-1] for at, _ in curves), 200)
         returns = np.array([np.interp(grid, *curve) for curve in curves])

@@ -9,7 +9,7 @@ from gymnasium.spaces import flatten
 from gymnasium.vector.utils import batch_space
 from numpy.testing import assert_allclose
 
-from sklpg import Controller, all_estimators
+from sklpg import AutoPolicy, Controller, all_estimators
 from sklpg._format import FORMAT
 
 FILES = sorted(Path(__file__).parent.glob("*.pkl.xz"))
@@ -31,6 +31,7 @@ def test_a_saved_object(name):
     assert_allclose(*results, rtol=1e-6, atol=1e-6)
     loaded = loaded.policy if isinstance(loaded, Controller) else loaded
     assert loaded.get_params()
+    loaded = loaded.best_estimator_ if isinstance(loaded, AutoPolicy) else loaded
     if entry["task"] and hasattr(loaded, "history_"):
         n_updates = len(loaded.history_["steps"])
         assert loaded.set_params(warm_start=True).fit(entry["task"]) is loaded
