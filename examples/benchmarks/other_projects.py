@@ -1,9 +1,11 @@
 """AutoPolicy on other projects' environments, against a controller by hand and the default PPO.
 
-It needs the benchmark extra, and: pip install gym-electric-motor highway-env pcgym popgym
+It needs the benchmark extra, and:
+pip install gym-electric-motor highway-env or-gym-inventory pcgym popgym
 """
 
 import warnings
+from functools import partial
 from itertools import product
 
 import gymnasium as gym
@@ -49,13 +51,10 @@ def lane_error(obs):
     return -offset / 5 - heading
 
 
-# Each has the error that its PID acts on.
-TASKS = {
-    "gym-electric-motor, current control": (motor, lambda obs: obs[1][0] - obs[0][2]),
-    "pcgym, stirred tank": (reactor, lambda obs: 3 * obs[0] - obs[2]),
-    "POPGym, CartPole without speeds": (blind_pole, lambda obs: obs[1] + 0.02 * obs[0]),
-    "highway-env, lane keeping": (lane, lane_error),
-}
+def supply_chain():
+    from or_gym_inventory import InvManagementBacklogEnv
+
+    return InvManagementBacklogEnv()
 
 
 class PID:
@@ -75,6 +74,43 @@ class PID:
         return np.clip([output], self.space.low, self.space.high)
 
 
+class BaseStock:
+    """Each stage tops its stock and open orders up to a share of its lead time's demand."""
+
+    def __init__(self, shares, env):
+        self.delays, self.space = env.lead_time, env.action_space
+        self.levels = np.multiply(shares, env.dist_param["mu"] * (self.delays + 1))
+
+    def reset(self):
+        self.orders = []
+
+    def __call__(self, obs):
+        on_the_way = [sum(x[i] for x in self.orders[-n:]) for i, n in enumerate(self.delays)]
+        missing = self.levels - obs[: len(self.levels)] - on_the_way
+        self.orders.append(np.clip(missing, 0, self.space.high).astype(int))
+        return self.orders[-1]
+
+
+def pids(error, env):
+    grid = product([0.3, 1, 3, 10], [0, 0.1], [0, 10])
+    return [PID(error, gains, env.action_space) for gains in grid]
+
+
+def base_stocks(env):
+    grid = product([0.6, 0.8, 1, 1.2], repeat=2)
+    return [BaseStock([retailer, others, others], env) for retailer, others in grid]
+
+
+# Each has its controllers by hand. A PID is given the error that it acts on.
+TASKS = {
+    "gym-electric-motor, current control": (motor, partial(pids, lambda x: x[1][0] - x[0][2])),
+    "pcgym, stirred tank": (reactor, partial(pids, lambda x: 3 * x[0] - x[2])),
+    "POPGym, CartPole without speeds": (blind_pole, partial(pids, lambda x: x[1] + 0.02 * x[0])),
+    "highway-env, lane keeping": (lane, partial(pids, lane_error)),
+    "or-gym-inventory, a supply chain": (supply_chain, base_stocks),
+}
+
+
 def mean_return(env, act, seeds=range(2**30, 2**30 + 20)):
     total = 0.0
     for seed in seeds:
@@ -86,15 +122,13 @@ def mean_return(env, act, seeds=range(2**30, 2**30 + 20)):
     return total / len(seeds)
 
 
-def by_hand(make, error):
-    """The best PID of a small grid, whose steps are not counted."""
+def by_hand(make, controllers):
+    """The best of a small grid, whose steps are not counted."""
     env = make()
-    grid = product([0.3, 1, 3, 10], [0, 0.1], [0, 10])
-    pids = [PID(error, gains, env.action_space) for gains in grid]
-    return mean_return(env, max(pids, key=lambda pid: mean_return(env, pid, range(2))))
+    return mean_return(env, max(controllers(env), key=lambda x: mean_return(env, x, range(2))))
 
 
-def ppo(make, error):
+def ppo(make, controllers):
     import torch
     from stable_baselines3 import PPO
 
@@ -104,7 +138,7 @@ def ppo(make, error):
     return mean_return(env, lambda obs: model.predict(obs, deterministic=True)[0])
 
 
-def ours(make, error):
+def ours(make, controllers):
     auto = AutoPolicy(total_steps=STEPS, memory="auto", random_state=SEED).fit(make())
     return mean_return(make(), Controller(auto))
 
@@ -118,4 +152,4 @@ if __name__ == "__main__":
     jobs = [delayed(quietly)(x, task) for task in TASKS.values() for x in (by_hand, ppo, ours)]
     results = np.reshape(Parallel(-1, batch_size=1)(jobs), (-1, 3))
     rows = [[name, *(f"{x:.4g}" for x in row)] for name, row in zip(TASKS, results)]
-    report("other_projects", ["Task", "A PID", "SB3 PPO", "AutoPolicy"], rows)
+    report("other_projects", ["Task", "By hand", "SB3 PPO", "AutoPolicy"], rows)
