@@ -3,6 +3,7 @@
 import inspect
 import pickle
 import warnings
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -20,7 +21,7 @@ from test_learned import LOGS, PLANT, ratio
 from sklpg import CMAES, NPG, SARSA, AutoPolicy, Controller, Dyna, evaluate, make_envs, rollout
 from sklpg._auto.complaint import _OF_ONE_TURN
 from sklpg._auto.judge import Finalist, Judge
-from sklpg._auto.plan import by_returns
+from sklpg._auto.plan import by_returns, candidates_for
 from sklpg._auto.race import Race
 from sklpg._auto.report import Report
 from sklpg._auto.turns import has_stalled
@@ -168,6 +169,23 @@ def test_a_missed_target_gets_one_warning():
         warnings.simplefilter("always")
         quick(target_return=1).fit(PLANT)
     assert ["did not reach target_return=1" in str(x.message) for x in caught] == [True]
+
+
+def test_a_target_that_no_episode_confirms_gets_a_warning(monkeypatch):
+    monkeypatch.setattr(Judge, "_waves", lambda *_: iter(()))  # as when no steps are left
+    with pytest.warns(ConvergenceWarning, match="could not confirm target_return"):
+        quick(target_return=-1e6, total_steps=4001).fit(PLANT)
+
+
+@pytest.mark.parametrize(
+    ("error", "steps", "order"),
+    [(0.5, 20_000, [NPG, Dyna]), (0.2, 20_000, [Dyna, NPG]), (0.5, 5000, [Dyna, NPG])],
+)
+def test_a_poor_model_waits_where_steps_suffice_without_it(error, steps, order):
+    sizes = {"size": 30, "n_outputs": 3, "is_discrete": False}
+    survey = SimpleNamespace(error=error, can_be_modelled=True, **sizes)
+    plan = candidates_for(survey, AutoPolicy(total_steps=steps))
+    assert [type(next(plan).estimator) for _ in order] == order
 
 
 def test_a_missed_target_does_not_hide_a_broken_limit():
@@ -336,12 +354,13 @@ def test_the_regulator_follows_a_set_point_that_only_the_reward_tells_of():
     assert aim / -(1000 * position) == pytest.approx(1, abs=0.25)  # 1 leaves no steady error
 
 
-def test_a_policy_that_keeps_failing_draws_a_warning_without_a_target():
+@pytest.mark.parametrize("target", [None, 199])
+def test_a_policy_that_keeps_failing_draws_a_warning(target):
     class Doomed(Balance):
         B = np.array([0, 1e-6])
 
     with pytest.warns(ConvergenceWarning, match="looks like a failure"):
-        AutoPolicy(candidates=[Dyna()], total_steps=300, random_state=0).fit(Doomed())
+        quick(candidates=[Dyna()], total_steps=300, target_return=target).fit(Doomed())
 
 
 class Brittle(gym.Env):

@@ -2,6 +2,7 @@
 
 import re
 
+from .._learned.complaint import FAILING
 from .._learned.endings import ends_by_failing
 from .race import Race
 
@@ -30,8 +31,14 @@ def complaint(race: Race) -> str | None:
         reasons.append(f"AutoPolicy's best candidate has a warning: {in_our_words(own)}")
     if target is not None and not mean >= target:
         reasons.append(f"AutoPolicy did not reach target_return={target}: its best was {mean:.4g}.")
+        reasons += [FAILING] if FAILING in own else [_FAILS] * _fails_at_once(race)
+    elif race.was_misled and not reasons:
+        reasons.append(
+            f"AutoPolicy could not confirm target_return={target}: its best was {mean:.4g}, on too "
+            "few episodes. Check it with evaluate."
+        )
     elif target is None and not reasons and _fails_at_once(race):
-        reasons.append(_FAILS)
+        reasons += [_FAILS, "If it is none, give a target_return."]
     elif race.survey.is_flat and not (reasons or any(x.has_learned for x in race.entries)):
         reasons += [_ALL_EQUAL] * (target is None and auto.initial_policy is None)
     if reasons:
@@ -49,7 +56,7 @@ def _fails_at_once(race: Race) -> bool:
 
 _FAILS = (
     "AutoPolicy's best policy ends its episodes as early as the first trials did, and that looks "
-    "like a failure. If it is none, give a target_return."
+    "like a failure. A larger fine for it, or pay for lasting, may help."
 )
 _ALL_EQUAL = "All that AutoPolicy tried got the same return, so there was nothing to learn from."
 _HIDDEN = (

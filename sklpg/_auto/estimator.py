@@ -53,8 +53,8 @@ class AutoPolicy(MetaSearch):
         The budget of environment steps, for everything. Up to 50,000 says that steps are dear, so
         it computes more for each. More than that says that seconds are.
     target_return : float, default=None
-        Stop once this mean return is reached, and warn if the fit ends below it. With 4,000 steps
-        or fewer to spare, that rests on a few episodes and a model, so check with `evaluate`.
+        Stop once this mean return is reached, and warn if the fit ends below it. With a budget of
+        4,000 steps or fewer, that rests on a few episodes and a model, so check with `evaluate`.
     max_time : float, default=None
         The budget in seconds.
     max_episode_steps : int, default=None

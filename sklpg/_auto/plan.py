@@ -10,7 +10,7 @@ from .._algorithms.cmaes import CMAES
 from .._algorithms.npg import NPG
 from .._algorithms.sarsa import SARSA
 from .._learned.dyna import Dyna
-from .._learned.rounds import ACCURATE
+from .._learned.rounds import ACCURATE, ENOUGH_ALONE
 from .._policies import Memory
 from ..critics import RidgeCritic
 from .settings import chooses_memory
@@ -19,6 +19,7 @@ from .survey import Survey
 SMALL_BUDGET = 50_000  # up to here steps are dear, and beyond it seconds are
 MODEL_TURN = 4000  # real steps, too few for Dyna to give its model up by itself
 FEW_WEIGHTS = 40  # which a search by whole returns can handle from nothing
+_POOR = 0.3  # the error past which a model's policy is a worse start than none
 _LONG_EPISODE = 500  # steps
 _FEW_COMPONENTS = 8  # which bumps can cover
 
@@ -39,7 +40,9 @@ def candidates_for(survey: Survey, auto: Any) -> Iterator[Candidate]:
         # Without an intercept, an action that is untried in a state keeps its hopeful value of 0.
         table.set_params(memory=memory, fit_intercept=auto.initial_policy is not None)
         yield Candidate(table, "the states are few enough for a table of values")
-    if is_small and survey.can_be_modelled:
+    wants_a_model = is_small and survey.can_be_modelled
+    model_waits = wants_a_model and _does_better_without_a_model(survey, auto)
+    if wants_a_model and not model_waits:
         yield Candidate(on_a_model(survey, auto), "the budget says that steps are dear")
     elif has_a_quick_model(survey, auto):
         reason = f"a model misses only {survey.error:.1%} of a step, and is quicker than the task"
@@ -47,6 +50,8 @@ def candidates_for(survey: Survey, auto: Any) -> Iterator[Candidate]:
     if is_compact and survey.is_flat:
         yield by_returns(survey, auto, "no state paid more than another, so it compares returns")
     yield Candidate(gradient(survey, is_small, memory=memory), "it learns from every step")
+    if model_waits:
+        yield Candidate(on_a_model(survey, auto), "the model is poor, but steps are dear")
     if is_compact and not survey.is_flat:
         yield by_returns(survey, auto, "whole returns show what pays only much later")
     if features := features_for(survey):
@@ -73,6 +78,10 @@ def has_a_quick_model(survey: Survey, auto: Any) -> bool:
     """Whether seconds are dear, and a model would save some."""
     is_slow = auto.total_steps > SMALL_BUDGET and not (survey.is_batched or survey.is_discrete)
     return is_slow and survey.error < ACCURATE
+
+
+def _does_better_without_a_model(survey: Survey, auto: Any) -> bool:
+    return auto.total_steps > ENOUGH_ALONE and not survey.is_discrete and survey.error > _POOR
 
 
 def memory_for(survey: Survey, auto: Any) -> Any:

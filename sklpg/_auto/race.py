@@ -21,7 +21,7 @@ from .survey import Survey
 from .turns import FINISH, Entry, Watch, take_turn
 
 _MOST_JUDGED = 32  # episodes that are set aside for a verdict
-_TOO_FEW_TO_CHECK = 4000  # steps left, with which a candidate's word on the target stands
+_TOO_FEW_TO_CHECK = 4000  # steps in all, with which a candidate's word on the target stands
 _PROGRESS, _OF_THE_WAY = 0.01, 0.05  # of the return, and of what it lacks of a target
 
 
@@ -68,7 +68,8 @@ class Race:
                 self._turn(self.leader, is_last=True)
         finally:
             self._publish()
-        reasons = {"target_return": "the target is reached", "callback": "the callback said so"}
+        reached = "is reached" if len(self.best.results) else "seems reached, unchecked"
+        reasons = {"target_return": f"the target {reached}", "callback": "the callback said so"}
         spent = "the time is up" if self.is_out_of_time else "the budget is spent"
         self.report.say(
             f"Stopped after {self.budget.spent:,} steps, since "
@@ -179,16 +180,16 @@ class Race:
         }
 
     def _is_on_target(self, new: Finalist) -> bool:
-        """A candidate's word is checked where steps allow.
+        """A candidate's word is checked, unless the budget is tiny.
 
         Otherwise a policy that fails now and then would end the race, on a few good episodes.
         """
         target, budget = self.auto.target_return, self.budget
         if target is None or not new.mean >= target:
             return False
-        if budget.left <= _TOO_FEW_TO_CHECK:
-            return not self.was_misled
-        is_confirmed = self._confirms(new)
+        if budget.limit <= _TOO_FEW_TO_CHECK:
+            return True
+        is_confirmed = self._confirms(new) and len(new.results) > 0
         self.was_misled |= not is_confirmed
         return is_confirmed
 

@@ -3,6 +3,11 @@
 from .endings import ends_by_failing
 from .rounds import FEWEST_EPISODES, Rounds
 
+FAILING = (
+    "Dyna's policy ended most of its real episodes early, and that looks like a failure. A larger "
+    "fine for it, or pay for lasting, may help."
+)
+
 
 def complaint(rounds: Rounds) -> str | None:
     """The one warning that a finished fit deserves, if any."""
@@ -27,12 +32,10 @@ def complaint(rounds: Rounds) -> str | None:
             + advice
         )
     if target is not None and mean < target:
-        return f"Dyna did not reach target_return={target}: its best was about {mean:.4g}. {advice}"
+        missed = f"Dyna did not reach target_return={target}: its best was about {mean:.4g}."
+        return " ".join([missed, *[FAILING] * bool(best and _keeps_failing(rounds)), advice])
     if best and target is None and _keeps_failing(rounds):
-        return (
-            "Dyna's policy ended most of its real episodes early, and that looks like a failure. "
-            f"{advice} If it is none, give a target_return."
-        )
+        return f"{FAILING} {advice} If the ending is no failure, give a target_return."
     if best and (n := sum(campaign.whole)) < FEWEST_EPISODES:
         return (
             f"Dyna saw only {n} real episode(s) to the end, which cannot vouch for its policy. "

@@ -21,7 +21,7 @@ _PATIENCE = 3  # rounds in which the model may mislead
 _MOST_RIVALS = 9  # of the earlier policies, that are judged again
 _FEW_STEPS = 600  # which get the least effort
 FEWEST_EPISODES = 3  # whole ones, to vouch for a return
-_ENOUGH_ALONE = 10_000  # real steps that are worth giving to an estimator itself
+ENOUGH_ALONE = 10_000  # real steps that are worth giving to an estimator itself
 ACCURATE = 0.05  # the error of a model that is as good as many real steps
 
 
@@ -181,10 +181,10 @@ class Rounds:
         It would if the model keeps misleading. With very many, it also beats a rough model.
         """
         budget, latest = self.budget, self.campaign.trials[-_PATIENCE:]
-        if budget.left < max(_ENOUGH_ALONE, budget.spent) or budget.spent < budget.limit / 20:
+        if budget.left < max(ENOUGH_ALONE, budget.spent) or budget.spent < budget.limit / 20:
             return False
         n_misled = sum(x.misled for x in latest)
-        if budget.left > 2 * _ENOUGH_ALONE:
+        if budget.left > 2 * ENOUGH_ALONE:
             return n_misled >= _PATIENCE - 1 or error_of(self.modeller.model) > ACCURATE
         return n_misled >= _PATIENCE
 
