@@ -2,7 +2,7 @@
 
 import re
 
-from .._learned.complaint import FAILING
+from .._learned.complaint import FAILING, LOOKS_FAILED
 from .._learned.endings import ends_by_failing
 from .race import Race
 
@@ -55,8 +55,7 @@ def _fails_at_once(race: Race) -> bool:
 
 
 _FAILS = (
-    "AutoPolicy's best policy ends its episodes as early as the first trials did, and that looks "
-    "like a failure. A larger fine for it, or pay for lasting, may help."
+    f"AutoPolicy's best policy ends its episodes as early as the first trials did, {LOOKS_FAILED}"
 )
 _ALL_EQUAL = "All that AutoPolicy tried got the same return, so there was nothing to learn from."
 _HIDDEN = (

@@ -3,10 +3,8 @@
 from .endings import ends_by_failing
 from .rounds import FEWEST_EPISODES, Rounds
 
-FAILING = (
-    "Dyna's policy ended most of its real episodes early, and that looks like a failure. A larger "
-    "fine for it, or pay for lasting, may help."
-)
+LOOKS_FAILED = "and that looks like a failure. A larger fine for it, or pay for lasting, may help."
+FAILING = f"Dyna's policy ended most of its real episodes early, {LOOKS_FAILED}"
 
 
 def complaint(rounds: Rounds) -> str | None:
