@@ -23,13 +23,14 @@ from ._algorithms.rwr import RWR
 from ._algorithms.sarsa import SARSA
 from ._algorithms.spsa import SPSA
 from ._algorithms.trpo import TRPO
-from ._auto.estimator import AutoPolicy
+from ._auto.auto_policy import AutoPolicy
+from ._auto.dyna import Dyna
 from ._base import all_estimators
 from ._controller import Controller
 from ._evaluation import Evaluation, evaluate, rollout
-from ._learned.dyna import Dyna
-from ._learned.simulator import LearnedSimulator
+from ._judge import Finding, Report
 from ._logs.episodes import Episodes
+from ._models.simulator import LearnedSimulator
 from ._off_policy import OffPolicyEvaluation, evaluate_off_policy
 from ._policies import FunctionPolicy, Memory
 from ._saving import save
@@ -61,6 +62,7 @@ __all__ = [
     "Dyna",
     "Episodes",
     "Evaluation",
+    "Finding",
     "FiniteDifferences",
     "FunctionPolicy",
     "GuidedPolicySearch",
@@ -71,6 +73,7 @@ __all__ = [
     "OffPAC",
     "OffPolicyEvaluation",
     "PoWER",
+    "Report",
     "Simulator",
     "all_estimators",
     "base",

@@ -49,21 +49,10 @@ def _inherit_docs(cls: Any) -> None:
     cls.__init__.__annotations__ = {}  # with their rules, they would swamp help()
 
 
-@dataclass_transform(kw_only_default=True, eq_default=False)
-class Declared(BaseEstimator):
-    """Makes each of sklpg's own subclasses a dataclass, with the docs of what it inherits.
-
-    A user's subclass is left alone: it may have its own ``__init__``, or its own decorator.
-    This base also lets nested parameters such as ``features__n_components`` reach through a name.
-    """
+class NamedParts(BaseEstimator):
+    """Lets nested parameters such as ``features__n_components`` reach through a name."""
 
     _named_parts: ClassVar[dict[str, Any]] = {}
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        if cls.__module__.startswith("sklpg."):
-            DECLARED[cls] = _sections(cls)
-            _inherit_docs(dataclass(kw_only=True, eq=False, repr=False)(cls))
-        super().__init_subclass__(**kwargs)
 
     def _part(self, parameter: str, value: Any) -> Any:
         """The estimator that a value stands for; other values as they are."""
@@ -100,6 +89,20 @@ class Declared(BaseEstimator):
         return super().set_params(**params)
 
 
+@dataclass_transform(kw_only_default=True, eq_default=False)
+class Declared(NamedParts):
+    """Makes each of sklpg's own subclasses a dataclass, with the docs of what it inherits.
+
+    A user's subclass is left alone: it may have its own ``__init__``, or its own decorator.
+    """
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        if cls.__module__.startswith("sklpg."):
+            DECLARED[cls] = _sections(cls)
+            _inherit_docs(dataclass(kw_only=True, eq=False, repr=False)(cls))
+        super().__init_subclass__(**kwargs)
+
+
 def part_of(estimator: Declared, parameter: str) -> Any:
     return estimator._part(parameter, getattr(estimator, parameter))
 
@@ -118,4 +121,4 @@ def differ(given: Any, used: Any) -> bool:
 
 
 for _name in "get_params", "set_params":
-    getattr(Declared, _name).__doc__ = getattr(BaseEstimator, _name).__doc__
+    getattr(NamedParts, _name).__doc__ = getattr(BaseEstimator, _name).__doc__

@@ -10,9 +10,12 @@ rename an attribute, change what follows the ``=``. A new key needs a default in
 other change needs a new ``FORMAT`` and a migration.
 """
 
+import math
 from typing import Any
 
-FORMAT = 2
+import numpy as np
+
+FORMAT = 3
 TAG = "__sklpg__"
 
 PUBLIC_CLASSES = {
@@ -23,12 +26,11 @@ PUBLIC_CLASSES = {
     "n_features_out=_n_features_out",
     "episodes": "log=_log",
     "simulator": "learned=_learned",
-    "dyna": "campaign=_campaign",
-    "auto": "",
+    "scheduled": "record=_record",
 }
 PRIVATE_CLASSES = {
-    "training": "policy active best best_return rng fingerprints settings state history n_steps "
-    "n_iter start_spread multiplier progress",
+    "training": "policy active best best_return best_is_start report rng fingerprints settings "
+    "state history n_steps n_iter start_spread multiplier progress",
     "learner_state": "adam baseline critic had_signal hold penalty pool search "  # noise in actions
     "radius longest gradient_size gain delay kept kept_returns "  # noise in parameters
     "scenario_seed moments root witnesses effort evolution restarts "
@@ -58,8 +60,14 @@ PRIVATE_CLASSES = {
     "odds": "basis weights",
     "noise": "basis weights levels residuals",
     "basis": "mean factor pairs kinks frequencies phases",
-    "campaign": "rng log whole trials n_steps history",
-    "trial": "estimator episodes noise misled",
+    "record": "rng log results contenders controller asked entries model n_modelled report history "
+    "n_steps time_limit n_attempts",
+    "entry": "n_steps since_gain best_return learner losses waits",
+    "candidate": "policy origin start complexity results n_choosing attempt forecast",
+    "results": "seeds returns costs lengths whole terminated last_rewards checksums starts",
+    "forecast": "mean cost error",
+    "report": "mean_return interval n_episodes target findings",
+    "finding": "code message",
     "guides": "states actions gains roots",
     "paths": "states obs actions rewards alive",
 }
@@ -113,4 +121,59 @@ def from_format_1(kind: str, base: str, saved: dict[str, Any]) -> dict[str, Any]
     return {"format": 2, "public": old, "private": private}
 
 
-MIGRATIONS = {1: from_format_1}
+def from_format_2(kind: str, base: str, saved: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 had no reports. Dyna kept a campaign, and AutoPolicy only its fitted attributes."""
+    public, private = dict(saved["public"]), dict(saved["private"])
+    if training := private.get("training"):
+        report = {TAG: "report", "mean_return": training.get("best_return", math.nan)}
+        private["training"] = training | {"report": report}
+    if base == "AutoPolicy":
+        public |= {"policy": None, "warm_start": False}
+    if kind == "scheduled" and (private or "best_estimator_" in public):
+        private = {"record": _record_of(public, private.get("campaign", {}))}
+    return {"format": 3, "public": public, "private": private}
+
+
+def _record_of(public: dict[str, Any], campaign: dict[str, Any]) -> dict[str, Any]:
+    """It takes the fitted attributes out of ``public``."""
+    history = public.pop("history_", campaign.get("history", {}))
+    blank = [math.nan] * len(history.get("steps", []))
+    columns = "steps", "seconds", "mean_return", "expected_return", "best_return"
+    board = public.pop(
+        "leaderboard_", {"candidate": ["the saved fit"], "steps": [0], "return": [0]}
+    )
+    best = public.pop("best_estimator_", None) or public.pop("estimator_", None)
+    leader = {TAG: "candidate", "policy": best, "origin": board["candidate"][0]}
+    rng = {TAG: "rng", "state": np.random.default_rng(0).bit_generator.state}
+    record = {
+        TAG: "record",
+        "rng": campaign.get("rng", rng),
+        "contenders": [] if best is None else [leader],
+        "entries": {
+            name: {TAG: "entry", "n_steps": int(steps), "best_return": float(mean)}
+            for name, steps, mean in zip(board["candidate"], board["steps"], board["return"])
+        },
+        "model": public.pop("simulator_", None),
+        "report": {TAG: "report", "mean_return": public.pop("best_return_", math.nan)},
+        "history": {name: np.array(history.get(name, blank)).tolist() for name in columns},
+        "n_steps": public.pop("n_steps_", campaign.get("n_steps", 0)),
+    }
+    if log := campaign.get("log"):
+        batch, whole = log["batch"], np.array(campaign["whole"], bool)
+        last = np.flatnonzero(batch["ends"])
+        first = np.append(0, last[:-1] + 1)
+        record["log"] = log
+        record["results"] = {
+            TAG: "results",
+            "seeds": np.full(len(last), -1),
+            "returns": np.add.reduceat(batch["rewards"], first),
+            "lengths": last - first + 1,
+            "whole": whole,
+            "terminated": batch["terminated"][last],
+            "last_rewards": batch["rewards"][last],
+            "starts": np.empty((len(last), 0)),
+        } | dict.fromkeys(("costs", "checksums"), np.zeros(len(last)))
+    return record
+
+
+MIGRATIONS = {1: from_format_1, 2: from_format_2}

@@ -84,8 +84,8 @@ def one_of(*options: str | None) -> Rule:
     )
 
 
-def check_parameters(estimator: Any) -> None:
-    """Check each dataclass field against its annotation."""
+def check_parameters(estimator: Any, owner: str = "") -> None:
+    """Check each dataclass field against its annotation. Errors name the ``owner``, if given."""
     for field in fields(estimator):
         unheard = getattr(type(estimator), field.name, field.default) not in [field.default]
         if unheard and getattr(estimator, field.name) is field.default:
@@ -97,5 +97,5 @@ def check_parameters(estimator: Any) -> None:
         origin, args = get_origin(field.type), get_args(field.type)
         rules = [one_of(*args)] if origin is Literal else [a for a in args if isinstance(a, Rule)]
         for rule in rules:
-            name = f"The {field.name!r} parameter of {type(estimator).__name__}"
+            name = f"The {field.name!r} parameter of {owner or type(estimator).__name__}"
             rule.check(name, getattr(estimator, field.name))

@@ -9,6 +9,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 
+from ._judge import Report
 from ._policies import Policy, TunedFunction, draw_noise
 from ._spaces import masked, parse_masks
 from ._training import Training
@@ -195,8 +196,13 @@ class Predictor:
 
     @property
     def best_return_(self) -> float:
-        """The mean return of the policy that was kept."""
-        return training_of(self).best_return
+        """The estimate in `report_`."""
+        return self.report_.mean_return
+
+    @property
+    def report_(self) -> Report:
+        """What is known about the policy that `predict` runs."""
+        return training_of(self).report
 
     @property
     def observation_space_(self) -> Any:

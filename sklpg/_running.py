@@ -44,7 +44,7 @@ class _ForeignActor(Actor):
             choose = choose if self.deterministic else partial(policy.sample, random_state=rng)
             return lambda obs, episodes: outputs_of(choose, self.observations, self.actions, obs)
 
-        if not _has_state(self.policy):
+        if not has_state(self.policy):
             return asker(self.policy)
         copies = [self.policy] if n_lanes == 1 else [deepcopy(self.policy) for _ in range(n_lanes)]
         for each in copies:
@@ -55,7 +55,7 @@ class _ForeignActor(Actor):
         )
 
 
-def _has_state(policy: Any) -> bool:
+def has_state(policy: Any) -> bool:
     """Whether it has a ``reset()``, which says that it remembers an episode."""
     try:
         signature(policy.reset).bind()

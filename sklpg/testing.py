@@ -17,10 +17,12 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks as stock
 
+from ._algorithms.npg import NPG
 from ._base import all_estimators
 from ._evaluation import rollout
 from ._experience import resolve
 from ._predictor import training_of
+from ._running import StandIn, unwrap
 from ._training import UnsupportedTask
 from .features import RBFFeatures
 from .model_selection import make_envs
@@ -30,7 +32,7 @@ __all__ = ["check_estimator", "estimator_checks"]
 _Check = Callable[[Any, str], None]
 _CHECKS: list[_Check] = []
 _TASKS = "CartPole-v1", "Pendulum-v1"  # discrete and continuous actions
-_STEPS, _LENGTH = 2000, 3
+_STEPS, _STEPS_WITH_A_MODEL, _LENGTH = 2000, 300, 3
 
 
 def check_estimator(estimator: Any) -> None:
@@ -43,7 +45,8 @@ def check_estimator(estimator: Any) -> None:
     Parameters
     ----------
     estimator : estimator
-        An instance of a subclass of one of `sklpg.base`. It is cloned, and given short budgets.
+        An instance of a subclass of one of `sklpg.base`, or a `~sklpg.Dyna` or an
+        `~sklpg.AutoPolicy`, which take minutes. It is cloned, and given short budgets.
 
     Raises
     ------
@@ -100,7 +103,21 @@ def _check(function: _Check) -> _Check:
 
 def _quick(estimator: Any, **params: Any) -> Any:
     settings = {"total_steps": _STEPS, "max_episode_steps": _LENGTH, "random_state": 0}
-    return clone(estimator).set_params(**settings | params)
+    if isinstance(estimator, StandIn):
+        settings["total_steps"] = _STEPS_WITH_A_MODEL
+    for name, value in params.items():
+        if (path := _path(estimator, name.partition("__")[0])) is not None:
+            settings[path + name] = value
+    return clone(estimator).set_params(**settings)
+
+
+def _path(estimator: Any, name: str) -> str | None:
+    """What comes before a parameter's name: Dyna hands most on, and AutoPolicy sets them itself."""
+    return next((x for x in ("", "estimator__") if x + name in estimator.get_params()), None)
+
+
+def _last_iterate(estimator: Any) -> Any:
+    return training_of(unwrap(estimator)[0]).policy
 
 
 def _observations(env_id: str) -> Any:
@@ -109,7 +126,7 @@ def _observations(env_id: str) -> Any:
 
 
 def _same_fit(a: Any, b: Any) -> bool:
-    first, second = training_of(a).policy, training_of(b).policy
+    first, second = _last_iterate(a), _last_iterate(b)
     return a.n_steps_ == b.n_steps_ and np.array_equal(first.theta, second.theta)
 
 
@@ -159,8 +176,10 @@ def _check_parameters(estimator: Any, env_id: str) -> None:
 @_check
 def _check_bad_parameters(estimator: Any, env_id: str) -> None:
     """A bad parameter is named, at fit."""
-    for name, value in ("step_size", -1.0), ("step_size", np.nan), ("features", "nope"):
-        assert name in _error(ValueError, _quick(estimator, **{name: value}).fit, env_id)
+    bad = ("step_size", -1.0), ("step_size", np.nan), ("features", "nope"), ("total_steps", 0)
+    for name, value in bad:
+        if _path(estimator, name) is not None:
+            assert name in _error(ValueError, _quick(estimator, **{name: value}).fit, env_id)
 
 
 @_check
@@ -176,7 +195,7 @@ def _check_unfitted(estimator: Any, env_id: str) -> None:
 def _check_predictions(estimator: Any, env_id: str) -> None:
     """Actions lie in their space, and a batch predicts as its rows do, with every feature map."""
     obs = _observations(env_id)
-    for features in "linear", "rbf", "fourier":
+    for features in ["linear"] + ["rbf", "fourier"] * (_path(estimator, "features") is not None):
         size = {} if features == "linear" else {"features__n_components": 4}
         fitted = _quick(estimator, features=features, **size).fit(env_id)
         singles = [fitted.predict(row) for row in obs]
@@ -192,7 +211,7 @@ def _check_seeding(estimator: Any, env_id: str) -> None:
     state = pickle.dumps(np.random.get_state())  # noqa: NPY002
     first = _quick(estimator).fit(env_id)
     other = _quick(estimator, random_state=1).fit(env_id)
-    a, b = training_of(first).policy.std, training_of(other).policy.std
+    a, b = _last_iterate(first).std, _last_iterate(other).std
     assert not (np.array_equal(a, b) and _same_fit(first, other))
     assert _same_fit(first, other.set_params(random_state=0).fit(env_id))
     assert state == pickle.dumps(np.random.get_state())  # noqa: NPY002
@@ -251,7 +270,8 @@ def _check_pickle_and_warm_start(estimator: Any, env_id: str) -> None:
 @_check
 def _check_initial_policy(estimator: Any, env_id: str) -> None:
     """It starts from given weights, or from a clone of logs, and keeps them if it cannot learn."""
-    teacher, obs = _quick(estimator).fit(env_id), _observations(env_id)
+    teacher = _quick(NPG() if isinstance(estimator, StandIn) else estimator).fit(env_id)
+    obs = _observations(env_id)
     weights = teacher.coef_ + 1, teacher.intercept_
     pupil = _quick(estimator, initial_policy=weights, target_return=-1e9).fit(env_id)
     assert pupil.n_iter_ == 0
@@ -274,11 +294,11 @@ def _check_pipeline(estimator: Any, env_id: str) -> None:
 @_check
 def _check_grid_search(estimator: Any, env_id: str) -> None:
     """It is tuned by the stock GridSearchCV."""
-    given = estimator.step_size
-    grid = {"step_size": [given, 0.01 if given == "auto" else given / 2]}
-    search = GridSearchCV(
-        _quick(estimator, total_steps=_STEPS // 4), grid, cv=2, error_score="raise"
-    )
+    name = "step_size" if hasattr(estimator, "step_size") else "total_steps"
+    quick = _quick(estimator)
+    given = getattr(quick.set_params(total_steps=quick.total_steps // 5), name)
+    grid = {name: [given, 0.01 if given == "auto" else given / 2]}
+    search = GridSearchCV(quick, grid, cv=2, error_score="raise")
     assert np.isfinite(search.fit(make_envs(env_id, 2)).cv_results_["mean_test_score"]).all()
 
 
@@ -292,6 +312,7 @@ def _check_forms_of_env(estimator: Any, env_id: str) -> None:
     ]
     for env in *same, resolve(env_id)[0].source.simulator, make_envs(env_id, 2):
         if _serves(estimator, env):
-            fitted = _quick(estimator, total_steps=400, max_episode_steps=2).fit(env)
-            assert fitted.n_iter_ > 0 and fitted.n_steps_ <= 400
+            fitted = _quick(estimator, max_episode_steps=2)
+            fitted.set_params(total_steps=fitted.total_steps // 5).fit(env)
+            assert fitted.n_iter_ > 0 and fitted.n_steps_ <= fitted.total_steps
     assert_allclose([fitted.score(env) for env in same], fitted.score(env_id), rtol=1e-6)

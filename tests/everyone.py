@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 from gymnasium.spaces import Box, Discrete
 from numpy.testing import assert_array_equal
 from problems import Toy
@@ -10,6 +11,10 @@ from scipy.special import ndtr
 
 from sklpg import DPG, SARSA, GuidedPolicySearch, Simulator, all_estimators
 from sklpg.base import BaseActionSearch, BaseParameterSearch
+
+# For tests of anything but learning, whose fits are too short to get anywhere and rightly say so.
+# Everywhere else, a ConvergenceWarning is an error.
+short_fits = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 ALL = [cls for _, cls in all_estimators()]
 ON_ENVIRONMENTS = [cls for cls in ALL if cls is not GuidedPolicySearch]

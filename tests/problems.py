@@ -209,3 +209,15 @@ class Clock(gym.Env):
         over = self.t == self.lengths[self.seed % 2]
         obs = np.array([self.t, self.seed], float)
         return obs, 1.0, over and self.terminates, over and not self.terminates, {}
+
+
+class Counted(gym.Wrapper):
+    """Counts its steps, and is interrupted at the step ``fails_at``."""
+
+    n, fails_at = 0, None
+
+    def step(self, action):
+        if self.n == self.fails_at:
+            raise KeyboardInterrupt
+        self.n += 1
+        return super().step(action)

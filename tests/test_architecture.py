@@ -24,13 +24,13 @@ LAYERS = [
     "__init__",
     "base export model_selection plotting testing",
     "_auto",
-    "_learned",
+    "_models",
     "_algorithms",
     "_base",
     "critics _guides _controller _evaluation _off_policy",
     "_running _predictor",
     "_training",
-    "features",
+    "features _judge",
     "_logs",
     "_experience",
     "simulators _policies",
@@ -66,6 +66,7 @@ def test_no_module_reads_the_private_attributes_of_another():
         own |= {x.name for x in ast.walk(tree) if isinstance(x, ast.FunctionDef)}
         own |= {x.id for x in ast.walk(tree) if isinstance(x, ast.Name)}
         own |= {"_getframe", "_max_episode_steps"}  # Python and Gymnasium have no public way
+        own |= {"_make", "_replace"}  # a named tuple's, which are public
         private = [x for x in uses if x.attr.startswith("_") and not x.attr.endswith("__")]
         foreign = [x for x in private if x.attr not in own and ast.unparse(x.value) != "super()"]
         assert not foreign, path

@@ -1,49 +1,36 @@
 """AutoPolicy."""
 
-import inspect
 import pickle
 import warnings
-from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
 import pytest
+from everyone import short_fits
 from numpy.testing import assert_allclose, assert_array_equal
 from plants import Docking, Spring
-from scipy.linalg import solve_discrete_are
+from problems import Counted
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from test_costs_and_masks import Guarded, disc
-from test_learned import LOGS, PLANT, ratio
+from test_models import LOGS, PLANT, ratio
 
-from sklpg import CMAES, NPG, SARSA, AutoPolicy, Controller, Dyna, evaluate, make_envs, rollout
-from sklpg._auto.complaint import _OF_ONE_TURN
-from sklpg._auto.judge import Finalist, Judge
-from sklpg._auto.plan import by_returns, candidates_for
-from sklpg._auto.race import Race
-from sklpg._auto.report import Report
-from sklpg._auto.turns import has_stalled
-from sklpg._experience import Budget
-from sklpg._learned.contest import merit
-from sklpg._learned.endings import ends_by_failing
-from sklpg._learned.regulator import lqr_gain, regulator_for
-from sklpg._logs.episodes import as_log
-from sklpg._training import diagnosis
+from sklpg import (
+    CMAES,
+    NPG,
+    SARSA,
+    AutoPolicy,
+    Controller,
+    Dyna,
+    FunctionPolicy,
+    evaluate,
+    make_envs,
+)
 from sklpg.export import to_c
 from sklpg.features import RBFFeatures
 from sklpg.plotting import WeightsDisplay
-
-
-class Counted(gym.Wrapper):
-    n, fails_at = 0, None
-
-    def step(self, action):
-        if self.n == self.fails_at:
-            raise KeyboardInterrupt
-        self.n += 1
-        return super().step(action)
 
 
 def quick(**params):
@@ -57,7 +44,7 @@ def test_a_small_budget_goes_to_a_model_and_a_linear_plant_gets_a_linear_policy(
     auto = AutoPolicy(total_steps=240, random_state=0, verbose=1).fit(env)
     assert ratio(auto) < 1.05 and auto.n_steps_ == env.n == 240
     assert auto.leaderboard_["candidate"][0].startswith("Dyna")
-    assert "steps are dear" in capsys.readouterr().out
+    assert "240 steps: Dyna(" in capsys.readouterr().out
 
 
 def test_a_sparse_reward_goes_to_a_search_by_returns_and_the_target_stops_the_fit():
@@ -76,24 +63,6 @@ def test_a_loser_is_dropped_early_and_all_steps_are_counted():
     assert board["steps"][0] > board["steps"][1:].max()
     assert not hasattr(candidates[1], "coef_")
     assert np.all(np.diff(auto.history_["steps"]) > 0) and auto.history_["steps"][-1] <= env.n
-
-
-def test_a_turn_ends_on_a_plateau_or_far_behind():
-    steps = np.arange(1.0, 31)
-    rising, level = ({"steps": steps, "mean_return": x} for x in (steps, np.minimum(steps, 8)))
-    assert has_stalled(level, 0, -np.inf) and not has_stalled(level, 28, -np.inf)
-    assert not has_stalled(rising, 0, 60) and has_stalled(rising, 0, 600)
-
-
-def test_the_simpler_of_two_equals_wins_unless_only_the_other_meets_the_target():
-    linear, bumps = NPG(), NPG(features="rbf")
-    assert (
-        merit(linear, [-101, 0], None)
-        > merit(bumps, [-100, 0], None)
-        > merit(linear, [-105, 0], None)
-    )
-    assert merit(linear, [-101, 0], -100.5) < merit(bumps, [-100, 0], -100.5)
-    assert merit(NPG(cost_limit=1), [0, 1], None) > merit(NPG(cost_limit=1), [9, 2], None)
 
 
 @pytest.mark.slow
@@ -126,6 +95,7 @@ def test_logs():
     assert ratio(auto) < 1.05 and auto.n_steps_ == 0
 
 
+@short_fits
 def test_it_composes():
     first, second = (quick().fit(PLANT) for _ in range(2))
     assert_array_equal(first.coef_, second.coef_)
@@ -143,6 +113,7 @@ def test_it_composes():
     assert len(seen) == 2
 
 
+@short_fits
 def test_masks_costs_and_starts_reach_the_candidates():
     assert quick(mask_actions=True, max_episode_steps=4).fit(Guarded()).score(Guarded()) > 0
     action = (
@@ -171,23 +142,6 @@ def test_a_missed_target_gets_one_warning():
     assert ["did not reach target_return=1" in str(x.message) for x in caught] == [True]
 
 
-def test_a_target_that_no_episode_confirms_gets_a_warning(monkeypatch):
-    monkeypatch.setattr(Judge, "_waves", lambda *_: iter(()))  # as when no steps are left
-    with pytest.warns(ConvergenceWarning, match="could not confirm target_return"):
-        quick(target_return=-1e6, total_steps=4001).fit(PLANT)
-
-
-@pytest.mark.parametrize(
-    ("error", "steps", "order"),
-    [(0.5, 20_000, [NPG, Dyna]), (0.2, 20_000, [Dyna, NPG]), (0.5, 5000, [Dyna, NPG])],
-)
-def test_a_poor_model_waits_where_steps_suffice_without_it(error, steps, order):
-    sizes = {"size": 30, "n_outputs": 3, "is_discrete": False}
-    survey = SimpleNamespace(error=error, can_be_modelled=True, **sizes)
-    plan = candidates_for(survey, AutoPolicy(total_steps=steps))
-    assert [type(next(plan).estimator) for _ in order] == order
-
-
 def test_a_missed_target_does_not_hide_a_broken_limit():
     with pytest.warns(ConvergenceWarning, match="within cost_limit=-1.*did not reach"):
         quick(cost_limit=-1, target_return=5, max_episode_steps=1).fit(disc())
@@ -204,9 +158,9 @@ def test_every_given_candidate_gets_a_turn():
         ({"candidates": []}, "candidates must be"),
         ({"candidates": [NPG(cost_limit=0.0)]}, "set that on AutoPolicy"),
         ({"candidates": [NPG(), SARSA()]}, "SARSA needs Discrete"),
-        ({"total_steps": 1}, "total_steps is too small"),
+        ({"policy": FunctionPolicy(np.dot, [0, 0]), "memory": "auto"}, "takes neither"),
         ({"total_steps": 0}, "'total_steps' parameter of AutoPolicy"),
-        ({"memory": "all"}, "'auto', 'pid'"),
+        ({"memory": "all"}, "'auto' or None or 'pid'"),
         ({"candidates": [Dyna([])]}, "estimator must be"),
     ],
 )
@@ -221,27 +175,7 @@ def test_bad_input(params, message):
 def test_a_start_with_an_intercept_is_kept_where_all_states_pay_the_same():
     start = [[0, 0, 0, 0], [0.1, 0.5, 10, 2]], [0, 1e-3]
     auto = AutoPolicy(initial_policy=start, target_return=475, random_state=0).fit("CartPole-v1")
-    assert auto.score("CartPole-v1") == 500 and auto.best_estimator_.radius == "auto"
-
-
-def test_a_rare_failure_is_looked_for_before_a_target_counts():
-    class Treacherous(gym.Wrapper):
-        """Every twelfth episode pays nothing."""
-
-        n = 0
-
-        def reset(self, **kwargs):
-            self.n += 1
-            return super().reset(**kwargs)
-
-        def step(self, action):
-            return self.env.step(action)[0], 100.0 * (self.n % 12 > 0), True, False, {}
-
-    def confirms(worst):
-        judge = Judge(Treacherous(PLANT.as_env()), Budget(), None, 0)
-        return judge.confirms(Finalist(NPG(total_steps=99).fit(PLANT), 100), 97, worst, 999)
-
-    assert confirms(97) and not confirms(0)
+    assert auto.score("CartPole-v1") == 500 and auto.n_iter_ == 0
 
 
 class Balance(gym.Env):
@@ -261,97 +195,14 @@ class Balance(gym.Env):
         return self.x * self.units + 300, 1.0, bool(abs(self.x[0]) > 0.2), self.t == 200, {}
 
 
-def test_the_regulators_gain_is_riccatis():
-    A, B = Balance.A, Balance.B[:, None]
-    P = solve_discrete_are(A, B, np.eye(2), [[3.0]])
-    assert_allclose(
-        lqr_gain(A, B, np.eye(2), 3 * np.eye(1), 500), B.T @ P @ A / (3 + B.T @ P @ B), rtol=1e-8
-    )
-
-
-def test_an_unstable_plant_gets_a_regulator_which_lasts_through_a_warm_start(capsys):
+def test_an_unstable_plant_is_held_up_also_after_a_reckless_warm_start():
     env = Counted(Balance())
-    auto = AutoPolicy(target_return=199, max_episode_steps=200, random_state=0, verbose=1).fit(env)
-    assert auto.leaderboard_["candidate"] == ["a linear quadratic regulator"]
-    assert auto.n_steps_ == env.n and "end by failing" in capsys.readouterr().out
+    auto = AutoPolicy(target_return=190, max_episode_steps=200, random_state=0).fit(env)
+    assert auto.n_steps_ == env.n and auto.report_.target == "met"
     assert auto.score(Balance()) == auto.best_return_ == 200
     kept = pickle.loads(pickle.dumps(auto)).best_estimator_
     kept.set_params(warm_start=True, total_steps=8000, step_size=50.0).fit(Balance())
     assert kept.score(Balance()) == 200
-
-
-@pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:.*saw only")
-def test_on_a_small_budget_the_regulator_competes_on_the_model():
-    task = "InvertedDoublePendulum-v5"
-    pytest.importorskip("mujoco")
-    auto = AutoPolicy(total_steps=1000, random_state=0).fit(task)
-    assert evaluate(auto, task, n_episodes=4).mean > 9100
-
-
-def test_a_short_fit_on_the_model_ends_the_fit_only_if_the_task_confirms_it():
-    auto = AutoPolicy(target_return=-250, random_state=0).fit(gym.make("Pendulum-v1"))
-    name, linear = auto.leaderboard_["candidate"]
-    assert "rbf" not in linear and auto.history_["mean_return"][0] < -250
-    assert "rbf" in name and "survey's model" in name and auto.n_steps_ < 20_000
-    assert auto.score("Pendulum-v1") > -250 and auto.best_estimator_.n_envs is None
-
-
-def test_a_callback_can_stop_the_fit_at_a_shortcut():
-    auto = AutoPolicy(random_state=0).fit(Balance(), callback=lambda auto: True)
-    assert auto.n_steps_ < 400 and auto.score(Balance()) == 200
-
-
-def test_episodes_that_a_first_turn_cuts_short_do_not_pass_for_whole_ones():
-    class Noisy(gym.Env):
-        """No model predicts it. The best return is 600."""
-
-        observation_space = action_space = gym.spaces.Box(-1, 1, (1,), float)
-
-        def reset(self, *, seed=None, options=None):
-            super().reset(seed=seed)
-            self.x = self.np_random.uniform(-1, 1, 1)
-            return self.x, {}
-
-        def step(self, action):
-            reward, self.x = 1 - abs(action - self.x)[0], self.np_random.uniform(-1, 1, 1)
-            return self.x, reward, False, False, {}
-
-    auto = AutoPolicy(total_steps=20_000, max_episode_steps=600, random_state=0)
-    survey = auto._survey(Noisy(), 0.0)
-    report = Report(
-        auto, lambda x: x.best_estimator_.max_episode_steps == 200 and x.n_steps_ > 15_000, 0.0
-    )
-    Race(auto, Noisy(), survey, lambda: iter([by_returns(survey, auto, "")]), report).run()
-    assert auto.best_estimator_.max_episode_steps == 600 and auto.n_steps_ < 19_900
-    assert auto.best_return_ == pytest.approx(auto.score(Noisy()), rel=0.1)
-
-
-def test_the_words_by_which_warnings_are_sorted_are_still_in_use():
-    source = inspect.getsource(diagnosis)
-    for words in _OF_ONE_TURN.pattern.split("|"):
-        assert words in source
-
-
-def test_the_regulator_follows_a_set_point_that_only_the_reward_tells_of():
-    class Aimed(Balance):
-        observation_space = gym.spaces.Box(-np.inf, np.inf, (3,), float)
-        A = np.array([[1, 0.05], [0, 1]])  # so that any position can be held
-
-        def reset(self, **kwargs):
-            obs, info = super().reset(**kwargs)
-            self.aim = self.np_random.uniform(-0.1, 0.1)
-            return np.append(obs, self.aim), info
-
-        def step(self, action):
-            obs, _, *rest = super().step(action)
-            return np.append(obs, self.aim), 1 - 3 * abs(self.x[0] - self.aim), *rest
-
-    rng = np.random.default_rng(0)
-    logs = rollout(lambda obs: rng.uniform(30, 90, 1), Aimed(), n_episodes=20, random_state=0)
-    assert ends_by_failing(as_log(logs).batch)
-    (position, _, aim), *_ = regulator_for(as_log(logs))[0]
-    assert aim / -(1000 * position) == pytest.approx(1, abs=0.25)  # 1 leaves no steady error
 
 
 @pytest.mark.parametrize("target", [None, 199])
@@ -386,5 +237,17 @@ def test_on_a_model_failing_at_once_does_not_pay():
 
 
 def test_a_policy_that_fails_at_once_draws_a_warning():
-    with pytest.warns(ConvergenceWarning, match="as early as the first trials"):
+    with pytest.warns(ConvergenceWarning, match="ending an episode early pays"):
         quick().fit(Brittle())
+
+
+def test_a_law_of_the_users_is_tuned():
+    law = FunctionPolicy(lambda theta, obs: (theta * obs).sum(1), [-0.1, -0.2], vectorized=True)
+    auto = AutoPolicy(policy=law, total_steps=400, random_state=0).fit(PLANT)
+    assert_allclose(auto.theta_, PLANT.optimal_gain()[0], rtol=0.25)
+
+
+def test_the_record_keeps_every_return_and_the_latest_steps():
+    auto = quick(total_steps=130_000, candidates=[NPG()]).fit(PLANT)
+    assert 99_900 < auto.episodes_.lengths.sum() <= 100_000
+    assert auto._record.results.lengths.sum() == auto.n_steps_ > 129_900

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from everyone import Elite, Momentum
+from everyone import Elite, Momentum, short_fits
 
 from sklpg import all_estimators
 from sklpg.testing import _serves, check_estimator, estimator_checks
@@ -14,6 +14,7 @@ def test_contract(name):
     CHECKS[name]()
 
 
+@short_fits
 def test_only_three_estimators_refuse_a_space():
     tasks = [(cls, env_id) for cls in CLASSES for env_id in ("CartPole-v1", "Pendulum-v1")]
     refusals = [(cls.__name__, env_id) for cls, env_id in tasks if not _serves(cls(), env_id)]

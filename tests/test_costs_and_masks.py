@@ -3,7 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from everyone import ON_CATEGORIES, ON_ENVIRONMENTS, every_form, quick
+from everyone import ON_CATEGORIES, ON_ENVIRONMENTS, every_form, quick, short_fits
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from numpy.testing import assert_allclose, assert_array_equal
@@ -77,6 +77,7 @@ FORMS = {
 @pytest.mark.parametrize("method", [False, True])
 @pytest.mark.parametrize("space", [Discrete(3), MultiDiscrete([2, 3])], ids=str)
 @pytest.mark.parametrize("form", FORMS)
+@short_fits
 def test_every_form_gives_its_masks_and_costs(form, space, method):
     env = FORMS[form](lambda: Guarded(space, method))
     params = {"mask_actions": True, "cost_limit": 99, "max_episode_steps": 4, "total_steps": 400}
@@ -93,6 +94,7 @@ def takes_categories(estimator):
 
 
 @pytest.mark.parametrize("estimator", list(filter(takes_categories, every_form())), ids=repr)
+@short_fits
 def test_no_method_sends_a_masked_action(estimator):
     form = estimator.get_params().items() - type(estimator)().get_params().items()
     fitted = quick(type(estimator), mask_actions=True, max_episode_steps=4, total_steps=900)
@@ -100,6 +102,7 @@ def test_no_method_sends_a_masked_action(estimator):
 
 
 @pytest.mark.parametrize("cls", [x for x in ON_ENVIRONMENTS if x in ON_CATEGORIES])
+@short_fits
 def test_a_cost_turns_every_method_away_from_what_pays_most(cls):
     def step(x, a, noise):
         return 0 * x, 1.0 * a, False, 1.0 * (a == 2)
@@ -138,6 +141,7 @@ def test_a_masked_policy_needs_its_mask():
             fitted.predict([0], action_mask=mask)
 
 
+@short_fits
 def test_simulators_and_logs_have_masks_and_costs():
     task = Simulator(
         SEEN,
@@ -158,6 +162,7 @@ def test_simulators_and_logs_have_masks_and_costs():
         Episodes([[0.0]], [1], [0], terminated=[1], action_mask=[[1, 0]], action_space=Discrete(2))
 
 
+@short_fits
 def test_what_is_missing_or_ignored_is_named():
     with pytest.raises(ValueError, match=r'info\["cost"\]'):
         NPG(cost_limit=1).fit(gym.make("CartPole-v1"))
@@ -171,6 +176,7 @@ def test_what_is_missing_or_ignored_is_named():
     assert evaluate(lambda obs: 0, "CartPole-v1").costs is None
 
 
+@short_fits
 def test_a_limit_that_cannot_be_met_warns_and_scores_last():
     with pytest.warns(ConvergenceWarning, match="no policy within cost_limit=-1"):
         outside = quick(NPG, cost_limit=-1, max_episode_steps=1).fit(disc())

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from everyone import short_fits
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from numpy.testing import assert_allclose, assert_array_equal
 from plants import Servo
@@ -24,6 +25,8 @@ from sklpg import NPG, Controller, Memory, evaluate
 from sklpg.export import to_c, to_onnx
 from sklpg.features import FourierFeatures, OnObservations, RBFFeatures
 from sklpg.model_selection import GridSearchCV
+
+pytestmark = short_fits
 
 C_TYPES = {"double": np.float64, "float": np.float32, "int": np.intc, "long long": np.longlong}
 MIXED = Dict(

@@ -4,6 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
+from everyone import short_fits
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from sklearn import config_context
@@ -66,6 +67,7 @@ def test_the_quick_path_equals_transform(transformer):
     assert_allclose(as_function(transformer.fit(X))(X), transformer.transform(X), atol=1e-12)
 
 
+@short_fits
 def test_features_are_cloned_seeded_and_may_be_sparse():
     features = make_pipeline(SplineTransformer(sparse_output=True), RBFSampler(n_components=9))
     a, b = (quick(features=features).fit("Pendulum-v1") for _ in "ab")
@@ -81,6 +83,7 @@ def test_features_that_are_not_finite_are_named():
         quick(features=features).fit("Pendulum-v1")
 
 
+@short_fits
 def test_nested_parameters_reach_through_a_name():
     npg = quick().set_params(features__n_components=7, features="rbf")
     assert clone(npg).fit("Pendulum-v1").features_.centers_.shape == (7, 3)
@@ -100,6 +103,7 @@ def test_a_step_keeps_the_simulator_and_the_form():
 
 
 @pytest.mark.parametrize("name", ["Pendulum-v1", "Blackjack-v1"])
+@short_fits
 def test_a_pipeline_scores_what_it_predicts(name):
     pipe = make_pipeline(OnObservations(StandardScaler()), FourierFeatures(8), quick())
     pipe = pickle.loads(pickle.dumps(pipe.fit(gym.make(name))))
@@ -110,6 +114,7 @@ def test_a_pipeline_scores_what_it_predicts(name):
     assert evaluate(Opaque(), name).mean == pytest.approx(pipe.score(name), rel=1e-4)
 
 
+@short_fits
 def test_set_output_leaves_environments_alone():
     pipe = make_pipeline(OnObservations(StandardScaler()), RBFFeatures(5), quick())
     pipe.set_output(transform="pandas").fit("Pendulum-v1")
@@ -119,6 +124,7 @@ def test_set_output_leaves_environments_alone():
         assert quick(features=PCA(2)).fit("Pendulum-v1").predict(X).shape == (200, 1)
 
 
+@short_fits
 def test_a_warm_start_notices_a_refitted_step():
     pipe = make_pipeline(RBFFeatures(5, random_state=0), quick(warm_start=True))
     assert pipe.fit("Pendulum-v1").fit("Pendulum-v1")[-1].n_steps_ > 3000

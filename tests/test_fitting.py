@@ -4,6 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
+from everyone import short_fits
 from gymnasium.spaces import Discrete
 from numpy.testing import assert_allclose, assert_array_equal
 from problems import Toy
@@ -56,6 +57,7 @@ def test_max_time_ends_an_endless_budget():
     assert npg.n_steps_ < npg.total_steps
 
 
+@short_fits
 def test_progress_bar(capsys):
     NPG(total_steps=5000).fit("CartPole-v1")
     assert capsys.readouterr() == ("", "")
@@ -72,11 +74,13 @@ def test_a_warm_start_refuses_other_spaces_and_loses_nothing():
 
 
 @pytest.mark.parametrize("make", [np.random.RandomState, np.random.default_rng])
+@short_fits
 def test_generators_as_random_state(make):
     a, b = (NPG(total_steps=3000, random_state=make(0)).fit("CartPole-v1") for _ in "ab")
     assert_array_equal(a.coef_, b.coef_)
 
 
+@short_fits
 def test_sample_follows_predict_proba():
     npg = NPG(total_steps=5000, random_state=0).fit("Acrobot-v1")
     obs = gym.make("Acrobot-v1").reset(seed=0)[0] + 1

@@ -3,10 +3,13 @@
 import json
 
 import pytest
+from everyone import short_fits
 from released import FILE, interface
 
 import sklpg
 from sklpg import critics, features
+
+pytestmark = short_fits
 
 RELEASED, NOW = json.loads(FILE.read_text()), interface()
 

@@ -6,6 +6,7 @@ import minari
 import numpy as np
 import pandas as pd
 import pytest
+from everyone import short_fits
 from gymnasium.spaces import Discrete
 from minari.data_collector import EpisodeBuffer
 from numpy.testing import assert_allclose, assert_array_equal
@@ -164,6 +165,7 @@ def test_episodes_are_a_sequence(logs):
 
 @pytest.mark.filterwarnings("ignore:The logs cannot support")
 @pytest.mark.parametrize("cls", [DPG, OffPAC, ImportanceSampledPG])
+@short_fits
 def test_searches_and_pipelines_on_logs(cls, logs):
     estimator, grid = cls(total_steps=10_000, random_state=0), {"step_size": [0.001, 0.01]}
     search = GridSearchCV(estimator, grid, cv=KFold(2), error_score="raise").fit(logs)
@@ -187,6 +189,7 @@ def test_an_offline_fit_closes_the_gap(cls, share, logs):
     assert PLANT.expected_return(fitted.coef_, fitted.intercept_) > poor + share * (best - poor)
 
 
+@short_fits
 def test_warnings_when_the_logs_cannot_support_an_estimate(logs):
     with pytest.warns(UserWarning, match="cannot support an estimate"):
         controller(PLANT, [[-0.5, -1.0]]).score(logs)
@@ -236,6 +239,7 @@ def test_given_weights_in_other_features_and_of_the_wrong_shape():
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", ["CartPole-v1", "Blackjack-v1"])
+@short_fits
 def test_a_minari_dataset(name, tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     env, buffers = gym.make(name), []

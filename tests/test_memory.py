@@ -5,7 +5,7 @@ import pickle
 import gymnasium as gym
 import numpy as np
 import pytest
-from everyone import ON_ENVIRONMENTS, guessing_for, quick
+from everyone import ON_ENVIRONMENTS, guessing_for, quick, short_fits
 from gymnasium.spaces import Box
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from numpy.testing import assert_allclose, assert_array_equal
@@ -80,6 +80,7 @@ def test_logs_and_controllers_give_the_same_terms():
 
 
 @pytest.mark.parametrize("cls", ON_ENVIRONMENTS)
+@short_fits
 def test_every_estimator_takes_memory(cls):
     task = guessing_for(cls, length=4)
     fitted = quick(cls, memory="pid", total_steps=1500).fit(task)
@@ -93,6 +94,7 @@ def test_every_estimator_takes_memory(cls):
         loaded.set_params(memory=None).fit(task)
 
 
+@short_fits
 def test_it_composes():
     npg, task = quick(NPG, memory="pid", max_episode_steps=9, total_steps=600), "Pendulum-v1"
     search = GridSearchCV(npg, {"memory__n_observations": [1, 2]}, cv=2).fit(make_envs(task, 2))
@@ -107,12 +109,14 @@ def test_it_composes():
 
 
 @pytest.mark.slow
+@short_fits
 def test_workers_remember_too():
     ars = quick(sklpg.ARS, memory=EVERYTHING, max_episode_steps=9, use_simulator=False)
     alone = ars.fit("Pendulum-v1").coef_
     assert_array_equal(ars.set_params(n_jobs=2).fit("Pendulum-v1").coef_, alone)
 
 
+@short_fits
 def test_pictures_name_the_terms():
     plant, names = Servo(), {"feature_names": ["angle"]}
     npg = quick(NPG, memory=Memory(sums=True, n_observations=2, n_actions=1)).fit(plant)

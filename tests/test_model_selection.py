@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from everyone import short_fits
 from numpy.testing import assert_array_equal
 from scipy import stats
 from sklearn import model_selection as stock
@@ -7,6 +8,8 @@ from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 
 from sklpg import NPG, evaluate, make_envs
 from sklpg.model_selection import GridSearchCV
+
+pytestmark = short_fits
 
 GRID = {"step_size": [1e-9, 0.05]}
 

@@ -3,6 +3,7 @@ import sys
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from everyone import short_fits
 from gymnasium.spaces import Box, Dict, Discrete
 from numpy.testing import assert_allclose, assert_array_equal
 from problems import Toy
@@ -22,6 +23,8 @@ from sklpg.plotting import (
     WeightsDisplay,
 )
 from sklpg.simulators import LQR
+
+pytestmark = short_fits
 
 PLANT = LQR([[1, 0.2], [0, 1]], [[0.02], [0.2]], max_action=10, max_episode_steps=20)
 

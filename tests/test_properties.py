@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from everyone import ALL, guessing, quick
+from everyone import ALL, guessing, quick, short_fits
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 from hypothesis import given, settings
@@ -12,6 +12,8 @@ from problems import MDP, Toy, central_differences, prepared
 
 from sklpg import ARS, NPG, REINFORCE, SARSA
 from sklpg._policies import Fisher
+
+pytestmark = short_fits
 
 
 def seeded(n):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from everyone import short_fits
 from sklearn import config_context
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
@@ -12,6 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklpg import NPG, make_envs
 from sklpg.features import OnObservations, RBFFeatures
+
+pytestmark = short_fits
 
 
 def test_tags_and_the_fitted_state():

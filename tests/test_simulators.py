@@ -3,6 +3,7 @@ from dataclasses import replace
 import gymnasium as gym
 import numpy as np
 import pytest
+from everyone import short_fits
 from gymnasium.envs.registration import WrapperSpec
 from gymnasium.spaces import Box
 from gymnasium.utils.env_checker import check_env
@@ -92,6 +93,7 @@ def test_only_what_is_modelled_gets_a_simulator():
 
 
 @pytest.mark.parametrize("use_simulator", [True, False])
+@short_fits
 def test_fit_may_use_the_simulator_and_score_never_does(use_simulator, monkeypatch):
     cls, calls = type(gym.make("Pendulum-v1").unwrapped), []
     step = cls.step

@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from everyone import short_fits
 from gymnasium import spaces
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
@@ -10,6 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from problems import Toy
 
 from sklpg import NPG
+
+pytestmark = short_fits
 
 SPACES = [
     Box(-1, 2, (2, 3)),

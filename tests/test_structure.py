@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
-from everyone import ALL, ON_NUMBERS, guessing, guessing_for, quick
+from everyone import ALL, ON_NUMBERS, guessing, guessing_for, quick, short_fits
 from gymnasium.spaces import Box
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
@@ -36,6 +36,7 @@ def test_a_function_reaches_the_optimum_within_its_bounds(cls):
     assert not hasattr(fitted, "coef_") and len(SEARCHES) == 10
 
 
+@short_fits
 def test_one_at_a_time_is_the_same_and_goes_on_from_a_pickle():
     one, many = (quick(CMAES, policy=policy(vectorized=x)).fit(TASK) for x in (False, True))
     assert_array_equal(one.theta_, many.theta_)
@@ -72,6 +73,7 @@ def test_a_method_that_needs_derivatives_refuses_a_function():
 
 
 @pytest.mark.parametrize("cls", ON_NUMBERS)
+@short_fits
 def test_no_intercept(cls):
     space, seen = Box(-1, 9, (1,), float), lambda x: x + 3
     task = guessing(
@@ -107,6 +109,7 @@ def test_a_start_with_less_memory_keeps_its_gains():
     assert_allclose(started(teacher, memory="pid").coef_[:, [0, 1, 4, 5]], teacher.coef_)
 
 
+@short_fits
 def test_a_function_is_imitated_and_a_loss_is_told():
     with warnings.catch_warnings():
         warnings.simplefilter("error")

@@ -36,7 +36,7 @@ def reference_of(seed):
     return reference_for(Plant(seed))
 
 
-def measure(estimator, seed, with_target=False):
+def measure(estimator, seed, with_target=False, penalty=1.0):
     """Fit on the plant as a plain environment, and hold the result against the truth."""
     plant, reference = Plant(seed), reference_of(seed)
     target = reference.threshold if with_target else None
@@ -44,7 +44,7 @@ def measure(estimator, seed, with_target=False):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         began = process_time()
-        estimator.fit(plant.as_env())
+        estimator.fit(Plant(seed, penalty).as_env())
     seconds = process_time() - began
     truth = evaluate(estimator, plant.on_fixed_episodes(N_EPISODES), n_episodes=N_EPISODES)
     gain = Evaluation(truth.returns[:200] - reference.nothing[:200], truth.lengths[:200])

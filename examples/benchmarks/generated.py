@@ -43,8 +43,9 @@ class Plant(Simulator):
     load, the next one, and the steps until it comes.
     """
 
-    def __init__(self, seed):
-        self.seed, rng = seed, np.random.default_rng([seed, 20])
+    def __init__(self, seed, penalty=1.0):
+        """At a ``penalty`` of 1, failing costs as much as a whole episode at the limit."""
+        self.seed, self.penalty, rng = seed, penalty, np.random.default_rng([seed, 20])
         self._draw_dynamics(rng)
         self._draw_task(rng)
         self._draw_units(rng)
@@ -172,7 +173,7 @@ class Plant(Simulator):
             return new, np.exp(-4 * (error**2 + 0.1 * self.effort * u**2).sum(1) / m), failed
         power, effort = (2, self.effort) if self.reward == "quadratic" else (1, self.effort / 4)
         cost = (error**power + effort * (not self.on_off) * np.abs(u) ** power).sum(axis=1)
-        return new, -cost - failed * 3.0**power * self.horizon, failed
+        return new, -cost - failed * self.penalty * 3.0**power * self.horizon, failed
 
     def on_fixed_episodes(self, n_episodes):
         """A simulator whose lane ``i`` is always episode ``i``, so that policies can be paired."""

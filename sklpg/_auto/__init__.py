@@ -1,1 +1,1 @@
-"""AutoPolicy: a survey of the task, a plan of candidates, and a race among them."""
+"""Dyna and AutoPolicy: one record, one scheduler, and the proposers that it gives turns to."""

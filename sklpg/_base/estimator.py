@@ -4,19 +4,18 @@ from abc import ABC
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
-from functools import partial
 from time import perf_counter
 from typing import Annotated, Any, ClassVar, TypeVar
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import UNUSED
 
 from .._declared import DECLARED, Declared, part_of
 from .._evaluation import evaluate
 from .._experience import Experience, Extras
+from .._judge.report import warn_of_findings
 from .._logs.episodes import as_log, open_experience
 from .._off_policy import evaluate_off_policy
 from .._parameters import (
@@ -34,15 +33,15 @@ from .._parameters import (
     one_of,
 )
 from .._policies import FunctionPolicy, Policy, TunedFunction
-from .._policies.memory import MEMORY, as_memory
+from .._policies.memory import MEMORY, NAMED_MEMORIES, as_memory
 from .._predictor import Predictor
 from .._storage import Stored
 from .._training import Learner, TaskTags, Training
-from .._training.diagnosis import complaint
+from .._training.diagnosis import findings
 from .._training.first_policy import first_policy, spread_of
 from .._training.loop import Callback, Fit
 from .._training.unused import first_settings, warn_of_unused
-from .._utils import make_rng, one_thread, warn
+from .._utils import make_rng, one_thread
 from ..features import FourierFeatures, RBFFeatures
 from .start import as_start, clone_with_start, is_controller, spaces_of_start
 
@@ -100,7 +99,8 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
     total_steps : int
         The budget of environment steps, validation and feature fitting included.
     target_return : float or None
-        Stop once fresh episodes confirm this mean return, and warn if the fit ends below it.
+        Stop once 35 or more fresh episodes confirm this mean return, and warn if the fit ends
+        below it.
     max_time : float or None
         The budget in seconds.
     max_episode_steps : int or None
@@ -140,9 +140,11 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
         A row per update: ``steps``, ``seconds``, ``mean_return`` of the training episodes,
         ``validation_return`` (NaN between validations), ``mean_cost`` with a
         ``cost_limit``, and the method's diagnostics.
+    report_ : Report
+        The mean return of the policy that `predict` runs, with its interval, whether it meets
+        ``target_return``, and what went wrong. See :doc:`/reports`.
     best_return_ : float
-        The mean return of the policy that was kept, on the latest episodes that tried it out. It is
-        NaN on logs.
+        The same as ``report_.mean_return``. It is NaN on logs, and in a callback.
     n_steps_ : int
         Environment steps taken.
     n_iter_ : int
@@ -177,7 +179,7 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
 
     _named_parts: ClassVar = {
         "features": {"rbf": RBFFeatures, "fourier": FourierFeatures},
-        "memory": {"pid": partial(as_memory, "pid")},
+        "memory": NAMED_MEMORIES,
     }
     _learner: ClassVar[Any]  # a Learner, or its Forms
     _kind = "estimator"
@@ -239,8 +241,9 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
             fit = Fit(learner, began)
             fit.run(callback)
         experience.warn_of_ignored_masks()
-        if message := complaint(fit):
-            warn(message, ConvergenceWarning)
+        if not experience.supervised:
+            self._training.report = replace(self._training.report, findings=tuple(findings(fit)))
+            warn_of_findings(type(self).__name__, self._training.report)
         return self
 
     def score(self, env: Any, y: None = None) -> float:
@@ -266,9 +269,11 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
     def _features(self) -> Any:
         return None if self.features == "linear" else part_of(self, "features")
 
-    def _begin(self, experience: Experience) -> Learner:
+    def _begin(self, experience: Experience, as_it_is: bool = False) -> Learner:
         rng = make_rng(self.random_state, *experience.seeds)
         policy, spread = self._first_policy(experience, rng)
+        if as_it_is:  # with the noise that an environment would give it, and not the logs'
+            policy.log_std, spread = None, spread_of(policy, experience.log.batch.obs)
         policy.frozen = self.published
         self._training = Training(policy, policy, rng, experience.fingerprints, start_spread=spread)
         learner = self._learner(self, self._training, experience)
@@ -308,19 +313,16 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
             yield
         except BaseException:
             new = self.__dict__.pop("_training", None)
-            shows = new and (new.best or (new.n_iter and not earlier))
+            shows = new and (np.isfinite(new.best_return) or (new.n_iter and not earlier))
             if kept := new if shows else earlier:
                 self._training = kept
             raise
 
 
-def holding(estimator: _Self, weights: Any, logs: Any) -> _Self:
-    """Fit it to linear ``weights`` as they are. The logs give it spaces and units."""
-    experience = open_experience(logs, None, estimator.total_steps)
-    learner = estimator.set_params(initial_policy=weights)._begin(experience)
-    training, batch = learner.training, experience.log.batch
-    training.start_spread = spread_of(training.policy, batch.obs[batch.starts])
-    learner.start()  # so that a warm start explores gently
+def holding(estimator: _Self, logs: Any) -> _Self:
+    """Fit it to its start, with no update. The logs give it spaces and units."""
+    experience = open_experience(logs, None, estimator.total_steps, extras=extras_of(estimator))
+    training = estimator._begin(experience, as_it_is=True).training
     training.best = training.policy.copy()
     return estimator.set_params(initial_policy=None)
 

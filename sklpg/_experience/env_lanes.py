@@ -14,6 +14,9 @@ from .batch import Batch
 from .interface import Budget, OutOfBudget
 from .lanes import Lanes, Step
 from .sources import OLD_API
+from .tape import Steps
+
+STATISTICS = "obs_rms", "return_rms"  # as Gymnasium's normalizing wrappers name them
 
 
 def layers(env: Any) -> Iterator[Any]:
@@ -29,9 +32,9 @@ def time_limit(env: Any) -> int | None:
     return min(limits, default=None)
 
 
-def normalizer(env: Any) -> str | None:
-    """The name of a wrapper whose statistics of the observations are still moving."""
-    found = (x for x in layers(env) if "obs_rms" in vars(x))
+def normalizer(env: Any, statistics: str) -> str | None:
+    """The name of a wrapper that is still updating ``obs_rms``, or ``return_rms``."""
+    found = (x for x in layers(env) if statistics in vars(x))
     return next((type(x).__name__ for x in found if getattr(x, "update_running_mean", True)), None)
 
 
@@ -53,7 +56,8 @@ class EnvLanes(Lanes):
     def __init__(self, envs: list[Any], make: Callable[[], Any] | None) -> None:
         info = reset(envs[0], 0)[1]  # which is where some environments set their spaces
         super().__init__(envs[0].observation_space, envs[0].action_space, time_limit(envs[0]))
-        self.envs, self.make, self.normalizer = envs, make, normalizer(envs[0])
+        self.envs, self.make = envs, make
+        self.normalizer, self.moving_scale = (normalizer(envs[0], x) for x in STATISTICS)
         self.width = None if make else 1
         self.has_masks = "action_mask" in info or envs[0].has_wrapper_attr("action_masks")
         leaf = self.native.leaves[0]
@@ -129,29 +133,35 @@ class EnvLanes(Lanes):
     def run_alone(self, act: Act, obs: Array, most: int, budget: Budget) -> tuple[Batch, bool]:
         """As `step` in a loop, without the arrays of one number that cost more than a step."""
         step, decode, split = self.running[0].step, self.actions.decode, self.actions.split
-        leaf, lane, first = self.native.leaves[0], np.zeros(1, int), self.clock - self.started[0]
+        box, lane, first = self._box, np.zeros(1, int), self.clock - self.started[0]
         seen, outputs, rewards = [obs], list[Array](), list[float]()
         ended = truncated = False
-        for _ in range(min(most, self.due[0] - self.clock)):
-            try:
+        try:
+            for _ in range(min(most, self.due[0] - self.clock)):
                 budget.spend(1)
-            except OutOfBudget:
-                if not rewards:
-                    raise
-                break  # the steps so far still count
-            outputs.append(act(obs, lane))
-            new, reward, ended, truncated, _ = _five(step, split(decode(outputs[-1]), 1)[0])
-            fits = (
-                type(new) is np.ndarray and new.shape == leaf.shape and new.dtype == leaf.precision
-            )
-            flat = new.astype(float).ravel() if fits else self._flatten(new)
-            seen.append(obs := flat[None])
-            rewards.append(reward := reward if isinstance(reward, float) else _scalar(reward))
-            if not math.isfinite(np.vdot(flat, flat) + reward * reward):
-                self.clock += len(rewards) - 1
-                self._seen(obs, np.array([reward]))  # says what is wrong
-            if ended or truncated:
-                break
+                outputs.append(act(obs, lane))
+                new, reward, ended, truncated, _ = _five(step, split(decode(outputs[-1]), 1)[0])
+                fits = type(new) is np.ndarray and (new.shape, new.dtype) == box
+                flat = new.astype(float).ravel() if fits else self._flatten(new)
+                reward = reward if isinstance(reward, float) else _scalar(reward)
+                if not math.isfinite(np.vdot(flat, flat) + reward * reward):
+                    self.clock += len(rewards)
+                    self._seen(flat[None], np.array([reward]))  # says what is wrong
+                seen.append(obs := flat[None])
+                rewards.append(reward)
+                if ended or truncated:
+                    break
+        except OutOfBudget:
+            if not rewards:  # otherwise the steps so far still count
+                raise
+        finally:
+            if self.tape and (n := len(rewards)):
+                states, paid = np.concatenate(seen), np.array(rewards)
+                columns = states[:n], np.concatenate(outputs[:n]), paid, states[1 : n + 1]
+                self.tape.add(Steps(self.episodes.repeat(n), *columns, None, None))
+                self._latest = states[-1:].copy()
+                if ended or truncated or first + n >= self.horizon:
+                    self.tape.end(self.episodes, paid[-1:], np.array([bool(ended)]))
         n, states = len(rewards), np.concatenate(seen)
         last, taken = np.arange(n) == n - 1, self.actions.taken(np.concatenate(outputs))
         t, terminated = first + np.arange(n), last & bool(ended)

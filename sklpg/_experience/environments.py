@@ -45,8 +45,11 @@ class Environments(Experience):
         """``like`` has the ``source`` and ``actions`` whose order of keys is to hold."""
         # What is sampled depends on the parameter alone, and never on joblib's context.
         self.n_jobs = effective_n_jobs(n_jobs) if (n_jobs or 1) < 0 else n_jobs or 1
-        self.n_envs, self._warned, budget = n_envs, False, Budget(total_steps)
-        order = like and (like.source.space, like.actions.space)
+        self.supervised = self._warned = tasks[0].supervised
+        self.n_envs, budget = n_envs, Budget(total_steps)
+        if tasks[0].tape:
+            tasks[0].tape.budget = budget
+        order = (like.source.space, like.actions.space) if like else tasks[0].order
         alone = n_envs == 1 and self.n_jobs == 1
         self._new_returns: list[Array] = []
         self._new_costs: list[Array] = []  # rows of a return and a cost
@@ -80,7 +83,8 @@ class Environments(Experience):
         self.has_simulator = all(task.model is not None for task in self.tasks)
         self.takes_seeds = all(task.lanes.seedable for task in self.tasks)
         # On a simulator, more lanes take no more time.
-        self.n_trials = getattr(first.model, "n_trials", 16) if first.model else 8
+        self.n_trials = (16 if first.model else 8) * (tasks[0].validates or not self.supervised)
+        self.moving_scale = next(filter(None, (x.lanes.moving_scale for x in self.tasks)), None)
 
     def __exit__(self, *exc_info: Any) -> None:
         self.has_masks = any(x.lanes.has_masks for x in self.tasks) and takes_masks(self.actions)
@@ -101,7 +105,7 @@ class Environments(Experience):
                 raise ValueError(
                     f"A list of environments needs the same spaces; got {a.space} and {b.space}."
                 )
-        if lanes.normalizer:
+        if lanes.normalizer and not self.supervised:
             warn(
                 f"The wrapper {lanes.normalizer} keeps statistics that are no part of the policy, "
                 "so the policy will fail on a new copy of the environment. Drop the wrapper: sklpg "
@@ -257,6 +261,7 @@ class Environments(Experience):
             )
         if len(outcome):
             self.typical_length = float(outcome.lengths.mean())
+            self.finished.append(np.array([outcome.returns, outcome.lengths]))
         if outcome.contexts is not None:
             seen = np.vstack([outcome.contexts, *self._contexts])
             self._contexts = low, high = seen.min(axis=0), seen.max(axis=0)

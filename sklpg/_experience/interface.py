@@ -35,6 +35,9 @@ class Budget:
     def is_late(self) -> bool:
         return perf_counter() > self.deadline
 
+    def check_time(self) -> None:
+        self.spend(0)
+
     def spend(self, steps: int) -> None:
         if self.spent + steps > self.limit or perf_counter() > self.deadline:
             raise OutOfBudget
@@ -49,6 +52,8 @@ class Experience(ABC):
 
     log: Any = None  # the steps, if they are fixed before the fit
     n_trials = 0  # the episodes that it takes to try a policy out
+    supervised = False  # whether the caller judges the fit's result, and speaks to the user
+    moving_scale: str | None = None  # a wrapper that keeps rescaling the rewards
     terminates = False  # whether a sampled episode has
     has_context = False  # a component, such as a set point, that changes only between episodes
     terms: Any = None  # with memory, what makes ``observations``
@@ -64,6 +69,13 @@ class Experience(ABC):
         self.recent_returns: deque[float] = deque(maxlen=20)  # of training episodes
         self.typical_length: float = horizon  # of the latest episodes
         self.return_range, self.longest = (math.inf, -math.inf), 0
+        self.finished = [np.empty((2, 0))]  # the returns and lengths of all whole episodes
+
+    def seen(self) -> tuple[Array, Array]:
+        """The return and the length of every episode so far, in order."""
+        if len(self.finished) > 1:
+            self.finished = [np.hstack(self.finished)]
+        return self.finished[0][0], self.finished[0][1]
 
     @property
     def source(self) -> Observations:
@@ -93,7 +105,7 @@ class Experience(ABC):
         return self.actions
 
     def warn_of_ignored_masks(self) -> None:
-        if self.has_masks and not self.masked:
+        if self.has_masks and not (self.masked or self.supervised):
             warn("The task has action masks, which this fit ignored. Set mask_actions=True.")
 
     def check_memory(self, n_steps: int, n_features: int) -> None:

@@ -16,6 +16,7 @@ from .._utils import Array
 from .batch import Batch
 from .extras import NO_MASK, parse_costs
 from .interface import Budget
+from .tape import Steps
 from .tasks import Task
 
 DEFAULT_EPISODE_STEPS = 1000
@@ -32,6 +33,7 @@ class Lanes(ABC):
     independent = True  # whether one lane can be reset alone
     seedable = True  # whether each lane takes its own seed
     normalizer: str | None = None  # a wrapper that rescales observations by its own statistics
+    moving_scale: str | None = None  # one that does so to rewards
     resetting: Array | None = None  # lanes whose next step only resets them, and is no transition
     is_plain = False  # whether `run_alone` serves it
     has_masks = False  # whether the environment publishes any
@@ -52,7 +54,7 @@ class Lanes(ABC):
             steps[0].check_fits(self.native)
         self.transform = chain([step.transform for step in steps]) if steps else None
         self.observations = steps[-1].output if steps else self.native
-        self.extras, memory = task.extras, task.extras.memory
+        self.extras, self.tape, memory = task.extras, task.tape, task.extras.memory
         self.terms = memory and Terms(memory, self.observations, self.actions)
         self.observations = self.terms.output if self.terms else self.observations
         self.reads_info = bool(self.extras.costs or self.extras.masks)
@@ -65,6 +67,8 @@ class Lanes(ABC):
         self.clock, self.started = 0, np.zeros(len(seeds), int)
         self.cut_at(np.full(len(seeds), self.horizon))
         obs = self._seen(self._reset(seeds), None)
+        if self.tape:
+            self.episodes, self._latest = self.tape.begin(obs, seeds), obs.copy()
         if self.terms:
             obs = self._remembered = self.terms.first(obs)
         return obs
@@ -103,12 +107,24 @@ class Lanes(ABC):
         obs = self._seen(obs, rewards)
         if self.extras.costs:
             self.costs = parse_costs(self._costs(), self.extras.costs)
+        if self.tape:
+            self._record(outputs, obs, rewards, terminated, done, resetting)
         if self.terms:
             self._remembered = self.terms.after(self._remembered, outputs, obs)
             if resetting is not None:
                 self._remembered[resetting] = self.terms.first(obs[resetting])
             obs = self._remembered
         return obs, rewards, terminated, self.advance(1, done)
+
+    def _record(
+        self, outputs: Array, obs: Array, rewards: Array, ended: Array, done: Array, resetting: Any
+    ) -> None:
+        steps = Steps(self.episodes, self._latest, outputs, rewards, obs, self.costs, self.masks)
+        rows = np.ones(len(obs), bool) if resetting is None else ~resetting
+        self.tape.add(steps.select(rows))
+        self._latest, whole = obs.copy(), done | (self.clock + 1 - self.started >= self.horizon)
+        if whole.any():
+            self.tape.end(self.episodes[whole], rewards[whole], ended[whole])
 
     def advance(self, n_steps: int, done: Array) -> Array:
         """Move the clock, and add the lanes whose time is up to those that are done."""
@@ -129,6 +145,8 @@ class Lanes(ABC):
             self.started[self.resetting] = self.clock + 1
         self.cut_at(np.where(done, self.started + self.horizon, self.due))
         obs = self._seen(obs, None)
+        if self.tape:
+            self.episodes[done], self._latest[done] = self.tape.begin(obs), obs
         if self.terms:
             self._remembered = self._remembered.copy()
             obs = self._remembered[done] = self.terms.first(obs)
@@ -137,6 +155,8 @@ class Lanes(ABC):
     def keep(self, running: Array) -> None:
         """Drop the other lanes."""
         self.started, self.due = self.started[running], self.due[running]
+        if self.tape:
+            self.episodes, self._latest = self.episodes[running], self._latest[running]
         if self.terms:
             self._remembered = self._remembered[running]
         self._keep(running)

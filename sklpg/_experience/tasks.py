@@ -47,6 +47,9 @@ class Task:
     steps: tuple[PipelineStep, ...] = ()
     order: Any = None  # an observation and an action space, whose order of keys is to hold
     extras: Extras = Extras()
+    tape: Any = None  # that records every step
+    supervised: bool = False  # whether the caller judges the result, and speaks to the user
+    validates: bool = False  # whether a supervised fit still tries its policies out
 
     def __repr__(self) -> str:
         return f"<{self.source.name}, seed {self.seed}>"

@@ -7,7 +7,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from .._spaces import masked
 from .._utils import Array
-from .env_lanes import normalizer, time_limit
+from .env_lanes import STATISTICS, normalizer, time_limit
 from .lanes import Lanes, Step
 
 
@@ -46,7 +46,10 @@ class VectorLanes(Lanes):
         core = env.unwrapped
         super().__init__(env.single_observation_space, env.single_action_space, _time_limit(core))
         self.env, self.width = env, int(env.num_envs)
-        self.normalizer = normalizer(env) or normalizer(getattr(core, "envs", [core])[0])
+        self.normalizer, self.moving_scale = (
+            normalizer(env, x) or normalizer(getattr(core, "envs", [core])[0], x)
+            for x in STATISTICS
+        )
         # The attribute comes first: environments of one class may share their metadata.
         mode = getattr(core, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         self.mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)

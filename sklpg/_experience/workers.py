@@ -60,10 +60,13 @@ class Workers:
                 "A worker process died: the environment crashed, or memory ran out. The estimator "
                 "keeps its best policy so far; fit again with warm_start=True to go on."
             ) from error
-        budget.spent += sum(spent for _, spent in results)
-        if any(outcome is None for outcome, _ in results):
+        for (index, *_), (_, spent, recordings) in zip(jobs, results):
+            budget.spent += spent
+            if recordings:
+                self.tasks[index].recipe.tape.from_workers += recordings
+        if any(outcome is None for outcome, *_ in results):
             raise OutOfBudget
-        return [outcome for outcome, _ in results]
+        return [outcome for outcome, *_ in results]
 
     def _recipe(self, index: int) -> bytes:
         if index not in self.recipes:
@@ -83,7 +86,7 @@ class Workers:
 
 def _work(
     key: tuple[str, int], recipe: bytes, seconds: float, method: str, args: tuple[Any, ...]
-) -> tuple[Outcome | None, int]:
+) -> tuple[Outcome | None, int, Any]:
     with _lock:
         found = next((i for i, (other, _) in enumerate(_idle) if other == key), None)
         task = None if found is None else _idle.pop(found)[1]
@@ -94,11 +97,12 @@ def _work(
         with one_thread(), contextlib.suppress(OutOfBudget):
             outcome = getattr(task, method)(budget, *args)
         on_error.pop_all()
+    recordings = task.recipe.tape and task.recipe.tape.take()
     with _lock:
         _idle.append((key, task))
         if len(_idle) > _MOST_IDLE:
             _idle.pop(0)[1].close()
-    return outcome, budget.spent
+    return outcome, budget.spent, recordings
 
 
 def _release(token: str, pause: float = 0.02) -> None:

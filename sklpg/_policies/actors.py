@@ -88,17 +88,18 @@ def _held(draws: Array, hold: Any, rng: np.random.Generator) -> Array:
 
 @dataclass
 class WatchedActor(Actor):
-    """A deterministic actor that notes the share of its numbers that are out of bounds."""
+    """A deterministic actor that notes how often it is on a bound, and checksums of episodes."""
 
     actor: Any
 
     def start(self, n_lanes: int, rng: np.random.Generator) -> Act:
-        return _Watch(self.actor)
+        return _Watch(self.actor, n_lanes)
 
 
 class _Watch:
-    def __init__(self, actor: LinearActor) -> None:
+    def __init__(self, actor: LinearActor, n_lanes: int) -> None:
         self.actor, self.clock, self.clipped, self.seen = actor, 0, 0, 0
+        self.checksums = np.zeros(n_lanes)
 
     def __call__(self, obs: Array, episodes: Array) -> Array:
         outputs, actions = self.actor.outputs(obs), self.actor.actions
@@ -106,10 +107,11 @@ class _Watch:
             self.clipped += int(np.sum((outputs <= actions.low) | (outputs >= actions.high)))
             self.seen += len(outputs) * actions.n_numeric
         self.clock += 1
+        self.checksums[episodes] += obs.sum(axis=1)
         return outputs
 
-    def note(self) -> float:
-        return self.clipped / max(self.seen, 1)
+    def note(self) -> tuple[float, Array]:
+        return self.clipped / max(self.seen, 1), self.checksums
 
 
 @dataclass

@@ -56,6 +56,9 @@ def as_memory(memory: Any) -> Memory | None:
     return Memory(sums=True, differences=True) if memory == "pid" else memory and clone(memory)
 
 
+NAMED_MEMORIES = {"pid": lambda: as_memory("pid")}
+
+
 @stored("terms")
 @dataclass(eq=False)
 class Terms:

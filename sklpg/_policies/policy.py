@@ -83,6 +83,12 @@ class Policy:
     def copy(self) -> "Policy":
         return replace(self)
 
+    def doing_nothing(self) -> "Policy":
+        """A copy that always takes the zero action."""
+        weights, actions = np.zeros_like(self.weights), self.actions
+        weights[:, -1] = actions.centred * (actions.zero - actions.centre) / actions.scale
+        return replace(self, weights=weights)
+
     def restore(self, copy: "Policy") -> None:
         vars(self).update(vars(copy))
 

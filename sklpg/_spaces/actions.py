@@ -70,6 +70,14 @@ class Actions(Layout):
             np.where(bounded, (low + high) / 2, inside) if self.centred else 0 * self.scale
         )
 
+    @property
+    def zero(self) -> Array:
+        """The outputs for doing nothing: the member of the space that is nearest to 0."""
+        outputs = np.clip(np.zeros(self.size), self.low, self.high)
+        for leaf in filter(lambda x: x.groups, self.leaves):
+            outputs[leaf.firsts + np.clip(-leaf.start, 0, leaf.choices - 1)] = 1.0
+        return outputs
+
     def decode(self, outputs: Array) -> Any:
         """Actions in Gymnasium's batched form, in new arrays."""
         if self.is_discrete:

@@ -72,11 +72,13 @@ def _imitate(
         policy.log_std = None
         copied = experience.episodes(policy.actor(), seeds, training=False).returns.mean()
     except OutOfBudget:
+        if experience.supervised:
+            raise
         raise ValueError(
             "The budget is too small to imitate initial_policy and try the result. Raise "
             "total_steps or max_time, or give the start as weights."
         ) from None
-    if (own := shown.returns.mean()) - copied > abs(own) / 5:
+    if (own := shown.returns.mean()) - copied > abs(own) / 5 and not experience.supervised:
         warn(
             f"initial_policy scores {own:.4g}, but it can only be imitated, and its imitation "
             f"scores {copied:.4g}. Use richer features, or keep its form with "
@@ -97,6 +99,8 @@ def _survey(experience: Any, actor: Any, n_steps: int, rng: np.random.Generator)
     try:
         return experience.survey(actor, n_steps, rng)
     except OutOfBudget:
+        if experience.supervised:
+            raise
         if experience.budget.is_late:
             raise ValueError("max_time is too short to sample any observations.") from None
         raise ValueError(

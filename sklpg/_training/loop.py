@@ -6,13 +6,16 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
+import numpy as np
 from tqdm import tqdm
 
 from .._experience import OutOfBudget
+from .._judge import Candidate
+from .._maths import confidence_radius
 from .._utils import asks_to_stop
 from .learner import Learner, by_budget
 from .state import Diagnostics
-from .validation import Checkpoint, Validator
+from .validation import Validator
 
 Callback = Callable[[Any], Any]
 
@@ -26,16 +29,15 @@ class Fit:
         self.total_steps, self.stopped_by = int(self.estimator.total_steps), "total_steps"
         self.steps_before, self.updates_before = self.training.n_steps, self.training.n_iter
         self.seconds_before = (self.training.history["seconds"] or [0.0])[-1]
-        self.validator = Validator(
-            self.experience, self.total_steps, self.training.rng, self.estimator.cost_limit
-        )
+        self.validator = Validator(self.estimator, self.experience, self.training.rng)
         self._validated_at = 0
 
     def run(self, callback: Callback | None) -> None:
         training, budget, validator = self.training, self.experience.budget, self.validator
         seconds = self.estimator.max_time or math.inf
         budget.limit, budget.deadline = self.total_steps, self.began + 0.9 * seconds
-        training.active = training.policy
+        # A callback sees the last iterate, of which nothing is known.
+        training.active, training.report = training.policy, validator.judge.report(None)
         try:
             with self._progress_bar() as bar, contextlib.suppress(OutOfBudget):
                 self._validate_start()
@@ -48,12 +50,13 @@ class Fit:
                 extra = max(budget.spent // 5, self.validator.least())
                 budget.limit = min(self.total_steps, budget.spent + extra)
             if self.stopped_by != "target_return" and training.n_iter > self.updates_before:
-                last = Checkpoint(training.policy.copy(), training.n_iter)
-                validator.choose(last)
-                self._note(last, validator.best or last)
+                last = Candidate(training.policy.copy(), training.n_iter)
+                validator.choose(last, was_stopped=self.stopped_by == "callback")
+                self._note(last)
         finally:
             self._count_steps()
             training.active = training.best or training.policy
+            training.report = validator.judge.report(validator.best)
 
     def _progress_bar(self) -> Any:
         if not self.estimator.verbose:  # even a disabled bar starts a thread
@@ -80,7 +83,7 @@ class Fit:
         if callback and asks_to_stop(callback(self.estimator)):
             self.stopped_by = "callback"
         elif self._validation_is_due(mean_return):
-            self._check_target(self._screen(training.policy, training.n_iter))
+            self._check_target(self._screen(Candidate(training.policy.copy(), training.n_iter)))
 
     def _iterate_at_a_price(self, limit: float) -> Diagnostics:
         multiplier, progress = self.training.multiplier, self.training.progress
@@ -94,14 +97,19 @@ class Fit:
 
     def _validate_start(self) -> None:
         """The last fit's choice, or the user's policy, is what this fit has to beat."""
-        training = self.training
+        training, validator = self.training, self.validator
         given = self.estimator.initial_policy is not None or self.estimator.policy is not None
-        if self.validator.size and (training.n_iter or training.best or given):
-            before = training.best_return
-            start = self.validator.start = self._screen(training.best or training.policy, -1)
+        if not (training.n_iter or training.best) and given:
+            training.best, training.best_is_start = training.policy.copy(), "given"
+        if validator.size and (training.n_iter or training.best):
+            before, role = training.best_return, training.best_is_start
+            validator.start = Candidate(training.best or training.policy.copy(), -1, role)
+            start = self._screen(validator.start)
+            returns = start.episodes.returns
+            radius = confidence_radius(returns) if len(returns) > 1 else 0.0
             if not training.n_iter:
                 self._check_target(start)
-            elif abs(start.mean - before) > 2 * start.doubt + abs(before) / 10:
+            elif abs(start.mean - before) > 2 * radius + abs(before) / 10:
                 self.learner.explore_again()
 
     def _validation_is_due(self, mean_return: float) -> bool:
@@ -116,30 +124,30 @@ class Fit:
 
     def _is_near(self) -> bool:
         """Whether the best policy has come half the way from the worst episode to the target."""
-        best, worst = self.validator.best, self.validator.worst
+        best, worst = self.validator.best, self.experience.seen()[0].min(initial=np.inf)
         return best is None or best.mean >= (worst + self.estimator.target_return) / 2
 
-    def _screen(self, policy: Any, n_iter: int) -> Checkpoint:
-        checkpoint = self.validator.screen(policy, n_iter)
-        self._note(checkpoint, self.validator.best)
-        return checkpoint
+    def _screen(self, candidate: Candidate) -> Candidate:
+        self.validator.screen(candidate)
+        self._note(candidate)
+        return candidate
 
-    def _check_target(self, checkpoint: Checkpoint) -> None:
+    def _check_target(self, candidate: Candidate) -> None:
         target = self.estimator.target_return
-        if (
-            target is not None
-            and checkpoint.mean >= target
-            and not self.validator.excess(checkpoint)
-        ):
-            if self.validator.reaches(checkpoint, target):
-                self.stopped_by, self.validator.best = "target_return", checkpoint
-            self._note(checkpoint, self.validator.best)
+        if target is not None and candidate.mean >= target:
+            # The steps that are held back for the final choice are not needed if this ends the fit.
+            self.experience.budget.limit = self.total_steps
+            if self.validator.trials.confirm(candidate):
+                self.stopped_by, self.validator.best = "target_return", candidate
+            self._note(candidate)
 
-    def _note(self, checkpoint: Checkpoint, best: Checkpoint) -> None:
-        training, self._validated_at = self.training, self.experience.budget.spent
+    def _note(self, candidate: Candidate) -> None:
+        training, best = self.training, self.validator.best or candidate
+        self._validated_at = self.experience.budget.spent
         training.best, training.best_return = best.policy, best.mean
-        if checkpoint.n_iter == training.n_iter and checkpoint.outcome:
-            training.history["validation_return"][-1] = checkpoint.mean
+        training.best_is_start = best.start
+        if candidate.origin == training.n_iter and len(candidate.results):
+            training.history["validation_return"][-1] = candidate.mean
 
     def _count_steps(self) -> None:
         self.training.n_steps = self.steps_before + self.experience.budget.spent

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._declared import differ
 from .._experience import Experience
+from .._judge import Report
 from .._policies import Policy
 from .._spaces import same_space
 from .._storage import stored
@@ -34,7 +35,9 @@ class Training:
     rng: np.random.Generator
     fingerprints: list[Array]  # of the pipeline steps before the estimator
     best: Policy | None = None
-    best_return: float = math.nan
+    best_return: float = math.nan  # of ``best``, by which a warm start notices another task
+    best_is_start: Any = ""  # as `Candidate.start`
+    report: Report = Report()  # on ``active``
     settings: dict[str, Any] = field(default_factory=dict)  # those that set the fit up
     state: LearnerState = field(default_factory=LearnerState)
     history: dict[str, list[float]] = field(default_factory=lambda: {x: [] for x in _COLUMNS})

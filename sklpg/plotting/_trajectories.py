@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from .._evaluation import rollout
-from .._learned.simulator import predicted
 from .._logs.episodes import as_log, episodes_of
+from .._models.simulator import predicted
 from .._storage import PublicName
 from .._utils import Array
 from ._display import index_of, plain, pyplot

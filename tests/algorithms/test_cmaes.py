@@ -3,7 +3,7 @@
 import cma
 import numpy as np
 import pytest
-from everyone import guessing
+from everyone import guessing, short_fits
 from gymnasium.spaces import Box
 from numpy.testing import assert_allclose
 from scipy.stats import ortho_group
@@ -76,6 +76,7 @@ def test_a_diagonal_learns_the_scales_of_the_axes():
     assert np.abs(mean).max() < 1e-4 and np.ptp(np.log10(search.covariance**0.5 * scales)) < 1
 
 
+@short_fits
 def test_many_weights_get_a_diagonal():
     task = guessing(Box(-1, 1, (80,), float), lambda x, a: -((a - 0.5) ** 2).mean(axis=1))
     cmaes = CMAES(total_steps=5000, random_state=0).fit(task)

@@ -25,6 +25,7 @@ def one_context(best):
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("best", [lambda x: 0.7 + 0 * x, lambda x: x / 2], ids=["bound", "context"])
 @pytest.mark.parametrize("cls", SEARCHES)
+@pytest.mark.filterwarnings("ignore:.*still rising")
 def test_an_optimum_near_a_bound_or_for_each_context(cls, best, seed):
     fitted, x = cls(total_steps=100_000, random_state=seed), np.array([[-0.8], [0], [0.8]])
     assert fitted.fit(one_context(best)).predict(x) == pytest.approx(best(x), abs=0.05)

@@ -5,7 +5,7 @@ The best checkpoint would hide a reversed update, so these tests read the iterat
 
 import numpy as np
 import pytest
-from everyone import every_form, guessing
+from everyone import every_form, guessing, short_fits
 from gymnasium.spaces import Box, Discrete
 
 from sklpg import SARSA
@@ -24,6 +24,7 @@ def last_actions(estimator, space, reward):
 
 
 @pytest.mark.parametrize("estimator", [x for x in every_form() if type(x) is not SARSA], ids=repr)
+@short_fits
 def test_numbers_move_to_the_best_action(estimator):
     def reward(x, a):
         return -((a[:, 0] - 0.2 - x[:, 0] / 2) ** 2)
@@ -34,5 +35,6 @@ def test_numbers_move_to_the_best_action(estimator):
     assert actions == pytest.approx([-0.2, 0.6], abs=0.3)
 
 
+@pytest.mark.filterwarnings("ignore:.*still rising")
 def test_sarsa_moves_to_the_best_action():
     assert list(last_actions(SARSA(), Discrete(2), lambda x, a: (2 * a - 1) * x[:, 0])) == [0, 1]

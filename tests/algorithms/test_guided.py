@@ -3,6 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+from everyone import short_fits
 from gymnasium.spaces import Box
 from numpy.testing import assert_allclose
 from problems import central_differences, make_policy
@@ -81,6 +82,7 @@ def test_the_guided_objectives_gradient():
     assert objective(objective.maximize(policy.theta))[0] > objective(policy.theta)[0]
 
 
+@short_fits
 def test_every_evaluation_of_the_model_counts():
     calls = []
 

@@ -108,6 +108,7 @@ def test_the_others_come_near_the_regulators_optimum(cls):
     ],
     ids=repr,
 )
+@pytest.mark.filterwarnings("ignore:.*still rising")
 def test_variants_learn_a_regulator(estimator):
     # Doing nothing costs three times the optimum here, and the right gain is -0.54.
     plant = sklpg.simulators.LQR([[0.9]], [[1]], noise_std=0.3, max_action=2, max_episode_steps=30)
@@ -148,6 +149,7 @@ def frozen_lake():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("cls", [SARSA, OffPAC])
+@pytest.mark.filterwarnings("ignore:.*still rising")
 def test_frozen_lake(cls):
     fitted = cls(random_state=0).fit(frozen_lake())
     assert sklpg.evaluate(fitted, "FrozenLake-v1", n_episodes=500).mean >= 0.6

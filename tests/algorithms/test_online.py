@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
+from everyone import short_fits
 from gymnasium.spaces import Box, Discrete
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from numpy.testing import assert_allclose
@@ -82,6 +83,7 @@ def test_sarsa_breaks_ties_at_random():
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
+@short_fits
 def test_a_reset_step_teaches_an_online_rule_nothing(mode):
     def make():
         return Toy(Discrete(1), Discrete(1), lambda obs, action: 1, length=2, terminates=False)

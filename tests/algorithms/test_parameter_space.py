@@ -6,6 +6,7 @@ import tracemalloc
 import gymnasium as gym
 import numpy as np
 import pytest
+from everyone import short_fits
 from gymnasium.spaces import Box, Discrete
 from numpy.testing import assert_allclose, assert_array_equal
 from problems import Clock, Toy, make_policy, prepared, quadratic
@@ -153,12 +154,14 @@ class Remembers(Toy):
 
 
 @pytest.mark.parametrize("env", [Unseeded(), Remembers()])
+@short_fits
 def test_pegasus_says_when_scenarios_do_not_repeat(env):
     with pytest.warns(UserWarning, match="scenarios that repeat"):
         PEGASUS(total_steps=2000).fit(env)
 
 
 @pytest.mark.filterwarnings("error:PEGASUS needs")
+@short_fits
 def test_pegasus_takes_what_repeats_and_refuses_unseedable_lanes():
     PEGASUS(total_steps=2000).fit(Toy)
     with pytest.raises(ValueError, match="cannot seed single lanes. Pass a function"):

@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from everyone import short_fits
 from gymnasium.spaces import Box, Discrete
 from numpy.testing import assert_allclose
 from problems import THREE_STATES, Regulator, central_differences
@@ -177,6 +178,7 @@ def test_nac_steps_along_the_solution_of_lstd_q():
         assert_moves(update, sized(w, fisher(update.before, steps), 0.03))
 
 
+@short_fits
 def test_nac_lowers_gamma_on_a_diverging_plant_unless_published():
     plant = LQR([[1.05]], [[1.0]], max_action=0.1, max_episode_steps=200)
 
@@ -483,6 +485,7 @@ def test_finite_differences_finds_the_gradient_of_a_quadratic():
 
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("method", [sklpg.SPSA, sklpg.KieferWolfowitz])
+@pytest.mark.filterwarnings("ignore:.*still rising")
 def test_stochastic_approximation_converges_on_the_regulator(method, seed):
     regulator, ratios = Regulator(), []
     # The first gradient sets the gain, so the start is stable. It costs 1.9 times the optimum.

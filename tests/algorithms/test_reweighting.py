@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from everyone import short_fits
 from gymnasium.spaces import Box
 from numpy.testing import assert_allclose
 from problems import THREE_STATES, bandit, central_differences, make_policy, prepared
@@ -112,6 +113,7 @@ def test_step_based_power_is_the_papers_formula():
     assert_allclose(power_step(phi, (phi * noise).sum(axis=1)[:, None], returns, 0)[0], expected)
 
 
+@short_fits
 def test_only_the_step_forms_sample_actions():
     assert hasattr(RWR(form="step"), "sample") and not hasattr(RWR(), "sample")
     with pytest.raises(ValueError, match="needs Box actions.*RWR"):

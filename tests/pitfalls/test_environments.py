@@ -3,12 +3,14 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from everyone import ON_ENVIRONMENTS, assert_same, quick, task_for
+from everyone import ON_ENVIRONMENTS, assert_same, quick, short_fits, task_for
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from numpy.testing import assert_allclose
 from problems import Toy
 
 from sklpg import ARS, NPG, PEGASUS
+
+pytestmark = short_fits
 
 everyone = pytest.mark.parametrize("cls", ON_ENVIRONMENTS)
 

@@ -3,7 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from everyone import ALL, ON_NUMBERS, guessing, guessing_for, quick
+from everyone import ALL, ON_NUMBERS, guessing, guessing_for, quick, short_fits
 from gymnasium.spaces import Box
 from numpy.testing import assert_allclose, assert_array_equal
 from plants import ServoTerms
@@ -33,6 +33,7 @@ def test_a_warm_start_on_a_heavier_pendulum():
 
 
 @pytest.mark.slow
+@short_fits
 def test_rewards_whose_scale_moves():
     npg = NPG(total_steps=30_000, random_state=0)
     npg.fit(lambda: gym.wrappers.NormalizeReward(gym.make("CartPole-v1")))
@@ -64,6 +65,7 @@ def test_a_linear_start_is_exact_with_any_features(cls, features):
     assert_allclose(estimator.fit(guessing_for(cls)).predict(obs), obs @ start.T, atol=1e-9)
 
 
+@short_fits
 def test_a_working_controller_never_comes_back_worse():
     plant = ServoTerms()
     npg = NPG(features="rbf", initial_policy=plant.rough, total_steps=20_000, random_state=0)
@@ -72,6 +74,7 @@ def test_a_working_controller_never_comes_back_worse():
 
 
 @pytest.mark.parametrize("cls", ALL)
+@short_fits
 def test_a_fit_that_fails_at_once_changes_nothing(cls):
     model, estimator = guessing_for(cls), quick(cls)
     broken = guessing(model.action_space, lambda x, a: 1 / 0)

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from everyone import short_fits
 from gymnasium.spaces import Box, Dict, Discrete, Tuple
 from numpy.testing import assert_array_equal
 
@@ -88,6 +89,7 @@ def test_headers(form, log):
     assert_same(read(HEADERS[form](shuffled(log))), read(log))
 
 
+@short_fits
 def test_feature_names_are_the_users_own(log):
     episodes = read(log.rename(columns={"x": "Cart Position"}), ["cart_position", "V"])
     assert list(OffPAC(total_steps=50).fit(episodes).feature_names_in_) == ["cart_position", "V"]
@@ -326,6 +328,7 @@ def test_a_switch_among_continuous_actions(log):
         read(log, action=["x", "action"])
 
 
+@short_fits
 def test_the_columns_of_a_dict_space_are_matched_by_key(log):
     space = Dict(OrderedDict(x=NUMBER, v=NUMBER))
     log = log.assign(x2=log.x + 1, v2=log.v - 1, next_x=log.x + 1, next_v=log.v - 1)

@@ -5,12 +5,23 @@ from copy import deepcopy
 
 import numpy as np
 import pytest
-from everyone import ALL, ON_CATEGORIES, ON_ENVIRONMENTS, ON_NUMBERS, guessing, guessing_for, quick
+from everyone import (
+    ALL,
+    ON_CATEGORIES,
+    ON_ENVIRONMENTS,
+    ON_NUMBERS,
+    guessing,
+    guessing_for,
+    quick,
+    short_fits,
+)
 from gymnasium.spaces import Box, Dict, Discrete, Graph, Sequence, Text, Tuple
 from numpy.testing import assert_allclose, assert_array_equal
 from problems import Toy, make_policy, one_step_episodes, prepared
 
 from sklpg import ENAC, NAC, NPG, PPO, REINFORCE, SARSA, TRPO, ActorCritic, KieferWolfowitz
+
+pytestmark = short_fits
 
 PROBES = np.array([[-0.8, 0.3], [0.8, -0.3]])
 

@@ -5,10 +5,12 @@ import time
 import joblib
 import numpy as np
 import pytest
-from everyone import ALL, guessing_for, quick
+from everyone import ALL, guessing_for, quick, short_fits
 from problems import Toy
 
 from sklpg import NPG, PEGASUS, PPO, RWR, ActorCritic, _experience, _training
+
+pytestmark = short_fits
 
 
 @pytest.mark.parametrize("cls", ALL)

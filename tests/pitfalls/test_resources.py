@@ -6,7 +6,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from everyone import guessing, guessing_for, quick
+from everyone import guessing, guessing_for, quick, short_fits
 from gymnasium.spaces import Box, Discrete
 from numpy.testing import assert_array_equal
 from problems import Toy
@@ -15,6 +15,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from sklpg import ARS, NPG, GuidedPolicySearch, KieferWolfowitz, Simulator, make_envs, save
 from sklpg._experience import workers
+
+pytestmark = short_fits
 
 
 def test_a_save_that_fails_leaves_the_last_one(tmp_path):

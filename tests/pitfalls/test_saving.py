@@ -15,6 +15,8 @@ from sklpg import NPG, SARSA, _storage
 OBS = np.random.default_rng(0).uniform(-1, 1, (20, 2))
 GO_ON = """
 import pickle, sys
+
+pytestmark = short_fits
 saved = pickle.load(sys.stdin.buffer)
 predictions = [estimator.predict(obs) for estimator, _, obs in saved]
 assert not {"problems", "everyone"} & set(sys.modules)

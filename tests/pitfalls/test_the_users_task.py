@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
-from everyone import assert_same, guessing, quick
+from everyone import assert_same, guessing, quick, short_fits
 from gymnasium.envs.classic_control import AcrobotEnv
 from gymnasium.spaces import Box, Dict, Discrete
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
@@ -19,6 +19,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 from sklpg import ARS, NPG, Episodes, OffPAC, make_envs, rollout
+
+pytestmark = short_fits
 
 UNIT = Box(-1, 1, (1,))
 

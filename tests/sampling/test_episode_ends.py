@@ -1,6 +1,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+from everyone import short_fits
 from gymnasium.spaces import Discrete
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import TimeLimit
@@ -10,6 +11,8 @@ from problems import Clock, Toy
 from sklpg import NPG, evaluate
 from sklpg._experience import Environments, resolve
 from sklpg._policies import RandomActor
+
+pytestmark = short_fits
 
 
 def collect(env, *sizes, **options):

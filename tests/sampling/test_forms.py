@@ -5,10 +5,13 @@ import threading
 import gymnasium as gym
 import numpy as np
 import pytest
+from everyone import short_fits
 from gymnasium.spaces import Discrete
 from problems import Toy
 
 from sklpg import NPG, make_envs
+
+pytestmark = short_fits
 
 
 def quick(**params):

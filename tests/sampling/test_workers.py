@@ -125,6 +125,8 @@ def test_a_parallel_search_starts_no_further_workers(tmp_path):
 SCRIPT = """
 import gymnasium as gym, sklpg
 from gymnasium.envs.classic_control import PendulumEnv
+
+pytestmark = short_fits
 class Mine(PendulumEnv):
     pass
 gym.register("ByName-v0", "__main__:Mine", max_episode_steps=10)

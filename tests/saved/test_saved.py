@@ -5,12 +5,15 @@ import pickle
 from pathlib import Path
 
 import pytest
+from everyone import short_fits
 from gymnasium.spaces import flatten
 from gymnasium.vector.utils import batch_space
 from numpy.testing import assert_allclose
 
-from sklpg import AutoPolicy, Controller, all_estimators
+from sklpg import Controller, all_estimators
 from sklpg._format import FORMAT
+
+pytestmark = short_fits
 
 FILES = sorted(Path(__file__).parent.glob("*.pkl.xz"))
 SAVED = {
@@ -31,7 +34,8 @@ def test_a_saved_object(name):
     assert_allclose(*results, rtol=1e-6, atol=1e-6)
     loaded = loaded.policy if isinstance(loaded, Controller) else loaded
     assert loaded.get_params()
-    loaded = loaded.best_estimator_ if isinstance(loaded, AutoPolicy) else loaded
+    if hasattr(loaded, "best_return_"):
+        assert "Mean return" in str(loaded.report_)
     if entry["task"] and hasattr(loaded, "history_"):
         n_updates = len(loaded.history_["steps"])
         assert loaded.set_params(warm_start=True).fit(entry["task"]) is loaded

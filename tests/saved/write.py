@@ -45,6 +45,11 @@ def cases():
     yield "Dyna", dyna.fit(task), "predict", task
     auto = sklpg.AutoPolicy(candidates=[sklpg.NPG(), sklpg.CMAES()], **SHORT)
     yield "AutoPolicy", auto.fit(task), "predict", task
+    auto = sklpg.AutoPolicy(candidates=[dyna], **SHORT | {"total_steps": 60})
+    auto.tell(
+        sklpg.rollout(lambda obs: [np.sin(9 * obs[2])], task, n_episodes=4, max_episode_steps=5)
+    ).ask()
+    yield "AutoPolicy after ask", auto, "predict", task
     taken = []
     sklpg.PPO(**SHORT, batch_size=300).fit(task, callback=lambda x: taken.append(pickle.dumps(x)))
     yield "from a callback", pickle.loads(taken[-2]), "predict", task

@@ -1,0 +1,115 @@
+"""A record during one call: its model, and which of its policies leads."""
+
+import math
+from contextlib import suppress
+from dataclasses import replace
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from .._declared import differ
+from .._experience import NO_SEED, Budget, Extras, OutOfBudget, Results
+from .._judge import Candidate, Judge
+from .._judge.judge import FEWEST_PAIRS
+from .._models.selection import fit_model
+from .forecast import forecast
+from .record import Record
+
+_MOST_CONTENDERS = 8  # that a model compares, beside the start
+
+
+class Campaign:
+    """What ``fit``, ``ask`` and ``tell`` share. ``recipe`` has the settings of the task."""
+
+    def __init__(
+        self, owner: Any, recipe: Any, simulator: Any, record: Record, began: float
+    ) -> None:
+        self.recipe, self.record, self.began = recipe, record, began
+        self.simulator, self.verbose = simulator, owner.verbose
+        self.may_lack_memory = getattr(owner, "memory", "set on its estimators") is None
+        self.budget = Budget(owner.total_steps, began + 0.9 * (owner.max_time or math.inf))
+        self.judge = Judge(owner.target_return, recipe.cost_limit, record.seen)
+        self.judge.n_attempts = record.n_attempts
+        self.seconds_before = (record.history["seconds"] or [0.0])[-1]
+
+    def resume(self, recipes: list[Any], time_limit: int) -> None:
+        """Begin a fit. The task may have changed since the last, so its episodes prove nothing."""
+        record = self.record
+        learned = [x.policy for x in record.contenders if x.start != "given"]
+        if not all(any(_runs_alike(x, y) for y in [self.recipe, *recipes]) for x in learned):
+            record.contenders, record.controller, record.entries = (
+                [],
+                None,
+                {},
+            )  # the steps still count
+        for candidate in record.contenders:
+            if record.time_limit not in (time_limit, math.inf):
+                candidate.results = Results.none()
+            unpaired = np.full(len(candidate.results), NO_SEED)
+            candidate.results, candidate.attempt = replace(candidate.results, seeds=unpaired), 0
+            candidate.pick()
+        record.time_limit, record.asked, self.judge.n_attempts = time_limit, None, 0
+
+    def model(self) -> Any:
+        """Fitted on all the steps so far."""
+        record = self.record
+        if record.n_modelled < len(record.results):
+            record.model = fit_model(
+                record.log, self.simulator, record.horizon, record.rng, self.budget
+            )
+            record.n_modelled = len(record.results)
+        return record.model
+
+    def forecast(self, candidates: list[Candidate]) -> None:
+        extras = Extras(None, "if there", "required" if self.recipe.mask_actions else None)
+        forecast(self.model(), candidates, self.record.horizon, extras, self.budget.deadline)
+
+    def choose(self) -> None:
+        """Put the best contender first. The start stays among them, and can win the lead back."""
+        record, judge = self.record, self.judge
+        leader, start = record.leader, record.start
+        learned = [x for x in record.contenders if x is not start]
+        best = judge.choose(learned) if learned else start
+        if start and best is not start and (leader is start or not judge.stays_ahead(best, start)):
+            is_stale = record.model and record.n_modelled < len(record.results)
+            if is_stale and len(judge.gaps(best, start)) < FEWEST_PAIRS:
+                with suppress(OutOfBudget):
+                    self.forecast(record.contenders)
+            best = judge.choose([best, start])
+        if best is not leader:
+            best.pick()
+        others = [x for x in learned if x is not best][-_MOST_CONTENDERS:]
+        record.contenders = [best, *[start] * (start not in (None, best)), *others]
+        self.update_report()
+
+    def update_report(self) -> None:
+        self.record.report = self.judge.report(self.record.leader)
+        self.record.n_attempts = self.judge.n_attempts
+
+    def note_turn(self, challenger: Candidate, expected: float) -> None:
+        """Add a row to the history."""
+        record = self.record
+        row = {
+            "steps": record.n_steps,
+            "seconds": self.seconds_before + perf_counter() - self.began,
+            "mean_return": challenger.mean,
+            "expected_return": expected,
+            "best_return": record.report.mean_return,
+        }
+        for name, value in row.items():
+            record.history[name].append(value)
+        if self.verbose:
+            print(
+                f"{record.n_steps:,} steps: {challenger.origin} scored {challenger.mean:.4g}. "
+                f"The best, at about {row['best_return']:.4g}, is from {record.leader.origin}.",
+                flush=True,
+            )
+
+
+def _runs_alike(fitted: Any, recipe: Any) -> bool:
+    """Whether the user runs and reads both policies in the same way."""
+    is_same = not any(
+        differ(getattr(recipe, x), getattr(fitted, x)) for x in ("memory", "mask_actions")
+    )
+    return is_same and (fitted.policy is None) == (recipe.policy is None)

@@ -1,0 +1,83 @@
+"""Why a fit of Dyna or AutoPolicy may have gone wrong, and what to try next."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._base.action_noise import rewards_tell_states_apart
+from .._judge import Finding
+from .._judge.findings import ending_early_pays, kept_start, shortfalls
+from .._models.endings import ends_by_failing
+from .._models.selection import past_helps
+from .campaign import Campaign
+
+
+def conclude(
+    campaign: Campaign, advice: str, *, is_over: bool = True, own: Finding | None = None
+) -> None:
+    """Put the findings into the report. Until the fit ``is_over``, a poor return is none."""
+    campaign.update_report()
+    record, report = campaign.record, campaign.record.report
+    found = shortfalls(campaign.judge, record.leader, report) + _worse_than_the_controller(campaign)
+    is_below = any(x.code == "below_target" for x in found)
+    if own:
+        found.append(own)
+    elif not is_over:
+        found = [x for x in found if x.code != "below_target"]
+    elif is_below:
+        found.append(_symptom(campaign, advice) or Finding("not_improving", advice))
+    elif report.target is None and (symptom := _symptom(campaign, advice)):
+        found.append(symptom)
+    record.report = replace(report, findings=tuple(found))
+
+
+def _worse_than_the_controller(campaign: Campaign) -> list[Finding]:
+    controller, mean = campaign.record.controller, campaign.record.report.mean_return
+    if not (controller and mean < controller.mean):
+        return []
+    message = (
+        f"Your controller scored {controller.mean:.4g}, and the result about {mean:.4g}. A "
+        "function or a log can only be imitated, so the result may be worse. To keep your "
+        "controller's form, give it as policy=FunctionPolicy(...)."
+    )
+    return [Finding("worse_than_controller", message)]
+
+
+def _symptom(campaign: Campaign, advice: str) -> Finding | None:
+    record, leader = campaign.record, campaign.record.leader
+    batch, kept, lengths = record.log.batch, leader.episodes, record.seen()[1]
+    if not record.history["steps"]:
+        return Finding("untried", f"The budget ended before it could try a new policy. {advice}")
+    if (
+        not (
+            getattr(campaign.simulator, "reward", None)
+            or rewards_tell_states_apart(batch, record.log.actions)
+        )
+        and leader.start
+    ):
+        message = (
+            "No reward told one state from another, so there was nothing to learn from. Add a "
+            "reward for partial progress, or give an initial_policy that reaches the goal. "
+            + advice
+        )
+        return Finding("equal_returns", message)
+    if found := ending_early_pays(kept, lengths.max(initial=0)):
+        return found
+    ended = (record.results[record.results.whole] if leader.start else kept).terminated
+    if len(ended) and np.ptp(lengths) and ended.mean() > 0.5 and ends_by_failing(batch):
+        message = (
+            f"Most of the policy's episodes end early, which looks like a failure. {advice} If "
+            "the ending is no failure, give a target_return."
+        )
+        return Finding("keeps_failing", message)
+    if (
+        campaign.may_lack_memory
+        and record.model
+        and past_helps(record.model, record.log, campaign.budget)
+    ):
+        message = (
+            "Earlier steps help to predict the next observation, so some state may be hidden. "
+            "Try memory='auto', and run the result with sklpg.Controller."
+        )
+        return Finding("hidden_state", message)
+    return kept_start(leader, advice) if leader.start else None

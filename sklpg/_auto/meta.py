@@ -1,0 +1,288 @@
+"""The base of Dyna and AutoPolicy, which differ only in their proposers."""
+
+import math
+from contextlib import suppress
+from time import perf_counter
+from typing import Any, TypeVar
+
+import numpy as np
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.metadata_routing import UNUSED
+from sklearn.utils.metaestimators import available_if
+
+from .._base import PolicySearch
+from .._base.start import clone_with_start
+from .._declared import NamedParts
+from .._experience import OutOfBudget
+from .._judge import Report
+from .._judge.report import warn_of_findings
+from .._logs.episodes import as_log, episodes_of
+from .._parameters import Rule, check_parameters
+from .._running import StandIn
+from .._storage import Stored
+from .._utils import asks_to_stop, make_rng, one_thread
+from .campaign import Campaign
+from .findings import conclude
+from .proposers import OnModel
+from .real_task import RealTask
+from .record import Record
+from .scheduler import Proposer, Scheduler
+from .start import take_first_steps
+from .telling import fit_on_logs, tell
+
+_Self = TypeVar("_Self", bound="MetaSearch")
+_SHARED = """coef_ intercept_ theta_ features_ n_features_in_ feature_names_in_ observation_space_
+action_space_"""
+
+
+def _inner_has(method: str) -> Any:
+    return available_if(lambda self: all(hasattr(x, method) for x in self._may_stand_for()))
+
+
+class MetaSearch(Stored, StandIn, NamedParts):
+    """Keeps a record of real episodes, and predicts and scores as the best policy in it."""
+
+    __metadata_request__fit = {"env": UNUSED}
+    __metadata_request__score = {"env": UNUSED, "sample_weight": None}
+    __metadata_request__predict = __metadata_request__predict_proba = {"obs": UNUSED}
+
+    _kind = "scheduled"
+    initial_policy: Any
+    max_time: float | None
+    warm_start: bool
+    random_state: Any
+
+    def _recipe(self) -> Any:
+        """Check the parameters, and give an estimator with the task's settings and the start."""
+        raise NotImplementedError
+
+    def _simulator(self) -> Any:
+        """The user's own LearnedSimulator, or None."""
+        raise NotImplementedError
+
+    def _proposers(self, task: RealTask) -> list[Proposer]:
+        raise NotImplementedError
+
+    def _on_a_model(self, log: Any, is_final: bool) -> OnModel:
+        """The proposer where no step can be taken. A final policy cannot even be tried."""
+        raise NotImplementedError
+
+    def fit(self: _Self, env: Any, y: None = None, *, callback: Any = None) -> _Self:
+        """Learn a policy.
+
+        Parameters
+        ----------
+        env : environment or Episodes
+            As for an estimator. On logs, a model is fitted once, and the policy stays where they
+            support it. They need no probabilities.
+        y : None
+            Ignored.
+        callback : callable, default=None
+            Called with this object after each turn, when it holds the best policy so far. It stops
+            the fit by returning True.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
+        Rule("a function", callable).or_none().check("callback", callback)
+        earlier = vars(self).get("_record")
+        campaign = self._campaign(earlier if self.warm_start else None)
+        record = campaign.record
+
+        def wants_to_stop() -> bool:
+            self._record = record
+            return asks_to_stop(callback and callback(self))
+
+        try:
+            with one_thread():
+                if log := as_log(env):
+                    fit_on_logs(campaign, log, self._on_a_model(log, is_final=True))
+                    wants_to_stop()
+                else:
+                    self._fit_on_an_environment(campaign, env, wants_to_stop)
+        except BaseException:
+            # Until its first turn is over, a new fit replaces only one that has fewer steps.
+            if record.log and record.n_steps >= getattr(earlier, "n_steps", 0):
+                self._record = record
+            if record.leader:
+                campaign.update_report()
+            raise
+        self._record = record
+        warn_of_findings(type(self).__name__, record.report)
+        return self
+
+    def _fit_on_an_environment(self, campaign: Campaign, env: Any, wants_to_stop: Any) -> None:
+        record = campaign.record
+        with RealTask(env, campaign) as task:
+            record.learn_spaces(task.envs.source, task.envs.actions)
+            task.check_spaces(record.log)
+            proposers = self._proposers(task)
+            campaign.resume([x for each in proposers for x in each.recipes], task.envs.horizon)
+            if not (record.log and record.leader and record.history["steps"]):
+                models = [x for x in proposers if isinstance(x, OnModel)]
+                take_first_steps(campaign, task, excite=bool(models))
+                for proposer in models:
+                    record.entry(proposer.name).n_steps += campaign.budget.spent
+            budget = "max_time" if campaign.budget.is_late else "total_steps"
+            if not record.log:
+                raise ValueError(
+                    f"{type(self).__name__}'s {budget} is too small for a single step."
+                )
+            was_stopped = Scheduler(campaign, task, proposers).run(wants_to_stop)
+            if all(isinstance(x, OnModel) for x in proposers):
+                with suppress(OutOfBudget):
+                    campaign.model()  # which the user may go on to use
+        task.envs.warn_of_ignored_masks()
+        budget = "max_time" if campaign.budget.left >= 1 and self.max_time else "total_steps"
+        conclude(
+            campaign, f"Raise {budget}, or fit again with warm_start=True.", is_over=not was_stopped
+        )
+
+    def _campaign(self, record: Record | None) -> Campaign:
+        began, recipe = perf_counter(), self._recipe()
+        record = record or Record(
+            make_rng(self.random_state), time_limit=recipe.max_episode_steps or math.inf
+        )
+        return Campaign(self, recipe, self._simulator(), record, began)
+
+    def tell(self: _Self, episodes: Any, policy: Any = None) -> _Self:
+        """Add episodes that were run elsewhere, and update the best policy.
+
+        Parameters
+        ----------
+        episodes : Episodes or None
+            The first call gives the spaces: usually a run of the present controller. None or
+            ``[]`` says that the trial could not be run. An episode that equals an earlier one step
+            for step is recorded once.
+        policy : estimator, array-like, (coef, intercept), callable or None, default=None
+            What ran: the trial from `ask`, or anything that ``initial_policy`` takes, such as its
+            rounded gains. With a `FunctionPolicy`, it may be the numbers ``theta``. Episodes of an
+            unknown policy, and those that were sampled with noise, only teach the model.
+
+        Returns
+        -------
+        self : object
+            The estimator, fitted on all that it has been told.
+        """
+        log, earlier = as_log(episodes), vars(self).get("_record")
+        is_empty = episodes is None or (isinstance(episodes, list | tuple) and not episodes)
+        if log is None and not (is_empty and earlier and policy is not None):
+            raise TypeError(
+                f"tell takes sklpg.Episodes, or None with a trial that could not be run; got "
+                f"{type(episodes).__name__}. See Episodes.from_dataframe and sklpg.rollout."
+            )
+        # It works on a copy, so that episodes or a policy that it refuses leave no trace.
+        campaign = self._campaign(earlier and earlier.copy())
+        with one_thread():
+            tell(campaign, log, policy)
+        self._record = campaign.record
+        return self
+
+    def ask(self) -> Any:
+        """Propose the policy to try next.
+
+        Returns
+        -------
+        trial : estimator
+            An ordinary fitted estimator, whose ``coef_`` or ``theta_`` can be typed into a
+            controller. It stays the same until the next `tell`.
+        """
+        record = vars(self).get("_record")
+        if not (record and record.log and record.leader):
+            raise NotFittedError(
+                f"This {type(self).__name__} knows nothing of the task yet. Call tell with some "
+                "episodes, such as a run of the present controller."
+            )
+        if record.asked is None:
+            campaign = self._campaign(record)
+            campaign.budget.deadline = math.inf  # max_time is for fit: this must give a trial
+            with one_thread():
+                record.asked = self._on_a_model(record.log, is_final=False).propose(campaign)
+        return record.asked.policy
+
+    def _check_as_an_estimator(self, names: str) -> None:
+        """These parameters mean what an estimator's do."""
+        own = {name: getattr(self, name) for name in names.split()}
+        check_parameters(PolicySearch(**own), type(self).__name__)
+
+    def stands_for(self) -> Any:
+        leader = getattr(vars(self).get("_record"), "leader", None)
+        return leader and leader.policy
+
+    def _may_stand_for(self) -> list[Any]:
+        return [self.stands_for()]
+
+    def _fitted(self) -> Any:
+        if (estimator := self.stands_for()) is None:
+            raise NotFittedError(
+                f"This {type(self).__name__} is not fitted yet. Call fit with an environment."
+            )
+        return estimator
+
+    def _recorded(self) -> Record:
+        if "_record" not in vars(self):
+            self._fitted()
+        return self._record
+
+    def predict(self, obs: Any, *, action_mask: Any = None) -> Any:
+        """Compute the deterministic action, as `NPG.predict` does."""
+        return self._fitted().predict(obs, action_mask=action_mask)
+
+    @_inner_has("sample")
+    def sample(self, obs: Any, random_state: Any = None, *, action_mask: Any = None) -> Any:
+        """Draw an action, as `NPG.sample` does."""
+        return self._fitted().sample(obs, random_state, action_mask=action_mask)
+
+    @_inner_has("predict_proba")
+    def predict_proba(self, obs: Any, *, action_mask: Any = None) -> Any:
+        """Compute the probability of each action, as `NPG.predict_proba` does."""
+        return self._fitted().predict_proba(obs, action_mask=action_mask)
+
+    def score(self, env: Any, y: None = None) -> float:
+        """Compute the mean return, as `NPG.score` does. On logs, that needs probabilities."""
+        return self._fitted().score(env)
+
+    @property
+    def report_(self) -> Report:
+        """What is known about the policy that `predict` runs."""
+        return self._recorded().report
+
+    @property
+    def best_return_(self) -> float:
+        """The estimate in `report_`."""
+        return self.report_.mean_return
+
+    @property
+    def episodes_(self) -> Any:
+        """The real episodes, up to the latest 100,000 steps."""
+        if (log := self._recorded().log) is None:
+            raise AttributeError("This estimator was saved by a version that kept no episodes.")
+        return episodes_of(log)
+
+    @property
+    def history_(self) -> dict[str, Any]:
+        """Arrays of equal length, with a row per turn."""
+        return {name: np.array(column) for name, column in self._recorded().history.items()}
+
+    @property
+    def n_steps_(self) -> int:
+        """Real steps taken or told."""
+        return self._recorded().n_steps
+
+    @property
+    def n_iter_(self) -> int:
+        """Turns taken."""
+        return len(self._recorded().history["steps"])
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _SHARED.split():
+            return getattr(self._fitted(), name)
+        return object.__getattribute__(self, name)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self.stands_for() is not None
+
+    def __sklearn_clone__(self) -> Any:
+        return clone_with_start(self, super().__sklearn_clone__)

@@ -1,0 +1,56 @@
+"""What AutoPolicy tries, in one table."""
+
+from typing import Any, NamedTuple
+
+from .._algorithms.cmaes import CMAES
+from .._algorithms.npg import NPG
+from .._algorithms.sarsa import SARSA
+
+_MOST_MODELLED = 40  # numbers in an observation and an action
+_MOST_FOR_RBF = 8  # components that RBF features can cover
+
+
+class Row(NamedTuple):
+    where: str  # "model", "task", or "leader": on the task, from the leader
+    estimator: Any
+    needs: str = ""  # a trait of the task
+
+
+def portfolio() -> list[Row]:
+    """In the order in which they are tried."""
+    return [
+        Row("model", NPG()),
+        Row("model", NPG(features="rbf"), "few numbers"),
+        Row("model", CMAES(), "numbers"),
+        Row("model", NPG(memory="pid"), "may remember"),
+        Row("model", CMAES(memory="pid"), "may remember"),
+        Row(
+            "task", SARSA(step_size=0.5, trace_decay=0.3, epsilon=0.1, fit_intercept=False), "table"
+        ),
+        Row("leader", NPG()),
+        Row("task", CMAES(radius=2.0), "no start"),
+        Row("leader", CMAES(), "numbers"),
+        Row("task", NPG(features="rbf"), "few numbers"),
+        Row("task", NPG(features="fourier"), "many numbers"),
+        Row("task", NPG(memory="pid"), "may remember"),
+    ]
+
+
+def rows_for(observations: Any, actions: Any, may_remember: bool, has_start: bool) -> list[Row]:
+    """Those whose needs the spaces and the parameters meet."""
+    is_discrete = bool(observations.fixed_std.all() and not observations.unit)
+    traits = {
+        "": True,
+        "numbers": not is_discrete,
+        "few numbers": not is_discrete and observations.size <= _MOST_FOR_RBF,
+        "many numbers": not is_discrete and observations.size > _MOST_FOR_RBF,
+        "table": is_discrete and actions.is_discrete and not has_start,
+        "may remember": may_remember,
+        "no start": not (has_start or is_discrete),
+    }
+    return [row for row in portfolio() if traits[row.needs]]
+
+
+def can_be_modelled(observations: Any, actions: Any) -> bool:
+    is_table = observations.fixed_std.all() and not (observations.unit or actions.n_numeric)
+    return bool(is_table or observations.size + actions.size <= _MOST_MODELLED)

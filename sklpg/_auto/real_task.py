@@ -1,0 +1,109 @@
+"""Steps on the user's task. Whoever takes them, they all go into the record."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from time import perf_counter
+from types import SimpleNamespace
+from typing import Any
+
+from .._base.estimator import extras_of
+from .._base.start import spaces_of_start
+from .._experience import Environments, Extras, Log, OutOfBudget, Results, Tape, resolve
+from .._judge import Candidate, Trials
+from .._policies import Actor
+from .._spaces import same_space
+from .._utils import Array
+from .campaign import Campaign
+from .forecast import actor_of
+
+
+class RealTask:
+    """Use it in a ``with``. Each lane is without memory, since policies bring their own."""
+
+    def __init__(self, env: Any, campaign: Campaign) -> None:
+        self.record, self.budget, self.tape = campaign.record, campaign.budget, Tape()
+        recipe, log, tasks = campaign.recipe, self.record.log, resolve(env)
+        like = log and SimpleNamespace(source=log.observations, actions=log.actions)
+        self.envs = Environments(
+            [replace(task, tape=self.tape) for task in tasks],
+            like or spaces_of_start(recipe.initial_policy),
+            extras=Extras(
+                None, *(x or "if there" for x in (extras_of(recipe).costs, extras_of(recipe).masks))
+            ),
+            use_simulator=False,
+            max_episode_steps=recipe.max_episode_steps,
+            n_envs=1 if all(task.source.make for task in tasks) else None,
+        )
+        self.envs.budget, self.total_steps = self.budget, self.budget.limit
+        self.order = self.envs.source.space, self.envs.actions.space
+        self.width = max(task.lanes.width or 1 for task in self.envs.tasks)  # of a VectorEnv
+        self.tasks, self.steps_before = tasks, self.record.n_steps
+        self.trials = Trials(campaign.judge, self.envs, self._run, self.record.rng)
+
+    def __enter__(self) -> "RealTask":
+        return self
+
+    def __exit__(self, *exc_info: Any) -> None:
+        self.envs.__exit__(*exc_info)
+
+    def check_spaces(self, log: Log | None) -> None:
+        pairs = (
+            zip((log.observations, log.actions), (self.envs.source, self.envs.actions))
+            if log
+            else ()
+        )
+        for old, new in pairs:
+            if not same_space(old.space, new.space):
+                raise ValueError(
+                    f"The earlier episodes and the task need the same spaces, but {old.space} is "
+                    f"now {new.space}. Fit with warm_start=False to start again, or pass "
+                    "observation_space and action_space when you make Episodes."
+                )
+
+    def within(self, n_steps: float, job: Callable[[], Any]) -> None:
+        """Do a job, and cut it short once it has taken ``n_steps``."""
+        self.budget.limit = min(self.budget.spent + max(n_steps, self.width), self.total_steps)
+        try:
+            with suppress(OutOfBudget):
+                job()
+        finally:
+            self.budget.limit = self.total_steps
+
+    def play(self, actor: Actor, seeds: Array, candidate: Candidate | None = None) -> None:
+        """Run an episode for each seed, and credit the ``candidate`` with them."""
+        try:
+            self.envs.episodes(actor, seeds, training=False)
+        finally:
+            results = self._take_off_the_tape()
+            if candidate:
+                candidate.results += results
+
+    def _run(self, candidate: Candidate, seeds: Array) -> None:
+        self.play(actor_of(candidate), seeds, candidate)
+
+    def train(self, learner: Any, n_steps: float, planned: float) -> None:
+        """Let an estimator take ``n_steps``, out of the ``planned`` that set its schedule."""
+        tape, seconds = Tape(), self.budget.deadline - perf_counter()
+        self.budget.check_time()
+        tasks = [replace(x, tape=tape, supervised=True, order=self.order) for x in self.tasks]
+        learner.set_params(
+            total_steps=int(planned), max_time=seconds / 2 if seconds < 1e9 else None
+        )
+        try:
+            learner.fit(tasks, callback=lambda _: tape.budget.spent >= n_steps)
+        finally:
+            self.budget.spent += tape.budget.spent
+            self._take_off_the_tape(tape)
+
+    def _take_off_the_tape(self, tape: Tape | None = None) -> Results:
+        record, actions, taken = self.record, self.envs.actions, Results.none()
+        record.n_steps = self.steps_before + self.budget.spent
+        for results, batch in (tape or self.tape).take():
+            log = None
+            if batch is not None:
+                batch.actions = actions.taken(batch.actions)
+                log = Log(batch, self.envs.source, actions)
+            record.add(results, log)
+            taken += results
+        return taken

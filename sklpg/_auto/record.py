@@ -1,0 +1,140 @@
+"""All that Dyna or AutoPolicy knows: what a pickle stores, and a warm start resumes."""
+
+import math
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from .._experience import MOST_STEPS, Log, Results
+from .._judge import Candidate, Report
+from .._spaces import same_space
+from .._storage import stored
+from .._utils import Array
+
+_COLUMNS = "steps", "seconds", "mean_return", "expected_return", "best_return"
+
+
+@stored("entry")
+@dataclass(eq=False)
+class Entry:
+    """How a proposer has fared, and what it keeps between its turns."""
+
+    n_steps: int = 0
+    since_gain: int = 0  # its steps since one of its policies clearly beat the leader
+    best_return: float = math.nan
+    learner: Any = None  # on the real task: the estimator that goes on learning
+    losses: list[int] = field(default_factory=list)  # on a model: in a row, of each estimator
+    waits: list[int] = field(default_factory=list)  # and the turns that each sits out
+
+
+@stored("record")
+@dataclass(eq=False)
+class Record:
+    """The real episodes, the policies that are still in the running, and the proposers' state."""
+
+    rng: np.random.Generator
+    log: Any = None  # the latest steps
+    results: Results = field(default_factory=Results.none)  # of every episode
+    contenders: list[Candidate] = field(default_factory=list)  # the leader first
+    controller: Candidate | None = None  # the user's own, where the start only imitates it
+    asked: Candidate | None = None
+    entries: dict[str, Entry] = field(default_factory=dict)
+    model: Any = None
+    n_modelled: int = 0  # the episodes that there were when it was fitted
+    report: Report = Report()  # on the leader
+    history: dict[str, list[float]] = field(default_factory=lambda: {x: [] for x in _COLUMNS})
+    n_steps: int = 0
+    time_limit: float = math.inf  # the longest that an episode may last
+    n_attempts: int = 0  # see `Judge`
+
+    @property
+    def leader(self) -> Any:
+        return self.contenders[0] if self.contenders else None
+
+    @property
+    def start(self) -> Any:
+        return next((x for x in self.contenders if x.start), None)
+
+    @property
+    def horizon(self) -> int:
+        """The time limit as the episodes show it, since no wrapper need tell it."""
+        results = self.results
+        if math.isinf(self.time_limit) or np.any(results.whole & ~results.terminated):
+            return int(min(results.lengths.max(), self.time_limit))
+        return int(self.time_limit)
+
+    def seen(self) -> tuple[Array, Array]:
+        """The returns and lengths of the whole episodes."""
+        return self.results.returns[self.results.whole], self.results.lengths[self.results.whole]
+
+    def learn_spaces(self, observations: Any, actions: Any) -> None:
+        if self.log and (log := with_spaces(self.log, observations, actions)) is not self.log:
+            self.log, self.n_modelled = log, 0
+
+    def mark_whole_episodes(self) -> None:
+        """A log does not say which were cut short. The usual length, by steps, counts as whole."""
+        lengths = np.sort(self.results.lengths[~self.results.terminated])
+        usual = (
+            lengths[lengths.cumsum().searchsorted(lengths.sum() / 2, "right")]
+            if len(lengths)
+            else 0
+        )
+        owners: list[Any] = [self, self.controller, *self.contenders]
+        for owner in filter(None, owners):
+            results = owner.results
+            whole = results.terminated | (results.lengths >= min(usual, self.time_limit))
+            owner.results = replace(results, whole=whole)
+
+    def add(self, results: Results, log: Log | None) -> None:
+        self.results += results.without_starts()
+        if log:
+            self.log = Log.join([self.log, log]) if self.log else log
+            batch = self.log.batch
+            if len(batch) > MOST_STEPS:
+                # The latest episode stays, however long it is.
+                first = min(
+                    batch.starts.searchsorted(len(batch) - MOST_STEPS), len(batch.starts) - 1
+                )
+                self.log = replace(
+                    self.log, batch=batch.select(np.arange(first, len(batch.starts)))
+                )
+
+    def copy(self) -> "Record":
+        """One to change. It shares the steps and the estimators, which are never changed."""
+        return replace(
+            self,
+            rng=deepcopy(self.rng),
+            contenders=[replace(x) for x in self.contenders],
+            entries={
+                name: replace(x, losses=[*x.losses], waits=[*x.waits])
+                for name, x in self.entries.items()
+            },
+            controller=self.controller and replace(self.controller),
+            history=deepcopy(self.history),
+        )
+
+    def entry(self, name: str) -> Entry:
+        return self.entries.setdefault(name, Entry())
+
+    def leaderboard(self) -> dict[str, Any]:
+        """The leader's proposer first, and then the others by their best return."""
+        rows = {name: (x.n_steps, x.best_return) for name, x in self.entries.items() if x.n_steps}
+        name = self.leader.origin
+        steps = rows.pop(name, [self.leader.results.lengths.sum()])[0]
+        others = sorted(rows.items(), key=lambda row: -np.nan_to_num(row[1][1], nan=-np.inf))
+        names, numbers = zip((name, (steps, self.report.mean_return)), *others)
+        steps, returns = np.array(numbers).T
+        return {"candidate": list(names), "steps": steps.astype(int), "return": returns}
+
+
+def with_spaces(log: Log, observations: Any, actions: Any) -> Log:
+    """With these spaces in the place of unbounded ones, which is what a table's are taken for."""
+    for role, new in ("observations", observations), ("actions", actions):
+        old = getattr(log, role)
+        is_guess = isinstance(old.space, Box) and np.isinf([old.space.low, old.space.high]).all()
+        if is_guess and old.is_like(new) and not same_space(old.space, new.space):
+            log = replace(log, **{role: replace(old, space=new.space)})
+    return log

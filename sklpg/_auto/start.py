@@ -1,0 +1,163 @@
+"""The policy that a campaign has to beat, and its first steps."""
+
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from .._base.estimator import holding
+from .._base.start import is_controller
+from .._experience import Log, Results
+from .._judge import Candidate
+from .._logs.episodes import as_log, episodes_of
+from .._policies import Act, Actor, ChainedActor, LinearActor, RandomActor, Terms, TunedFunction
+from .._policies.memory import as_memory
+from .._predictor import policy_of, training_of
+from .._running import actor_for, chain_of, has_state, own_policy, unwrap
+from .._spaces import Actions
+from .._training.first_policy import coef_and_intercept, linear_controller
+from .._utils import Array, seeded_clone
+from .campaign import Campaign
+from .forecast import actor_of
+from .real_task import RealTask
+from .record import with_spaces
+
+_MOST_FIRST_STEPS, _N_FIRST_EPISODES = 300, 6
+
+
+def take_first_steps(campaign: Campaign, task: RealTask, excite: bool) -> None:
+    """Run the start. For a model, go on with random actions, or with noise on a given start."""
+    record, recipe, tenth = campaign.record, campaign.recipe, task.total_steps / 10
+    if (log := as_log(recipe.initial_policy)) and not record.leader:
+        log = log.like(task.envs.source, task.envs.actions)
+        log = with_spaces(log, task.envs.source, task.envs.actions)
+        task.check_spaces(log)
+        record.add(results := Results.of(log.batch, record.time_limit), log)
+        return hold_start(campaign, recipe.initial_policy, results)
+    # An interrupted fit, or one that was saved without its steps, has a leader already.
+    ran = record.leader or Candidate(None)
+    actor = actor_of(ran) if ran.policy else _actor_of_start(recipe, task.envs)
+    has_start = recipe.initial_policy is not None or recipe.policy is not None
+    is_given = ran.start != "nothing" if ran.policy else has_start
+    try:
+        task.within(tenth, partial(task.play, actor, task.trials.new_seeds(1), ran))
+        if excite and record.log:
+            noisy = (
+                _Jolted.around(actor, record.log) if is_given else RandomActor(task.envs.actions)
+            )
+            _excite(task, noisy, min(tenth, _MOST_FIRST_STEPS))
+    finally:
+        if record.log and not record.leader:
+            hold_start(campaign, recipe.initial_policy, ran.results)
+
+
+def _excite(task: RealTask, actor: Actor, n_steps: float) -> None:
+    """A few steps from each of several starts."""
+    budget, before, until = task.budget, -1, task.budget.spent + n_steps
+    while before < budget.spent < until:
+        before, seeds = budget.spent, task.trials.new_seeds(1)
+        seed = seeds[[len(task.record.results) % len(seeds)]]  # the tasks of a list take turns
+        task.within(n_steps / _N_FIRST_EPISODES, partial(task.play, actor, seed))
+
+
+def hold_start(campaign: Campaign, initial: Any, results: Results) -> None:
+    """Make a contender of the controller that ran these episodes, or else of its imitation."""
+    record, recipe, actions = campaign.record, campaign.recipe, campaign.record.log.actions
+    if initial is None and recipe.policy is None:
+        size = _seen_by(recipe, record.log).observations.size
+        weights = np.zeros((actions.size, size)), actions.zero * bool(recipe.fit_intercept)
+        start = Candidate(as_estimator(campaign, weights), "doing nothing", "nothing")
+    else:
+        start = Candidate(as_estimator(campaign, initial), "the start", "given")
+    if recipe.policy is not None or is_exact(initial):
+        start.results = results
+    else:
+        record.controller = Candidate(None, results=results)
+    record.contenders.append(start)
+    campaign.update_report()
+
+
+def is_exact(initial: Any) -> bool:
+    """Whether an estimator can hold this controller as it is."""
+    if is_controller(initial):
+        return own_policy(initial) is not None and not chain_of(initial)[1]
+    return not as_log(initial)
+
+
+def as_estimator(campaign: Campaign, initial: Any, trial: Any = None) -> Any:
+    """A fitted estimator that acts as ``initial`` does, as far as it can.
+
+    Weights are for the memory of the ``trial``, if they have as many columns as that.
+    """
+    log, recipe = campaign.record.log, seeded_clone(campaign.recipe, campaign.record.rng)
+    if is_controller(initial) and is_exact(initial):
+        estimator = deepcopy(unwrap(initial)[0])
+        policy_of(estimator).check_fits(log.observations, log.actions)
+        training = training_of(estimator)
+        training.active.masked = training.policy.masked = bool(recipe.mask_actions)
+        return estimator.set_params(mask_actions=recipe.mask_actions)
+    if is_controller(initial) and (has_state(initial) or own_policy(initial)):
+        initial = episodes_of(log)  # its actions depend on more than the observation
+    if (
+        hasattr(trial, "coef_")
+        and is_exact(initial)
+        and coef_and_intercept(initial)[0].shape == trial.coef_.shape
+    ):
+        recipe.set_params(memory=trial.memory)
+    return holding(recipe.set_params(initial_policy=initial), episodes_of(log))
+
+
+def _seen_by(recipe: Any, spaces: Any) -> Any:
+    """The observations and actions of an estimator's policy, and the terms of its memory."""
+    memory, actions = as_memory(recipe.memory), spaces.actions
+    terms = memory and Terms(memory, spaces.observations, actions)
+    observations = terms.output if terms else spaces.observations
+    return SimpleNamespace(observations=observations, actions=actions, terms=terms)
+
+
+def _actor_of_start(recipe: Any, envs: Any) -> Actor:
+    initial, seen = recipe.initial_policy, _seen_by(recipe, envs)
+    if recipe.policy is not None:
+        actor = TunedFunction.of(recipe.policy, seen.observations, seen.actions).actor()
+    elif initial is None:
+        zeros = np.zeros((envs.source.size, envs.actions.size))
+        return LinearActor(envs.actions, None, zeros, envs.actions.zero)
+    elif is_controller(initial):
+        return actor_for(initial, envs, True)
+    else:
+        actor = linear_controller(seen, initial)
+    return ChainedActor(actor, None, seen.terms)
+
+
+@dataclass
+class _Jolted(Actor):
+    """Adds Gaussian noise to the numbers, and takes one category in ten at random."""
+
+    actor: Actor
+    actions: Actions
+    std: Array
+
+    @classmethod
+    def around(cls, actor: Actor, log: Log) -> "_Jolted":
+        """With half the spread of the logged actions, so that it stays near the controller."""
+        actions, std = log.actions, np.zeros(log.actions.size)
+        spread = np.clip(log.batch.actions, actions.low, actions.high).std(axis=0)
+        std[actions.numeric] = np.maximum(spread, 0.01 * actions.scale)[actions.numeric] / 2
+        return cls(actor, actions, std)
+
+    def start(self, n_lanes: int, rng: np.random.Generator) -> Act:
+        act = self.actor.start(n_lanes, rng)
+
+        def jolted(obs: Array, episodes: Array) -> Array:
+            outputs = act(obs, episodes)
+            noise = rng.standard_normal(outputs.shape)
+            for group in self.actions.groups:
+                rows = rng.random(len(obs)) < 0.1
+                outputs[rows, group] = noise[rows, group]
+            outputs += self.std * noise  # in place, so that a memory holds what was done
+            return outputs
+
+        return jolted

@@ -1,0 +1,176 @@
+"""Episodes that were run elsewhere: logs for ``fit``, and experiments for ``tell``."""
+
+import hashlib
+import math
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._base.estimator import holding
+from .._base.start import is_controller
+from .._experience import Batch, Log, OutOfBudget, Results
+from .._judge import Candidate, Finding
+from .._judge.judge import estimate
+from .._logs.episodes import episodes_of
+from .._models.simulator import is_confounded
+from .._policies import FunctionPolicy
+from .._predictor import policy_of
+from .._running import own_policy
+from .._utils import seeded_clone, warn
+from .campaign import Campaign
+from .findings import conclude
+from .proposers import OnModel, candidate_of
+from .record import with_spaces
+from .start import as_estimator, hold_start, is_exact
+
+_TOLD = "a policy that was told"
+_EFFORT_ON_LOGS = 2.0  # there is one round of training, as in the last turn of a fit
+
+
+def fit_on_logs(campaign: Campaign, log: Log, proposer: OnModel) -> None:
+    """Nothing can be tried out, so the policy stays where the logs support the model."""
+    record, finding = campaign.record, None
+    if new := _without_repeats(log, record.log) if record.log else log:
+        _add(campaign, new, None)
+    if is_confounded(record.log):
+        finding = Finding(
+            "unsupported_by_logs",
+            "An action in these logs never varies, or follows from the observation, so they cannot "
+            "show what other actions would do. It kept the start. Log again with some noise in "
+            "the actions.",
+        )
+    else:
+        with suppress(OutOfBudget):
+            challenger = proposer.propose(campaign, _EFFORT_ON_LOGS, caution=1.0)
+            campaign.forecast(record.contenders)
+            record.contenders.append(challenger)
+            campaign.choose()
+            campaign.note_turn(challenger, estimate(challenger))
+    budget = (
+        "Raise max_time."
+        if campaign.budget.is_late
+        else "Log more episodes, with more noise in the actions."
+    )
+    conclude(campaign, budget, own=finding)
+
+
+def tell(campaign: Campaign, log: Log | None, policy: Any) -> None:
+    record = campaign.record
+    is_the_trial = record.asked is not None and _is_same(policy, record.asked.policy)
+    could_not_run, log = log is None, log and _without_repeats(log, record.log)
+    if log is None:  # episodes that are told twice by mistake change nothing
+        record.asked = None if could_not_run or is_the_trial else record.asked
+        return
+    if policy is not None and log.batch.log_prob is not None:
+        warn(
+            "These episodes were sampled with noise, so they teach the model and say nothing of "
+            "the policy itself. Record a trial with rollout(..., deterministic=True)."
+        )
+    is_first, results = not record.contenders, _add(campaign, log, policy)
+    record.n_steps += len(log.batch)
+    if not is_first and policy is not None and (candidate := _candidate(campaign, policy, results)):
+        expected = candidate.forecast.mean if candidate.forecast else math.nan
+        candidate.results += results
+        record.entry(candidate.origin).n_steps += len(log.batch)
+    else:
+        candidate, expected = Candidate(None, "the told episodes", results=results), math.nan
+    record.asked = None
+    record.mark_whole_episodes()
+    with suppress(OutOfBudget):
+        campaign.forecast(record.contenders)
+    campaign.choose()
+    campaign.note_turn(candidate, expected)
+    conclude(campaign, "Run more experiments.", is_over=record.n_steps >= campaign.budget.limit)
+
+
+def _add(campaign: Campaign, log: Log, policy: Any) -> Results:
+    """Record the episodes, and give those that tell how a policy does without noise."""
+    record, recipe = campaign.record, campaign.recipe
+    if recipe.cost_limit is not None and log.batch.costs is None:
+        raise ValueError(
+            "cost_limit needs the cost of each step, and these episodes have none. Name its "
+            "column as cost= when you make them."
+        )
+    if record.log:
+        log = log.like(record.log.observations, record.log.actions)
+        record.learn_spaces(log.observations, log.actions)
+        log = with_spaces(log, record.log.observations, record.log.actions)
+    results = Results.of(log.batch, record.time_limit)
+    record.add(results, log)
+    own = results if log.batch.log_prob is None else Results.none()
+    if not record.contenders:
+        if recipe.policy is not None and policy is not None:
+            campaign.recipe = seeded_clone(recipe, record.rng).set_params(
+                policy=_law(recipe, policy)
+            )
+            hold_start(campaign, None, own)
+        elif policy is not None:
+            hold_start(campaign, policy, own)
+        elif recipe.initial_policy is not None or recipe.policy is not None:
+            hold_start(campaign, recipe.initial_policy, Results.none())
+        else:
+            hold_start(campaign, episodes_of(log), results)
+    record.mark_whole_episodes()
+    return own
+
+
+def _candidate(campaign: Campaign, policy: Any, results: Results) -> Candidate | None:
+    """The contender to credit. What can only be imitated gets one, and keeps its own episodes."""
+    record, recipe = campaign.record, campaign.recipe
+    if recipe.policy is not None and not hasattr(policy, "fit"):
+        law = seeded_clone(recipe, record.rng).set_params(policy=_law(recipe, policy))
+        estimator = holding(law, episodes_of(record.log))
+    elif is_exact(policy):
+        estimator = as_estimator(campaign, policy, record.asked and record.asked.policy)
+    else:
+        record.controller = Candidate(None, results=results)
+        record.contenders.append(candidate_of(as_estimator(campaign, policy), _TOLD))
+        return None
+    for known in record.contenders:
+        if _is_same(estimator, known.policy):
+            return known
+    candidate, asked = candidate_of(estimator, _TOLD), record.asked
+    if asked and (_is_same(policy, asked.policy) or not hasattr(policy, "fit")):  # or its numbers
+        candidate.origin, candidate.forecast = asked.origin, asked.forecast
+    record.contenders.append(candidate)
+    return candidate
+
+
+def _law(recipe: Any, policy: Any) -> FunctionPolicy:
+    """The user's law, with the numbers that ran."""
+    theta = getattr(policy, "theta_", getattr(policy, "theta", policy))
+    if callable(theta) or np.shape(theta) != np.shape(np.atleast_1d(recipe.policy.theta)):
+        raise ValueError(
+            f"With policy=FunctionPolicy(...), tell takes the trial, or the "
+            f"{np.size(recipe.policy.theta)} numbers that ran; got {policy!r}."
+        )
+    return seeded_clone(recipe.policy, np.random.default_rng(0)).set_params(
+        theta=np.array(theta, float)
+    )
+
+
+def _is_same(policy: Any, estimator: Any) -> bool:
+    """Whether it is that estimator, or a copy, as after a pickle."""
+    if not (is_controller(policy) and is_exact(policy)):
+        return False
+    a, b = own_policy(policy), policy_of(estimator)
+    if estimator.policy is not None:
+        return np.array_equal(getattr(policy, "theta_", ()), estimator.theta_)
+    return all(np.array_equal(getattr(a, x), getattr(b, x)) for x in ("weights", "mean", "std"))
+
+
+def _without_repeats(log: Log, known: Log | None) -> Log | None:
+    log = log.like(known.observations, known.actions) if known else log
+    seen, new = set(_digests(known.batch) if known else ()), []
+    for i, digest in enumerate(_digests(log.batch)):
+        new += [i] * (digest not in seen)
+        seen.add(digest)
+    return replace(log, batch=log.batch.select(np.array(new))) if new else None
+
+
+def _digests(batch: Batch) -> list[bytes]:
+    """Of each episode, in single precision, which a round trip through a text file keeps."""
+    steps = np.column_stack([batch.obs, batch.actions, batch.rewards]).astype(np.float32) + 0
+    return [hashlib.sha256(steps[rows].tobytes()).digest() for rows in batch.segments]

@@ -1,0 +1,69 @@
+"""The findings that a fit of any estimator may have."""
+
+import math
+
+import numpy as np
+
+from .._experience import Results
+from .candidate import Candidate
+from .judge import Judge
+from .report import Finding, Report
+
+
+def shortfalls(judge: Judge, kept: Candidate, report: Report) -> list[Finding]:
+    """Where the result falls short of what the user has asked for."""
+    found, limit, target = [], judge.cost_limit, judge.target
+    if judge.moving_scale:
+        message = (
+            f"The wrapper {judge.moving_scale} keeps changing the scale of the rewards, so no "
+            "return can be confirmed. Drop the wrapper: sklpg needs no scaled rewards."
+        )
+        found.append(Finding("moving_rewards", message))
+    if limit is not None and 0 < judge.excess(kept) < math.inf:
+        is_over = judge.excess(kept, caution=0)
+        verdict = "found no policy" if is_over else "could not confirm that its policy is"
+        message = (
+            f"It {verdict} within cost_limit={limit}: the mean cost may be "
+            f"{limit + judge.excess(kept):.3g}. Raise total_steps, give a safe initial_policy, or "
+            "check that the limit can be met."
+        )
+        found.append(Finding("over_cost_limit", message))
+    if target is not None and not judge.moving_scale and report.mean_return < target:
+        verb = "did not reach" if report.target == "missed" else "probably did not reach"
+        message = (
+            f"It {verb} target_return={target}: the mean return is about {report.mean_return:.4g}."
+        )
+        found.append(Finding("below_target", message))
+    return found
+
+
+def kept_start(start: Candidate, advice: str) -> Finding:
+    what = "doing nothing" if start.start == "nothing" else "its start"
+    return Finding(
+        "kept_start", f"It found nothing clearly better than {what}, and kept that. {advice}"
+    )
+
+
+def equal_returns(value: float, advice: str) -> Finding:
+    return Finding(
+        "equal_returns",
+        f"Every return was equal ({value:.4g}), so there was nothing to learn from. Try {advice}, "
+        "a longer max_episode_steps, or a reward for partial progress.",
+    )
+
+
+def ending_early_pays(kept: Results, longest: float) -> Finding | None:
+    """If the policy escapes a cost for each step by ending its episodes."""
+    if not len(kept) or kept.terminated.mean() <= 0.8 or 2 * kept.lengths.mean() > longest:
+        return None
+    # On the way to a goal the steps get cheaper, and on the way to a limit more costly.
+    rise = np.median(kept.returns / kept.lengths - kept.last_rewards)
+    is_failing = rise > 1e-9 * -kept.returns.mean() or kept.lengths.mean() <= 3
+    if not (is_failing and kept.returns.max() < 0):
+        return None
+    return Finding(
+        "ending_early_pays",
+        f"Every step costs, so ending an episode early pays: the policy ends it after "
+        f"{kept.lengths.mean():.3g} steps. If that is a failure, give it a penalty larger than the "
+        "cost of going on, or add a constant that makes the rewards positive.",
+    )

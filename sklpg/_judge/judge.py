@@ -1,0 +1,198 @@
+"""Comparisons, targets and reports, from the episodes that have been run."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.ndimage import median_filter
+
+from .._experience import NO_SEED
+from .._maths import confidence_radius
+from .._utils import Array
+from .candidate import Candidate
+from .report import Report
+from .statistics import ALPHA, betting_test, interval, sample_size, t_test
+
+FEWEST_PAIRS = 4  # of shared episodes, below which a model's forecast tells more
+_FEWEST_FRESH = 35  # episodes, of which all miss a failure that hits one in ten with chance 2.5%
+_FEWEST_REPEATS = 5  # identical trajectories that show a task without chance
+_NEIGHBOURS = 9  # episodes, whose median says how well the fit was doing at the time
+_HANDICAP = 0.02  # of the return, which features must gain, and memory again
+_DECISIVE = -math.log(2 * ALPHA)  # each direction of a comparison gets ALPHA
+
+
+@dataclass
+class Judge:
+    """Its verdicts stay valid when it is asked again after more episodes."""
+
+    target: float | None
+    cost_limit: float | None
+    seen: Callable[[], tuple[Array, Array]]  # the returns and lengths of all the fit's episodes
+    moving_scale: str | None = None  # a wrapper that keeps rescaling the rewards
+    n_tasks: int = 1  # in a list of environments, among which seeds go round
+    n_attempts: int = 0  # policies that have been held against the target
+
+    def gaps(self, a: Candidate, b: Candidate) -> Array:
+        """The returns of ``a`` less those of ``b``, on the episodes that both have run.
+
+        Each is a mean over the tasks of a list, since a gain on one may make up for another.
+        """
+        own, others = a.episodes, b.episodes
+        seeds, i, j = np.intersect1d(own.seeds, others.seeds, return_indices=True)
+        gaps, seeds = (
+            (own.returns[i] - others.returns[j])[seeds != NO_SEED],
+            seeds[seeds != NO_SEED],
+        )
+        rounds, sizes = np.unique(seeds // self.n_tasks, return_inverse=True, return_counts=True)[
+            1:
+        ]
+        return np.bincount(rounds, gaps)[sizes == self.n_tasks] / self.n_tasks
+
+    def worst_failure(self, level: float) -> float:
+        """The worst return that a policy which usually scores ``level`` may still meet.
+
+        A low return alone may only mean a poor policy. It counts if its episode ended early, or
+        if the episodes around it reached the level.
+        """
+        returns, lengths = self.seen()
+        if not len(returns):
+            return math.inf
+        usual = median_filter(returns, _NEIGHBOURS, mode="mirror")
+        return float(returns[(lengths < lengths.max()) | (usual >= level)].min(initial=np.inf))
+
+    def excess(self, candidate: Candidate, caution: float = 0.5) -> float:
+        """How far its mean cost may be above the limit. ``caution`` is in 95% radii."""
+        if self.cost_limit is None:
+            return 0.0
+        costs = candidate.episodes.costs
+        if len(costs) < FEWEST_PAIRS and candidate.forecast:
+            costs = np.array([candidate.forecast.cost])
+        radius = confidence_radius(costs) if len(costs) > 1 else 0.0
+        return max(costs.mean() + caution * radius - self.cost_limit, 0) if len(costs) else math.inf
+
+    def choose(self, candidates: Sequence[Candidate]) -> Candidate:
+        """The best of them. Ties go to the earlier, and that one must then beat the start."""
+        best, *others = sorted(candidates, key=lambda x: bool(x.start))
+        for other in others:
+            new, old = (best, other) if other.start else (other, best)
+            best = new if self.prefers(new, old) else old
+        return best
+
+    def prefers(self, new: Candidate, old: Candidate) -> bool:
+        """Whether ``new`` is to replace ``old``, by the best kind of evidence that there is."""
+        if self.excess(new) != self.excess(old):
+            return self.excess(new) < self.excess(old)
+        gaps, handicap = self.gaps(new, old), self._handicap(new, old)
+        if len(gaps) < FEWEST_PAIRS and new.forecast and old.forecast:
+            is_trusted = not old.start or (old.start == "nothing" and _outscores(new, old))
+            error = 0.0 if is_trusted else new.forecast.error + old.forecast.error
+            return new.forecast.mean - old.forecast.mean - handicap > error
+        if old.start:
+            return self._beats_the_start(new, old, gaps)
+        return bool((gaps.mean() if len(gaps) else new.mean - old.mean) > handicap)
+
+    def _beats_the_start(self, new: Candidate, start: Candidate, gaps: Array) -> bool:
+        """The user's own start takes a test to beat, and doing nothing one standard error."""
+        if not len(gaps):
+            return start.start == "nothing" and not new.mean < start.mean
+        # A failure counts against it even if the start has not run that episode.
+        own, theirs = new.episodes, start.episodes
+        failed = own.terminated & (own.returns < theirs.returns.min())
+        gaps = np.append(gaps, own.returns[failed & ~np.isin(own.seeds, theirs.seeds)] - start.mean)
+        if start.start == "given":
+            return bool(gaps.mean() > 0 and t_test(gaps) >= _DECISIVE)
+        return bool(gaps.mean() >= gaps.std() / max(len(gaps) - 1, 1) ** 0.5)
+
+    def stays_ahead(self, leader: Candidate, start: Candidate) -> bool:
+        """Whether a policy that has once beaten the start need not prove that again."""
+        is_behind = min(leader.mean, estimate(leader)) < start.mean or self.is_better(start, leader)
+        return len(leader.episodes) >= FEWEST_PAIRS and not is_behind
+
+    def _handicap(self, new: Candidate, old: Candidate) -> float:
+        """Of two that do about as well the simpler wins, unless it alone misses the target."""
+        a, b = estimate(new), estimate(old)
+        if old.start or (self.target is not None and (a >= self.target) != (b >= self.target)):
+            return 0.0
+        return float(np.nan_to_num(_HANDICAP * (new.complexity - old.complexity) * abs(b)))
+
+    def is_better(self, a: Candidate, b: Candidate) -> bool:
+        """Whether the episodes that they share leave no doubt, short of an unseen failure."""
+        gaps = self.gaps(a, b)
+        return bool(gaps.sum() > 0 and t_test(gaps) >= _DECISIVE)
+
+    def is_settled(self, best: Candidate, other: Candidate) -> bool:
+        """Whether more episodes are unlikely to put ``other`` ahead."""
+        costs = np.append(best.episodes.costs, other.episodes.costs)
+        if (self.cost_limit is not None and np.ptp(costs)) or not self.is_better(best, other):
+            return min(best.n_repeats(), other.n_repeats()) >= _FEWEST_REPEATS
+        worst = self.worst_failure(float(np.median(best.episodes.returns))) - other.mean
+        return bool(best.start) or betting_test(self.gaps(best, other), worst) >= _DECISIVE
+
+    def verdict(self, candidate: Candidate) -> str | None:
+        """On the target, from its fresh episodes."""
+        if self.target is None:
+            return None
+        gaps = candidate.fresh.returns - self.target
+        if self.moving_scale or not len(gaps):
+            return "undecided"
+        if gaps.mean() < 0:
+            is_clear = t_test(gaps) >= _DECISIVE and self._interval(candidate)[1] < self.target
+            return "missed" if is_clear else "undecided"
+        worst = self.worst_failure(self.target) - self.target
+        if len(gaps) >= (n := self._repeats_needed(worst)) and candidate.n_repeats() >= n:
+            return "met"
+        is_clear = len(gaps) >= _FEWEST_FRESH and betting_test(gaps, worst) >= self._bar(candidate)
+        return "met" if is_clear else "undecided"
+
+    def episodes_needed(self, candidate: Candidate) -> float:
+        """The fresh episodes after which it would have met the target, if it goes on as it has."""
+        if self.target is None or self.moving_scale or not candidate.mean >= self.target:
+            return math.inf
+        worst = self.worst_failure(self.target) - self.target
+        if candidate.n_repeats() > 1:
+            return self._repeats_needed(worst)
+        gaps = candidate.episodes.returns - self.target
+        return max(sample_size(gaps, worst, self._bar(candidate)), _FEWEST_FRESH)
+
+    def _repeats_needed(self, worst: float) -> int:
+        """A failure that was seen may have been the one thing in the task that is random."""
+        return _FEWEST_REPEATS if worst >= 0 else _FEWEST_FRESH
+
+    def _bar(self, candidate: Candidate) -> float:
+        """The k-th attempt at the target gets ``ALPHA / (k (k + 1))``, so that all sum to ALPHA."""
+        if not candidate.attempt:
+            candidate.attempt = self.n_attempts = self.n_attempts + 1
+        return math.log(candidate.attempt * (candidate.attempt + 1) / ALPHA)
+
+    def _interval(self, candidate: Candidate) -> tuple[float, float]:
+        returns = candidate.fresh.returns
+        if self.moving_scale or len(returns) < 2:
+            return -math.inf, math.inf
+        if candidate.n_repeats() >= _FEWEST_REPEATS:
+            return float(returns.mean()), float(returns.mean())
+        worst = self.worst_failure(float(np.median(returns)))
+        return interval(returns, worst, self.seen()[0].max())
+
+    def report(self, candidate: Candidate | None) -> Report:
+        """Without findings. With no fresh episodes, the estimate is the best guess there is."""
+        if candidate is None:
+            return Report(target=None if self.target is None else "undecided")
+        n_episodes = len(candidate.fresh if len(candidate.fresh) > 1 else candidate.episodes)
+        return Report(
+            estimate(candidate), self._interval(candidate), n_episodes, self.verdict(candidate)
+        )
+
+
+def _outscores(a: Candidate, b: Candidate) -> bool:
+    """Whether each of its episodes, and more than one, has beaten all of the other's."""
+    own, others = a.episodes.returns, b.episodes.returns
+    return bool(len(own) > 1 and len(others) and own.min() > others.max())
+
+
+def estimate(candidate: Candidate) -> float:
+    """Of its mean return."""
+    fewest = 1 if candidate.start else 2  # a start's only episode is not one that picked it
+    if len(fresh := candidate.fresh.returns) >= fewest:
+        return float(fresh.mean())
+    return candidate.forecast.mean if candidate.forecast else candidate.mean

@@ -1,1 +1,0 @@
-"""Simulators that are learned from logs, and training on them."""

@@ -1,0 +1,226 @@
+"""Models of one step. Each maps states, applied actions and uniform noise to a `Guess`."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._experience import Batch, Budget
+from .._maths import mean_and_std, reciprocal
+from .._spaces import Observations
+from .._storage import stored
+from .._utils import Array
+from .angles import changed, changes, find_angles
+from .endings import Limits, fit_endings
+from .regression import Basis, Noise, Regression
+
+
+class Guess(NamedTuple):
+    obs: Array
+    paid: Array  # a column of rewards, and one of costs if there are any
+    terminated: Array
+
+
+class Steps(NamedTuple):
+    """Logged transitions. A state begins with the observation."""
+
+    states: Array
+    actions: Array
+    obs: Array  # the next
+    paid: Array
+    terminated: Array
+    focus: Array  # whether a step is of the better episodes
+    episodes: Array  # the number of each step's
+
+    @classmethod
+    def of(cls, batch: Batch, applied: Array, size: int, rows: Array) -> "Steps":
+        following = np.roll(batch.obs[:, :size], -1, axis=0)
+        following[batch.ends] = batch.final_obs[:, :size]
+        paid = np.column_stack([x for x in (batch.rewards, batch.costs) if x is not None])
+        rates = np.repeat(batch.totals(batch.rewards) / batch.lengths, batch.lengths)[rows]
+        columns = batch.obs, applied, following, paid, batch.terminated
+        a, b, c, d, e = (x[rows] for x in columns)
+        return cls(a, b, c, d, e, rates >= np.quantile(rates, 0.6), episodes_of_rows(batch)[rows])
+
+
+def episodes_of_rows(batch: Batch) -> Array:
+    return np.repeat(np.arange(len(batch.starts)), batch.lengths)
+
+
+def pick(uniform: Any, n: Any) -> Array:
+    return np.minimum((uniform * n).astype(int), n - 1)
+
+
+@stored("table_model")
+@dataclass(eq=False)
+class Table:
+    """Draws one of the logged steps from that state and action. With none, nothing moves."""
+
+    code: Array  # whose product with a state and an action is their key
+    keys: Array
+    obs: Array
+    paid: Array
+    terminated: Array
+
+    @classmethod
+    def of(cls, steps: Steps, rng: np.random.Generator) -> "Table":
+        x = np.hstack([steps.states, steps.actions])
+        code = rng.integers(2**36, size=x.shape[1]).astype(float)  # sums of these are exact
+        order = np.argsort(keys := x @ code, kind="stable")
+        return cls(code, *(a[order] for a in (keys, steps.obs, steps.paid, steps.terminated)))
+
+    effects, error = None, 0.0
+
+    def doubt(self, states: Array, actions: Array) -> Array:
+        """From 0, where the data vouch for a step, to 1."""
+        keys = np.hstack([states, actions]) @ self.code
+        return 1.0 * (self.keys.take(self.keys.searchsorted(keys), mode="clip") != keys)
+
+    def __call__(self, states: Array, actions: Array, uniform: Any, effects: Any = 0.0) -> Guess:
+        keys = np.hstack([states, actions]) @ self.code
+        first, stop = (np.searchsorted(self.keys, keys, side) for side in ("left", "right"))
+        seen = stop > first
+        rows = (first + pick(0.5 if uniform is None else uniform[:, 0] * seen, stop - first)) * seen
+        obs = np.where(seen[:, None], self.obs[rows], states[:, : self.obs.shape[1]])
+        paid = np.where(seen[:, None], self.paid[rows], np.median(self.paid[:999], axis=0))
+        return Guess(obs, paid, self.terminated[rows] & seen)
+
+
+@stored("regression_model")
+@dataclass(eq=False)
+class Regressions:
+    """For the change of the observation and for what is paid, and a model of endings."""
+
+    observations: Observations
+    angles: Array
+    moves: Regression
+    noise: Noise | None
+    pays: Regression
+    ends: Any  # None unless some steps terminated, and some did not
+    fence: Any  # where lasting pays, the Limits of what is credible, which end an episode too
+    last_paid: Array  # what a step that terminates is paid beyond the others
+    obs_range: Array
+    paid_range: Array
+    move_factor: Array
+    error: float  # the share of a step's change that is not predicted
+
+    @classmethod
+    def of(
+        cls,
+        steps: Steps,
+        observations: Observations,
+        regressor: Any,
+        rng: np.random.Generator,
+        budget: Budget,
+    ) -> "Regressions":
+        d, k, ended = observations.size, steps.actions.shape[1], steps.terminated
+        obs, x = steps.states[:, :d], _inputs(steps.states, steps.actions, d)
+        angles = find_angles(obs)
+        change = changes(obs, steps.obs, angles)
+        # The past can stand in for a hidden constant over a few steps, but not over an episode.
+        episodes = steps.episodes if steps.states.shape[1] > d else None
+        basis = Basis.around(x, steps.focus, (0, d + k), rng)
+        is_smooth = not _categories(observations)
+        moves, residuals = Regression.of(
+            x, change, basis, regressor, rng, budget, episodes, is_smooth
+        )
+        # Categories are drawn by their chances, and the numbers beside them have no noise.
+        noise = Noise.of(x, residuals, basis) if is_smooth and moves.error.max() > 1e-4 else None
+
+        # A prize or a fine at the end is a jump, which no smooth function follows.
+        x, usual = np.hstack([steps.obs, x]), ~ended if ended.mean() < 0.5 else ended | True
+        basis = Basis.around(x, steps.focus, (d, 2 * d + k), rng)
+        pays = Regression.of(x[usual], steps.paid[usual], basis, regressor, rng, budget)[0]
+        paid_range, last_paid = _paid_range(steps.paid[usual]), np.zeros(steps.paid.shape[1])
+        if not usual.all():
+            last_paid = np.mean(steps.paid[ended] - pays(x[ended]).clip(*paid_range), axis=0)
+
+        ends = fit_endings(steps.obs, ended, rng)
+        obs_range = _obs_range(seen := np.vstack([obs, steps.obs]), observations)
+        obs_range[:, angles] = np.reshape([-1, 1], (2, 1, 1))
+        factor = reciprocal(mean_and_std(change[steps.focus])[1])
+        moving = np.mean(change != 0, axis=0) >= np.mean(change != 0, axis=0).max() / 2
+        error = float(moves.error[moving].clip(max=1).mean())  # rare jumps say little of the rest
+        fence = None
+        if ends and steps.paid[usual, 0].min() > 0:  # or a policy could lean on the range's edge
+            fence = Limits(*np.where(moving & is_smooth, _widened(seen), [[-np.inf], [np.inf]]))
+            fence.low[angles], fence.high[angles] = -np.inf, np.inf
+        ranges = obs_range, paid_range
+        return cls(
+            observations, angles, moves, noise, pays, ends, fence, last_paid, *ranges, factor, error
+        )
+
+    @property
+    def effects(self) -> Any:
+        return self.moves.effects
+
+    def doubt(self, states: Array, actions: Array) -> Array:
+        """From 0, where the data vouch for a step, to 1."""
+        gaps = self.moves.disagreement(_inputs(states, actions, self.observations.size))
+        return np.minimum((gaps * self.move_factor).mean(axis=1), 1)
+
+    def surprises(self, steps: Steps) -> Array:
+        """What the regression leaves of each step's change."""
+        d = self.observations.size
+        change = changes(steps.states[:, :d], steps.obs, self.angles)
+        return change - self.moves(_inputs(steps.states, steps.actions, d))
+
+    def __call__(self, states: Array, actions: Array, uniform: Any, effects: Any = 0.0) -> Guess:
+        """Without ``uniform``, the mean prediction."""
+        d = self.observations.size
+        x = _inputs(states, actions, d)
+        change = self.moves(x) + effects
+        if uniform is not None and self.noise:
+            change += self.noise(x, uniform[:, 0])
+        obs = self._members(free := changed(states[:, :d], change, self.angles), uniform)
+        paid = self.pays(np.concatenate([obs, x], axis=1))
+        paid = np.minimum(np.maximum(paid, self.paid_range[0]), self.paid_range[1])
+        if self.ends is None:
+            return Guess(obs, paid, np.zeros(len(obs), bool))
+        ended = self.ends(obs, uniform) | (self.fence(free, None) if self.fence else False)
+        return Guess(obs, paid + ended[:, None] * self.last_paid, ended)
+
+    def _members(self, obs: Array, uniform: Any) -> Array:
+        """Within the credible range, and with each category drawn by its predicted chance."""
+        obs = np.minimum(np.maximum(obs, self.obs_range[0]), self.obs_range[1])
+        for i, leaf in enumerate(_categories(self.observations)):
+            for j, group in enumerate(
+                leaf.groups or np.arange(leaf.columns.start, leaf.columns.stop)[:, None]
+            ):
+                draw = 0.5 if uniform is None else uniform[:, 1:2] * (1 + 997 * j + 101 * i) % 1
+                chances = np.maximum(obs[:, group], 0).cumsum(axis=1)
+                reached = chances >= draw * (chances[:, -1:] if leaf.groups else 1)
+                obs[:, group] = np.diff(reached, axis=1, prepend=0)
+        return obs
+
+
+def _categories(observations: Observations) -> list[Any]:
+    return [leaf for leaf in observations.leaves if not hasattr(leaf.space, "low")]
+
+
+def _widened(seen: Array) -> Array:
+    return np.array([seen.min(axis=0), seen.max(axis=0)]) + np.outer(
+        [-0.2, 0.2], np.ptp(seen, axis=0)
+    )
+
+
+def _obs_range(seen: Array, observations: Observations) -> Array:
+    """A little beyond what was seen, where the space allows."""
+    low, high = seen.min(axis=0), seen.max(axis=0)
+    bounds = _widened(seen)
+    for leaf in observations.leaves:
+        if hasattr(space := leaf.space, "low"):
+            own = bounds[:, leaf.columns]
+            own.clip(space.low.ravel(), space.high.ravel(), out=own)
+    return np.array([np.minimum(bounds[0], low), np.maximum(bounds[1], high)])
+
+
+def _paid_range(paid: Array) -> Array:
+    """The worst may be worse than what was seen, but the best is no better."""
+    low, high = paid.min(axis=0), paid.max(axis=0)
+    return np.array([low, high]) + (high - low) * np.array([[-0.5, 0], [0, 0.5]])[:, : len(low)]
+
+
+def _inputs(states: Array, actions: Array, d: int) -> Array:
+    """The observation, the action, and then the past."""
+    return np.concatenate([states[:, :d], actions, states[:, d:]], axis=1)

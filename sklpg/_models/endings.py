@@ -1,0 +1,91 @@
+"""Models of when an episode terminates. Each maps observations and uniform noise to a flag."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
+
+from .._experience import Batch
+from .._storage import stored
+from .._utils import Array
+from .regression import Basis
+
+
+def ends_by_failing(batch: Batch) -> bool:
+    """Whether episodes terminate, and that forfeits pay or draws a fine."""
+    rewards, ended = batch.rewards, batch.terminated
+    if not 0 < ended.mean() < 0.5:
+        return False
+    last, usual = np.median(rewards[ended]), rewards[~ended]
+    return bool(last < usual.min() or (usual.mean() > 0 and last <= usual.max()))
+
+
+def failure_penalty(batch: Batch, horizon: int) -> float:
+    """The penalty for ending early: the cost of a full episode, or 0 if ending may be the goal."""
+    rewards, ended = batch.rewards, batch.terminated
+    if not (ends_by_failing(batch) and rewards[ended].max() < rewards[~ended].mean() < 0):
+        return 0.0
+    return float(-horizon * rewards[~ended].mean())
+
+
+def fit_endings(obs: Array, ended: Array, rng: np.random.Generator) -> Any:
+    """Limits on single components where those explain every ending, and otherwise a regression."""
+    if not 0 < ended.mean() < 1:
+        return None
+    return Limits.of(obs, ended) or Odds.of(obs, ended, rng)
+
+
+@stored("limits")
+@dataclass(eq=False)
+class Limits:
+    """An episode ends once a component leaves its range."""
+
+    low: Array
+    high: Array
+
+    @classmethod
+    def of(cls, obs: Array, ended: Array) -> "Limits | None":
+        """As few as will do, each halfway between the steps that went on and those that ended."""
+        sides = np.hstack([-obs, obs])
+        inner, outer = sides[~ended].max(axis=0), sides[ended]
+        limits = np.full(len(inner), np.inf)
+        while len(outer):
+            beyond = outer > inner
+            if not beyond.any(axis=1).all():
+                return None
+            side = beyond.sum(axis=0).argmax()
+            limits[side] = (inner[side] + outer[beyond[:, side], side].min()) / 2
+            outer = outer[~beyond[:, side]]
+        low, high = np.split(limits, 2)
+        return cls(-low, high)
+
+    def __call__(self, obs: Array, uniform: Any) -> Array:
+        return np.logical_or.reduce((obs < self.low) | (obs > self.high), axis=1)
+
+
+@stored("odds")
+@dataclass(eq=False)
+class Odds:
+    """A logistic regression on the observation and its terms of second order."""
+
+    basis: Basis
+    weights: Array
+
+    @classmethod
+    def of(cls, obs: Array, ended: Array, rng: np.random.Generator) -> "Odds":
+        basis = Basis.around(obs, np.ones(len(obs), bool), (0, obs.shape[1]), rng)
+        linear, size = basis.sizes[:2]
+        # The constant and the second order are shrunk less: ends are at a limit on either side.
+        scale = np.repeat([10.0, 1.0, 5.0], [1, linear - 1, size - linear])
+        logistic = LogisticRegression(C=1e4, solver="newton-cholesky", fit_intercept=False)
+        phi = basis(obs, size)
+        weights = logistic.fit(phi * scale, ended).coef_[0] * scale
+        # Endings that it can tell apart are a limit, and no matter of chance.
+        is_sharp = np.mean(phi[ended] @ weights > 0) > 0.5
+        return cls(basis, weights * (1000 if is_sharp else 1))
+
+    def __call__(self, obs: Array, uniform: Any) -> Array:
+        odds = self.basis(obs, len(self.weights)).dot(self.weights)
+        return odds > 0 if uniform is None else expit(odds) > uniform[:, 2]

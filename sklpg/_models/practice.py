@@ -1,0 +1,57 @@
+"""The version of a learned simulator that policies train on."""
+
+from typing import Any
+
+from scipy.special import ndtr
+
+from .._utils import Array
+from ..simulators import Simulator
+from .dynamics import pick
+from .simulator import LearnedSimulator, learned_of
+
+
+class Variant(Simulator):
+    """A model with other starts or other rewards."""
+
+    n_batches = 0  # of steps so far, which is what takes the time
+
+    def __init__(self, model: LearnedSimulator, initial: Any, step: Any, horizon: int) -> None:
+        super().__init__(
+            model.observation_space,
+            model.action_space,
+            initial=initial,
+            step=step,
+            observe=model.observe,
+            action_mask=model.action_mask,
+            n_initial_noise=2,
+            n_step_noise=model.n_step_noise,
+            max_episode_steps=horizon,
+        )
+
+
+def practice(
+    model: LearnedSimulator, horizon: int, anywhere: float, caution: float, penalty: float
+) -> Variant:
+    """A share of its episodes begin anywhere in the better logged ones, so that few starts will do.
+
+    Where the data do not support a step, ``caution`` deviations come off its reward (Yu et al.,
+    2020). An ending costs a further ``penalty``: or else a poor policy learns to fail at once, and
+    never finds its way back.
+    """
+    learned = learned_of(model)
+    terms = learned.terms
+
+    def initial(noise: Array) -> Array:
+        states, moved = model.initial(noise), ndtr(noise[:, 1]) < anywhere
+        states[moved] = learned.good[pick(ndtr(noise[moved, 0]), len(learned.good))]
+        return states
+
+    def step(states: Array, actions: Any, noise: Array) -> tuple[Any, ...]:
+        task.n_batches += 1
+        following, rewards, ended, *rest = model.step(states, actions, noise)
+        if caution:
+            doubt = learned.dynamics.doubt(states[:, : terms.size], terms.actions.flatten(actions))
+            rewards = rewards - caution * learned.reward_std * doubt
+        return following, rewards - penalty * ended, ended, *rest
+
+    return (task := Variant(model, initial, step, horizon))

@@ -1,0 +1,366 @@
+"""A simulator that is fitted on logs."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.special import ndtr
+from sklearn.base import BaseEstimator, is_regressor
+from sklearn.exceptions import NotFittedError
+from sklearn.metrics import pairwise_distances_argmin
+from sklearn.utils.metadata_routing import UNUSED
+
+from .._declared import NamedParts
+from .._experience import Batch, Budget, Log
+from .._logs.episodes import as_log
+from .._maths import mean_and_std, ridge, whiten
+from .._parameters import COUNT, Rule
+from .._policies import Memory, Terms
+from .._policies.memory import MEMORY, NAMED_MEMORIES, as_memory
+from .._storage import Stored, stored
+from .._utils import Array, check_size, make_rng, one_thread, warn
+from ..simulators import Simulator
+from .dynamics import Guess, Regressions, Steps, Table, episodes_of_rows, pick
+from .starts import more_starts
+
+_MOST_ROWS, _STEPS_AHEAD = 20_000, 10
+_FUNCTION = Rule("a function", callable).or_none()
+_REGRESSOR = Rule(
+    "a scikit-learn regressor", lambda x: isinstance(x, BaseEstimator) and is_regressor(x)
+).or_none()
+
+
+@stored("learned")
+@dataclass(eq=False)
+class Learned:
+    """What a `LearnedSimulator` has learned."""
+
+    terms: Terms
+    dynamics: Any
+    starts: Array  # a state is the terms, and then any constants of its episode
+    visited: Array  # states from all over the episodes
+    good: Array  # those of the better episodes
+    masks: Any  # at the visited
+    horizon: int
+    reward_std: float
+
+
+class LearnedSimulator(Stored, NamedParts, Simulator):
+    """A model that is fitted on `Episodes`, and then goes wherever a `Simulator` does.
+
+    It learns the starts, the dynamics with their noise, the rewards, the costs and the endings. By
+    default these are ridge regressions on linear, quadratic and cosine features, or a table if
+    observations and actions are all categories. Regressions use 20,000 steps at most.
+
+    Parameters
+    ----------
+    regressor : regressor, default=None
+        Any scikit-learn regressor, for the dynamics and the rewards. It is cloned for each output.
+    reward : callable, default=None
+        ``reward(obs, action, next_obs)``, batched, in the place of the learned one.
+    terminated : callable, default=None
+        ``terminated(next_obs)``, likewise.
+    memory : "pid", Memory or None, default=None
+        What the model sees of the past, where the observation is not the whole state. It then also
+        learns a constant disturbance for each episode, such as a load, if the logs show one.
+    max_episode_steps : int, default=None
+        The time limit. By default, the length of the longest logged episode.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the features.
+
+    Attributes
+    ----------
+    observation_space, action_space : gymnasium.Space
+        Those of the logs.
+
+    References
+    ----------
+    - Deisenroth and Rasmussen (2011). PILCO: a model-based and data-efficient approach to policy
+      search.
+
+    Examples
+    --------
+    >>> from sklpg import NPG, rollout
+    >>> from sklpg.simulators import LearnedSimulator
+    >>> logs = rollout(NPG(total_steps=99, random_state=0).fit("Pendulum-v1"), "Pendulum-v1")
+    >>> LearnedSimulator(random_state=0).fit(logs[:15]).score(logs[15:]) > 0.95
+    True
+    """
+
+    _kind = "simulator"
+    _learned: Learned
+    _named_parts: ClassVar = {"memory": NAMED_MEMORIES}
+    n_initial_noise, n_step_noise = 1, 3
+    __metadata_request__fit = __metadata_request__score = {"logs": UNUSED}
+
+    def __init__(
+        self,
+        regressor: Any = None,
+        *,
+        reward: Any = None,
+        terminated: Any = None,
+        memory: Any = None,
+        max_episode_steps: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.regressor, self.reward, self.terminated = regressor, reward, terminated
+        self.memory, self.max_episode_steps = memory, max_episode_steps
+        self.random_state = random_state
+
+    def fit(self, logs: Any, y: None = None) -> "LearnedSimulator":
+        """Learn the model.
+
+        Parameters
+        ----------
+        logs : Episodes
+            Their actions need some noise. They need no probabilities.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self : object
+            The fitted simulator.
+        """
+        check_simulator(self)
+        learn(self, log := _log_of(logs), Budget())
+        if is_confounded(log):
+            warn(
+                "An action in these logs never varies, or follows from the observation, so its "
+                "effect cannot be told from the state's. The model will not know what other "
+                "actions do. Log again with some noise in the actions."
+            )
+        return self
+
+    def score(self, logs: Any, y: None = None) -> float:
+        """Compute the R² of the observations ten steps ahead, given the logged actions.
+
+        Parameters
+        ----------
+        logs : Episodes
+            Best, some that it was not fitted on. Shorter episodes are predicted to their end.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        r2 : float
+            The mean over the components that vary. 1 is perfect, and 0 is as good as their mean.
+        """
+        batch, applied = replayable(self, logs)
+        left = np.repeat(batch.starts + batch.lengths, batch.lengths) - np.arange(len(batch))
+        begins = np.flatnonzero((left >= _STEPS_AHEAD) | (batch.t == 0))
+        begins = begins[:: 1 + len(begins) // 2000]
+        n_steps, size = np.minimum(left[begins], _STEPS_AHEAD), learned_of(self).terms.source.size
+        truth = Steps.of(batch, applied, size, begins + n_steps - 1).obs
+        guesses = open_loop(self, batch, applied, begins, _STEPS_AHEAD)[0]
+        errors = np.mean((guesses[n_steps - 1, np.arange(len(begins))] - truth) ** 2, axis=0)
+        spread = mean_and_std(batch.all_obs[:, :size])[1]
+        return (
+            float(1 - np.mean(errors[spread > 0] / spread[spread > 0] ** 2))
+            if spread.any()
+            else 1.0
+        )
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_learned" in vars(self)
+
+    @property
+    def observation_space(self) -> Any:  # type: ignore[override]
+        return learned_of(self).terms.source.space
+
+    @property
+    def action_space(self) -> Any:  # type: ignore[override]
+        return learned_of(self).terms.actions.space
+
+    @property
+    def action_mask(self) -> Any:  # type: ignore[override]
+        """The function from states to the masks of the nearest logged ones, if any were logged."""
+        learned = learned_of(self)
+
+        def nearest(states: Array) -> Array:
+            (mean, std), seen = mean_and_std(learned.visited), states[:, : learned.terms.size]
+            here, there = (whiten(x, mean, std) for x in (seen, learned.visited))
+            return learned.masks[pairwise_distances_argmin(here, there)]
+
+        return None if learned.masks is None else nearest
+
+    def _time_limit(self) -> int:
+        return self.max_episode_steps or learned_of(self).horizon
+
+    def initial(self, noise: Array) -> Array:  # type: ignore[override]
+        """Draw starts; see `Simulator`."""
+        starts = learned_of(self).starts
+        return starts[pick(ndtr(noise[:, 0]), len(starts))]
+
+    def observe(self, states: Array) -> Any:  # type: ignore[override]
+        """Give the observations in the states; see `Simulator`."""
+        source = learned_of(self).terms.source
+        return source.unflatten(states[:, : source.size])
+
+    def step(self, states: Array, actions: Any, noise: Array) -> tuple[Any, ...]:  # type: ignore[override]
+        """Draw the next states, rewards, endings and any costs; see `Simulator`."""
+        following, guess = advance(self, states, actions, noise)
+        return following, guess.paid[:, 0], guess.terminated, *guess.paid.T[1:]
+
+
+def learn(simulator: LearnedSimulator, log: Log, budget: Budget) -> LearnedSimulator:
+    """Fit it, unless the budget's deadline passes first."""
+    rng = make_rng(simulator.random_state)
+    terms = Terms(as_memory(simulator.memory) or Memory(), log.observations, log.actions)
+    check_size("The number of inputs", 2 * terms.size, "unknowns", "Use fewer components.")
+    batch = log.remembered(terms).transitions
+    layouts = log.observations, log.actions
+    is_table = log.observations.fixed_std.all() and not log.observations.unit
+    is_table = is_table and not log.actions.n_numeric and simulator.regressor is None
+    rows = np.sort(rng.permutation(len(batch))[: None if is_table else _MOST_ROWS])
+    if not log.has_final_obs and not is_table:  # where a terminal step led is not known
+        batch = _with_terminal_guesses(batch)
+    steps = Steps.of(batch, _applied(log, batch), layouts[0].size, rows)
+    with one_thread():
+        dynamics = (
+            Table.of(steps, rng)
+            if is_table
+            else Regressions.of(steps, layouts[0], simulator.regressor, rng, budget)
+        )
+    effects = np.empty((len(batch.starts), 0))
+    if dynamics.effects is not None:
+        effects = np.resize(dynamics.effects, (len(batch.starts), log.observations.size))
+    first = more_starts(log.batch.obs[log.batch.starts], log.batch.obs[rows[:_MOST_ROWS]], rng)
+    starts = np.hstack([terms.first(first), effects[np.arange(len(first)) % len(effects)]])
+    good = np.hstack([steps.states, effects[steps.episodes]])[steps.focus]
+    good, rows = (rng.permutation(x)[:_MOST_ROWS] for x in (good, rows))
+    masks = None if batch.masks is None else batch.masks[rows]
+    horizon, spread = int(log.batch.lengths.max()), float(steps.paid[steps.focus, 0].std())
+    simulator._learned = Learned(
+        terms, dynamics, starts, batch.obs[rows], good, masks, horizon, spread
+    )
+    return simulator
+
+
+def learned_of(simulator: LearnedSimulator) -> Learned:
+    if not simulator.__sklearn_is_fitted__():
+        raise NotFittedError("This LearnedSimulator is not fitted yet. Call fit with Episodes.")
+    return simulator._learned
+
+
+def check_simulator(simulator: LearnedSimulator) -> None:
+    _REGRESSOR.check("regressor", simulator.regressor)
+    _FUNCTION.check("reward", simulator.reward)
+    _FUNCTION.check("terminated", simulator.terminated)
+    MEMORY.check("memory", simulator.memory)
+    COUNT.or_none().check("max_episode_steps", simulator.max_episode_steps)
+
+
+def advance(
+    simulator: LearnedSimulator, states: Array, actions: Any, noise: Any
+) -> tuple[Array, Guess]:
+    """Without ``noise``, the mean prediction."""
+    terms, dynamics = learned_of(simulator).terms, learned_of(simulator).dynamics
+    applied = terms.actions.flatten(actions)
+    seen, effects = states[:, : terms.size], states[:, terms.size :]
+    uniform = None if noise is None else ndtr(noise)
+    guess = dynamics(seen, applied, uniform, effects if effects.size else 0.0)
+    following = guess.obs
+    if terms.size > terms.source.size:
+        following = np.concatenate([terms.after(seen, applied, following), effects], axis=1)
+    if simulator.reward:
+        rewards = simulator.reward(simulator.observe(states), actions, simulator.observe(following))
+        guess.paid[:, 0] = _batched("reward", rewards, len(states))
+    if simulator.terminated:
+        ended = simulator.terminated(simulator.observe(following))
+        guess.terminated[:] = _batched("terminated", ended, len(states))
+    return following, guess
+
+
+def _batched(name: str, values: Any, n: int) -> Array:
+    if np.size(values) != n:
+        raise ValueError(
+            f"{name} gets a batch, and must give a value for each of its {n} rows; got shape "
+            f"{np.shape(values)}. Index columns, as in obs[:, 0], and sum with axis=1."
+        )
+    return np.ravel(values)
+
+
+def replayable(simulator: LearnedSimulator, logs: Any) -> tuple[Batch, Array]:
+    """The logged steps with the model's own states, and the actions as they were applied."""
+    terms = learned_of(simulator).terms
+    log = _log_of(logs).like(terms.source, terms.actions)
+    if not (log.observations.is_like(terms.source) and log.actions.is_like(terms.actions)):
+        raise ValueError(
+            f"The simulator has the spaces {terms.source.space} and {terms.actions.space}, and the "
+            f"logs {log.observations.space} and {log.actions.space}."
+        )
+    batch = log.remembered(terms).transitions
+    return batch, _applied(log, batch)
+
+
+def states_at(simulator: LearnedSimulator, batch: Batch, applied: Array, rows: Array) -> Array:
+    """The model's states at logged rows. An episode's constants are measured on all its steps."""
+    learned = learned_of(simulator)
+    if learned.dynamics.effects is None:
+        return batch.obs[rows]
+    steps = Steps.of(batch, applied, learned.terms.source.size, np.arange(len(batch)))
+    effects = batch.totals(learned.dynamics.surprises(steps)) / batch.lengths[:, None]
+    return np.hstack([batch.obs[rows], effects[steps.episodes[rows]]])
+
+
+def open_loop(
+    simulator: LearnedSimulator, batch: Batch, applied: Array, rows: Array, n_steps: int
+) -> tuple[Array, Array]:
+    """The mean observations and payments after each step, under ``applied`` from ``rows`` on."""
+    actions, guesses = learned_of(simulator).terms.actions, []
+    states = states_at(simulator, batch, applied, rows)
+    for k in range(n_steps):
+        taken = actions.decode(applied[np.minimum(rows + k, len(applied) - 1)])
+        states, guess = advance(simulator, states, taken, None)
+        guesses.append(guess)
+    return np.array([x.obs for x in guesses]), np.array([x.paid for x in guesses])
+
+
+def predicted(simulator: LearnedSimulator, logs: Any) -> Log:
+    """The logs as the model would have them, from each start and the actions alone."""
+    (batch, applied), log = replayable(simulator, logs), _log_of(logs)
+    obs, paid = open_loop(simulator, batch, applied, batch.starts, batch.lengths.max())
+    episode, terms = (
+        episodes_of_rows(batch),
+        learned_of(simulator).terms,
+    )
+    obs = np.concatenate([batch.obs[None, batch.starts, : terms.source.size], obs])
+    paid, final_obs = paid[batch.t, episode], obs[batch.lengths, episode[batch.starts]]
+    costs = batch.costs if batch.costs is None or paid.shape[1] == 1 else paid[:, 1]
+    batch = replace(
+        batch, obs=obs[batch.t, episode], rewards=paid[:, 0], costs=costs, final_obs=final_obs
+    )
+    return replace(log.like(terms.source, terms.actions), batch=batch)
+
+
+def _log_of(logs: Any) -> Log:
+    if (log := as_log(logs)) is None:
+        raise TypeError(
+            f"Expected sklpg.Episodes; got {type(logs).__name__}. Record some with sklpg.rollout, "
+            "or let sklpg.Dyna run the environment."
+        )
+    return log
+
+
+def _applied(log: Log, batch: Batch) -> Array:
+    return log.actions.flatten(log.actions.decode(batch.actions))
+
+
+def _with_terminal_guesses(batch: Batch) -> Batch:
+    """Carry the last change on for one more step."""
+    last = np.flatnonzero(batch.ends)
+    change = (batch.obs[last] - batch.obs[last - 1]) * (batch.lengths > 1)[:, None]
+    return replace(batch, final_obs=batch.final_obs + change * batch.terminated[last, None])
+
+
+def is_confounded(log: Log) -> bool:
+    """Whether some action is constant, or a linear function of the observation."""
+    rows = slice(None, None, 1 + len(log.batch) // _MOST_ROWS)
+    obs, actions = log.batch.obs[rows], _applied(log, log.batch)[rows]
+    x = np.column_stack([whiten(obs, *mean_and_std(obs)), np.ones(len(obs))])
+    inside = ((actions > actions.min(axis=0)) & (actions < actions.max(axis=0))).all(axis=1)
+    x, actions = (x[inside], actions[inside]) if inside.mean() > 0.3 else (x, actions)
+    noise = (actions - x @ ridge(x, actions, 1e-12)).std(axis=0)
+    return bool(len(x) > 3 * x.shape[1] and np.any(noise <= 1e-3 * actions.std(axis=0) + 1e-12))

@@ -1,0 +1,142 @@
+"""The judge, on returns whose true mean is known."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.integrate import quad
+
+from sklpg._experience import Budget, Results
+from sklpg._judge import Candidate, Forecast, Judge, Trials
+from sklpg._judge.statistics import betting_test, interval, sample_size, t_test
+
+# From a generator and a number of episodes to their returns, and whether each failed.
+RETURNS = {
+    "lottery": lambda rng, n: (500.0 * (rng.random(n) > 0.1), np.zeros(n, bool)),
+    "cliff": lambda rng, n: (rng.normal(48, 0.5, n) - 520 * (x := rng.random(n) < 0.17), x),
+    "gaussian": lambda rng, n: (rng.normal(size=n), np.zeros(n, bool)),
+}
+
+
+def results(returns, failed=False, seeds=None, checksums=None, costs=0.0):
+    returns, n = np.array(returns, float), len(returns)
+    failed, seeds = np.resize(failed, n), np.arange(n) if seeds is None else np.array(seeds)
+    checksums = seeds if checksums is None else np.resize(checksums, n)
+    columns = np.resize(costs, n), 10 - 5 * failed, np.ones(n, bool), failed, returns, checksums
+    return Results(seeds, returns, *columns, np.empty((n, 0)))
+
+
+def judge_of(*candidates, target=None, cost_limit=None):
+    def seen():
+        joined = sum((x.results for x in candidates), Results.none())
+        return joined.returns, joined.lengths
+
+    return Judge(target, cost_limit, seen)
+
+
+def episodes_until_met(kind, target, seed):
+    """The judge is asked again after every batch, and nothing has been seen before."""
+    rng, candidate = np.random.default_rng(seed), Candidate(None)
+    judge = judge_of(candidate, target=target)
+    for n in range(5, 201, 5):
+        candidate.results += results(*RETURNS[kind](rng, 5), seeds=range(n - 5, n))
+        if n >= 30 and judge.verdict(candidate) == "met":
+            return n
+    return np.inf
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "target"), [("lottery", 475), ("cliff", 40), ("gaussian", 0.3)])
+def test_a_target_above_the_mean_is_met_in_few_runs(kind, target):
+    assert np.isfinite([episodes_until_met(kind, target, x) for x in range(1000)]).mean() <= 0.05
+
+
+def test_a_target_one_deviation_below_the_mean_is_soon_confirmed():
+    needed = [episodes_until_met("gaussian", -1, seed) for seed in range(200)]
+    assert min(needed) >= 30 and np.median(needed) <= 60
+
+
+def test_the_t_test_is_the_bayes_factor_of_a_normal_prior_on_the_effect():
+    gaps = np.array([0.3, 1.2, -0.4, 0.9, 0.7])
+    t, n = stats.ttest_1samp(gaps, 0).statistic, len(gaps)
+    mixed = quad(lambda x: stats.nct.pdf(t, n - 1, x * n**0.5) * stats.norm.pdf(x, 0, 2), -3, 4)[0]
+    assert np.exp(t_test(gaps)) == pytest.approx(mixed / stats.t.pdf(t, n - 1), rel=1e-4)
+
+
+def test_a_comparison_stays_valid_when_it_is_repeated():
+    gaps = np.random.default_rng(0).normal(size=(400, 60))
+    ever = [any(x[:n].sum() > 0 and t_test(x[:n]) >= np.log(10) for n in range(60)) for x in gaps]
+    assert np.mean(ever) <= 0.05
+
+
+def test_a_bet_on_a_fair_game_keeps_its_stake_on_average():
+    games = [np.array([a, b]) for a in (-3.0, 1, 1, 1) for b in (-3.0, 1, 1, 1)]
+    assert np.mean([np.exp(betting_test(x, -3)) for x in games]) == pytest.approx(1 - 0.5**8)
+    n = int(np.ceil(sample_size(np.ones(1), -20, 3.0)))
+    assert betting_test(np.ones(n), -20) >= 3 > betting_test(np.ones(n // 2), -20)
+
+
+def test_an_interval_allows_for_what_other_episodes_have_shown():
+    assert interval(np.array([1.0]), 0, 2) == (-np.inf, np.inf)
+    assert interval(np.array([1.0, 3]), 2, 2) == pytest.approx(stats.t.interval(0.95, 1, 2, 1))
+    assert interval(np.full(10, 500.0), 0, 500) == pytest.approx((500 * 0.05**0.1, 500))
+    assert interval(np.zeros(3), 0, 900)[1] > 500
+
+
+def test_earlier_failures_raise_the_bar_and_poor_policies_do_not():
+    steady = Candidate(None, results=results(100 + np.sin(np.arange(40))))
+    for failed, verdict in (False, "met"), (True, "undecided"):
+        poor = Candidate(None, results=results([-900] * 9, failed))
+        assert judge_of(poor, steady, target=97).verdict(steady) == verdict
+
+
+def test_the_episodes_that_picked_a_policy_do_not_count():
+    candidate = Candidate(None, results=results([9] * 50))
+    candidate.pick()
+    candidate.results += results([1, 2, 3], seeds=[50, 51, 52])
+    report = judge_of(candidate, target=5).report(candidate)
+    assert (report.mean_return, report.n_episodes, report.target) == (2, 3, "undecided")
+
+
+def test_only_identical_trajectories_need_fewer_episodes():
+    same, equal = (Candidate(None, results=results([7] * 5, checksums=x)) for x in (0, range(5)))
+    assert judge_of(same, target=7).verdict(same) == "met"
+    assert judge_of(same, target=8).verdict(same) == "missed"
+    assert judge_of(equal, target=7).verdict(equal) == "undecided"
+
+
+def test_pairs_decide_where_means_cannot_and_a_given_start_stays_in_doubt():
+    luck = 100 * np.random.default_rng(0).normal(size=8)
+    start, old = (Candidate(None, start=x, results=results(luck)) for x in ("given", ""))
+    clear = Candidate(None, results=results(luck + 1))
+    unclear = Candidate(None, results=results(luck + [9, -7] * 4))
+    judge = judge_of(start)
+    assert judge.choose([start, clear]) is clear and judge.choose([start, unclear]) is start
+    assert judge.choose([old, unclear]) is unclear
+
+
+def test_a_model_is_evidence_as_far_as_it_has_been_right():
+    start = Candidate(None, start="given", forecast=Forecast(0, 0, 1))
+    trusted, doubtful = (Candidate(None, forecast=Forecast(5, 0, x)) for x in (1, 9))
+    assert judge_of().prefers(trusted, start) and not judge_of().prefers(doubtful, start)
+
+
+def test_the_limit_comes_first_and_the_simpler_of_two_equals_wins():
+    linear, dear = (Candidate(None, results=results([x] * 5, costs=x > 0)) for x in (-101, 9))
+    rich = Candidate(None, complexity=1, results=results([-100] * 5))
+    assert judge_of(cost_limit=0.5).choose([dear, rich, linear]) is linear
+    assert judge_of(target=-100.5).choose([linear, rich]) is rich
+
+
+def test_a_race_ends_as_soon_as_it_is_settled():
+    def run(candidate, seeds):
+        candidate.results += results(np.sin(seeds) + candidate.policy, seeds=seeds)
+        task.budget.spend(10 * len(seeds))
+
+    task, finalists = (
+        SimpleNamespace(budget=Budget(), n_tasks=1, horizon=10, moving_scale=None),
+        [Candidate(0), Candidate(5)],
+    )
+    Trials(judge_of(*finalists), task, run, np.random.default_rng(0)).race(finalists, 5000)
+    assert task.budget.spent == 60
