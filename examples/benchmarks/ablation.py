@@ -17,7 +17,6 @@ from joblib import Parallel, delayed
 
 from sklpg import AutoPolicy, evaluate, simulators
 from sklpg._auto import forecast, portfolio, proposers
-from sklpg._judge import judge
 from sklpg._models import selection
 
 PLANTS, STEPS, SEEDS = range(100, 130), 1000, range(100, 103)
@@ -43,7 +42,6 @@ RULES = {
     ("Dyna", "starts in mid-episode"): replacing(proposers, "_ANYWHERE", 0.0),
     ("Dyna", "the penalty for failing"): replacing(proposers, "failure_penalty", lambda *_: 0.0),
     ("Dyna", "real episodes in a forecast"): replacing(forecast, "_correct", lambda *_: None),
-    ("Dyna", "trust after two better episodes"): replacing(judge, "_outscores", lambda *_: False),
     ("AutoPolicy", "nothing"): nullcontext,
     ("AutoPolicy", "CMAES on the model"): lambda: without_rows(named("CMAES", "model")),
 }

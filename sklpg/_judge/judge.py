@@ -85,8 +85,7 @@ class Judge:
             return self.excess(new) < self.excess(old)
         gaps, handicap = self.gaps(new, old), self._handicap(new, old)
         if len(gaps) < FEWEST_PAIRS and new.forecast and old.forecast:
-            is_trusted = not old.start or (old.start == "nothing" and _outscores(new, old))
-            error = 0.0 if is_trusted else new.forecast.error + old.forecast.error
+            error = new.forecast.error + old.forecast.error if old.start else 0.0
             return new.forecast.mean - old.forecast.mean - handicap > error
         if old.start:
             return self._beats_the_start(new, old, gaps)
@@ -182,12 +181,6 @@ class Judge:
         return Report(
             estimate(candidate), self._interval(candidate), n_episodes, self.verdict(candidate)
         )
-
-
-def _outscores(a: Candidate, b: Candidate) -> bool:
-    """Whether each of its episodes, and more than one, has beaten all of the other's."""
-    own, others = a.episodes.returns, b.episodes.returns
-    return bool(len(own) > 1 and len(others) and own.min() > others.max())
 
 
 def estimate(candidate: Candidate) -> float:
