@@ -16,7 +16,7 @@ from generated import Plant
 from joblib import Parallel, delayed
 
 from sklpg import AutoPolicy, evaluate, simulators
-from sklpg._auto import forecast, portfolio, proposers
+from sklpg._auto import forecast, on_model, portfolio
 from sklpg._models import selection
 
 PLANTS, STEPS, SEEDS = range(100, 130), 1000, range(100, 103)
@@ -39,15 +39,15 @@ def replacing(module, name, value):
 RULES = {
     ("Dyna", "nothing"): nullcontext,
     ("Dyna", "the model's view of earlier steps"): replacing(selection, "_MOST_COMPONENTS", 0),
-    ("Dyna", "starts in mid-episode"): replacing(proposers, "_ANYWHERE", 0.0),
-    ("Dyna", "the penalty for failing"): replacing(proposers, "failure_penalty", lambda *_: 0.0),
+    ("Dyna", "starts in mid-episode"): replacing(on_model, "_ANYWHERE", 0.0),
+    ("Dyna", "the penalty for failing"): replacing(on_model, "failure_penalty", lambda *_: 0.0),
     ("Dyna", "real episodes in a forecast"): replacing(forecast, "_correct", lambda *_: None),
     ("AutoPolicy", "nothing"): nullcontext,
     ("AutoPolicy", "CMAES on the model"): lambda: without_rows(named("CMAES", "model")),
 }
 ROWS = {
     ("MountainCarContinuous-v0", 90, "the wide CMAES"): named("CMAES", "task"),
-    ("Taxi-v4", 7, "SARSA"): named("SARSA", "task"),
+    ("FrozenLake-v1", 0.6, "SARSA"): named("SARSA", "task"),
 }
 
 
@@ -112,9 +112,9 @@ def with_a_large_budget(row, is_left_out, seed):
 def rows_of_the_portfolio():
     rows = []
     for row in ROWS:
-        jobs = (delayed(with_a_large_budget)(row, x, seed) for x in (0, 1) for seed in SEEDS[:2])
+        jobs = (delayed(with_a_large_budget)(row, x, seed) for x in (0, 1) for seed in SEEDS)
         returns = Parallel(-1)(jobs)
-        rows.append([row[0], row[2], ", ".join(returns[:2]), ", ".join(returns[2:])])
+        rows.append([row[0], row[2], ", ".join(returns[:3]), ", ".join(returns[3:])])
     report("ablation_portfolio", ["Task", "Row", "With it", "Without it"], rows)
 
 

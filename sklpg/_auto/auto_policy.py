@@ -13,8 +13,9 @@ from .._parameters import Rule, check_parameters, or_auto
 from .._policies.memory import MEMORY, NAMED_MEMORIES
 from .dyna import Dyna, checked_estimators
 from .meta import MetaSearch
+from .on_model import OnModel
+from .on_task import OnTask
 from .portfolio import Row, can_be_modelled, rows_for
-from .proposers import OnModel, OnTask
 from .real_task import RealTask
 from .scheduler import Proposer
 

@@ -1,6 +1,7 @@
 """A record during one call: its model, and which of its policies leads."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from time import perf_counter
@@ -9,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from .._declared import differ
-from .._experience import NO_SEED, Budget, Extras, OutOfBudget, Results
-from .._judge import Candidate, Judge
+from .._experience import MOST_STEPS, NO_SEED, Budget, Extras, OutOfBudget, Results
+from .._judge import Candidate, Finding, Judge
 from .._judge.judge import FEWEST_PAIRS
 from .._models.selection import fit_model
+from .._predictor import training_of
 from .forecast import forecast
 from .record import Record
 
@@ -51,13 +53,12 @@ class Campaign:
             candidate.pick()
         record.time_limit, record.asked, self.judge.n_attempts = time_limit, None, 0
 
-    def model(self) -> Any:
-        """Fitted on all the steps so far."""
+    def model(self, log: Any = None) -> Any:
+        """Fitted on all the steps so far, or on a ``log`` that is too long for the record."""
         record = self.record
         if record.n_modelled < len(record.results):
-            record.model = fit_model(
-                record.log, self.simulator, record.horizon, record.rng, self.budget
-            )
+            log = log if log and len(log.batch) > MOST_STEPS else record.log
+            record.model = fit_model(log, self.simulator, record.horizon, record.rng, self.budget)
             record.n_modelled = len(record.results)
         return record.model
 
@@ -83,9 +84,12 @@ class Campaign:
         record.contenders = [best, *[start] * (start not in (None, best)), *others]
         self.update_report()
 
-    def update_report(self) -> None:
-        self.record.report = self.judge.report(self.record.leader)
-        self.record.n_attempts = self.judge.n_attempts
+    def update_report(self, findings: Sequence[Finding] = ()) -> None:
+        """The leader's own estimator gets it too, since that is handed to the user."""
+        record = self.record
+        report = replace(self.judge.report(record.leader), findings=tuple(findings))
+        record.report = training_of(record.leader.policy).report = report
+        record.n_attempts = self.judge.n_attempts
 
     def note_turn(self, challenger: Candidate, expected: float) -> None:
         """Add a row to the history."""

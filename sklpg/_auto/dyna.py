@@ -11,7 +11,7 @@ from .._models.simulator import LearnedSimulator, check_simulator
 from .._parameters import Rule, check_parameters
 from .._utils import warn
 from .meta import MetaSearch
-from .proposers import OnModel
+from .on_model import OnModel
 from .real_task import RealTask
 from .scheduler import Proposer
 

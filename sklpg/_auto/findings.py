@@ -1,7 +1,5 @@
 """Why a fit of Dyna or AutoPolicy may have gone wrong, and what to try next."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from .._base.action_noise import rewards_tell_states_apart
@@ -28,7 +26,7 @@ def conclude(
         found.append(_symptom(campaign, advice) or Finding("not_improving", advice))
     elif report.target is None and (symptom := _symptom(campaign, advice)):
         found.append(symptom)
-    record.report = replace(report, findings=tuple(found))
+    campaign.update_report(found)
 
 
 def _worse_than_the_controller(campaign: Campaign) -> list[Finding]:

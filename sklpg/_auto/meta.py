@@ -23,7 +23,7 @@ from .._storage import Stored
 from .._utils import asks_to_stop, make_rng, one_thread
 from .campaign import Campaign
 from .findings import conclude
-from .proposers import OnModel
+from .on_model import OnModel
 from .real_task import RealTask
 from .record import Record
 from .scheduler import Proposer, Scheduler

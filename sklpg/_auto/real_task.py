@@ -36,6 +36,7 @@ class RealTask:
             n_envs=1 if all(task.source.make for task in tasks) else None,
         )
         self.envs.budget, self.total_steps = self.budget, self.budget.limit
+        self.longest_episode = self.total_steps / 4  # so that a small budget has several turns
         self.order = self.envs.source.space, self.envs.actions.space
         self.width = max(task.lanes.width or 1 for task in self.envs.tasks)  # of a VectorEnv
         self.tasks, self.steps_before = tasks, self.record.n_steps

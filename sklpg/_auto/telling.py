@@ -21,8 +21,9 @@ from .._running import own_policy
 from .._utils import seeded_clone, warn
 from .campaign import Campaign
 from .findings import conclude
-from .proposers import OnModel, candidate_of
-from .record import with_spaces
+from .on_model import OnModel
+from .recipes import candidate_of
+from .record import Record, with_spaces
 from .start import as_estimator, hold_start, is_exact
 
 _TOLD = "a policy that was told"
@@ -43,17 +44,14 @@ def fit_on_logs(campaign: Campaign, log: Log, proposer: OnModel) -> None:
         )
     else:
         with suppress(OutOfBudget):
+            campaign.model(_in_the_records_spaces(log, record))
             challenger = proposer.propose(campaign, _EFFORT_ON_LOGS, caution=1.0)
             campaign.forecast(record.contenders)
             record.contenders.append(challenger)
             campaign.choose()
             campaign.note_turn(challenger, estimate(challenger))
-    budget = (
-        "Raise max_time."
-        if campaign.budget.is_late
-        else "Log more episodes, with more noise in the actions."
-    )
-    conclude(campaign, budget, own=finding)
+    advice = "Log more episodes, with more noise in the actions."
+    conclude(campaign, "Raise max_time." if campaign.budget.is_late else advice, own=finding)
 
 
 def tell(campaign: Campaign, log: Log | None, policy: Any) -> None:
@@ -86,7 +84,11 @@ def tell(campaign: Campaign, log: Log | None, policy: Any) -> None:
 
 
 def _add(campaign: Campaign, log: Log, policy: Any) -> Results:
-    """Record the episodes, and give those that tell how a policy does without noise."""
+    """Record the episodes, and give those that tell how a policy does without noise.
+
+    The first ones set the start: the ``policy`` that ran, or else the estimator's own start, which
+    has then run nothing, or else an imitation of the logged controller.
+    """
     record, recipe = campaign.record, campaign.recipe
     if recipe.cost_limit is not None and log.batch.costs is None:
         raise ValueError(
@@ -94,9 +96,8 @@ def _add(campaign: Campaign, log: Log, policy: Any) -> Results:
             "column as cost= when you make them."
         )
     if record.log:
-        log = log.like(record.log.observations, record.log.actions)
+        log = _in_the_records_spaces(log, record)
         record.learn_spaces(log.observations, log.actions)
-        log = with_spaces(log, record.log.observations, record.log.actions)
     results = Results.of(log.batch, record.time_limit)
     record.add(results, log)
     own = results if log.batch.log_prob is None else Results.none()
@@ -114,6 +115,11 @@ def _add(campaign: Campaign, log: Log, policy: Any) -> Results:
             hold_start(campaign, episodes_of(log), results)
     record.mark_whole_episodes()
     return own
+
+
+def _in_the_records_spaces(log: Log, record: Record) -> Log:
+    spaces = record.log.observations, record.log.actions
+    return with_spaces(log.like(*spaces), *spaces)
 
 
 def _candidate(campaign: Campaign, policy: Any, results: Results) -> Candidate | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.ndimage import median_filter
+from scipy.special import stdtrit
 
 from .._experience import NO_SEED
 from .._maths import confidence_radius
@@ -92,7 +93,7 @@ class Judge:
         return bool((gaps.mean() if len(gaps) else new.mean - old.mean) > handicap)
 
     def _beats_the_start(self, new: Candidate, start: Candidate, gaps: Array) -> bool:
-        """The user's own start takes a test to beat, and doing nothing one standard error."""
+        """The user's own start takes the sequential test to beat, and doing nothing a laxer one."""
         if not len(gaps):
             return start.start == "nothing" and not new.mean < start.mean
         # A failure counts against it even if the start has not run that episode.
@@ -101,7 +102,11 @@ class Judge:
         gaps = np.append(gaps, own.returns[failed & ~np.isin(own.seeds, theirs.seeds)] - start.mean)
         if start.start == "given":
             return bool(gaps.mean() > 0 and t_test(gaps) >= _DECISIVE)
-        return bool(gaps.mean() >= gaps.std() / max(len(gaps) - 1, 1) ** 0.5)
+        if len(gaps) == 1:  # which has no standard error
+            return not gaps.any()
+        return bool(
+            gaps.mean() >= stdtrit(len(gaps) - 1, 0.9) * gaps.std(ddof=1) / len(gaps) ** 0.5
+        )
 
     def stays_ahead(self, leader: Candidate, start: Candidate) -> bool:
         """Whether a policy that has once beaten the start need not prove that again."""

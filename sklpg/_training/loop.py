@@ -66,7 +66,7 @@ class Fit:
     def _iterate(self, callback: Callback | None, bar: Any) -> None:
         training, budget = self.training, self.experience.budget
         budget.limit = self.total_steps - self.validator.reserve()
-        planned = self.steps_before + self.total_steps
+        planned = self.steps_before + max(budget.limit, budget.spent, 1)
         training.progress = (self.steps_before + budget.spent) / planned
         if (limit := self.estimator.cost_limit) is None:
             diagnostics = self.learner.iterate() or {}

@@ -31,8 +31,17 @@ class Validator:
         self.start: Any = None
         self.best: Any = None
         self.safest: Any = None  # the best with a wide margin to the cost limit
-        self.cost = min(self.total_steps / 100, 5000) if self.size else math.inf  # of a screening
+        self._cost = 0.0  # of the latest screening
         self.saturation: dict[Policy, float] = {}  # the share of actions that were on a bound
+
+    @property
+    def cost(self) -> float:
+        """The steps that a screening takes."""
+        if not self.size:
+            return math.inf
+        return self._cost or max(
+            min(self.total_steps / 100, 5000), self.size * self.trials.length()
+        )
 
     def merit(self, candidate: Candidate, caution: float = 0.5) -> tuple[float, float]:
         """One that is within the cost limit beats any outside it."""
@@ -60,7 +69,7 @@ class Validator:
         more = self.seeds[n : int(affordable / (budget.spent - spent) * n) // n_tasks * n_tasks]
         if len(more) >= n:
             self._run(candidate, more)
-        self.cost = budget.spent - spent
+        self._cost = budget.spent - spent
         candidate.pick()
         if self.best is None or self.merit(candidate) >= self.merit(self.best):
             self.best = candidate

@@ -1,0 +1,51 @@
+"""From an unfitted estimator, a recipe, to one that is ready to train, and on to a candidate."""
+
+import re
+from typing import Any
+
+from sklearn.base import clone
+
+from .._judge import Candidate, Report
+from .._predictor import training_of
+from .._utils import seeded_clone
+from .campaign import Campaign
+
+_HANDED_DOWN = "initial_policy policy cost_limit mask_actions max_episode_steps n_jobs"
+_OF_THE_FITTED_POLICY = "features memory fit_intercept policy critic random_state"
+
+
+def name_of(recipe: Any) -> str:
+    """Its class and its own parameters. It is the same in every process, so it has no addresses."""
+    blank = type(recipe)()
+    bare = clone(recipe).set_params(**{x: getattr(blank, x) for x in _HANDED_DOWN.split()})
+    return re.sub(r" at 0x\w+", "", " ".join(repr(bare).split()))
+
+
+def from_the_start(recipe: Any, campaign: Campaign) -> Any:
+    """A clone that begins where the user has said, unless it has a start of its own."""
+    estimator, start = seeded_clone(recipe, campaign.record.rng), campaign.record.start
+    has_own_start = estimator.initial_policy is not None or estimator.policy is not None
+    if start and start.start == "given" and not has_own_start:
+        # An imitation of the user's controller may be better in this estimator's features.
+        original = campaign.recipe.initial_policy if campaign.record.controller else None
+        estimator.set_params(initial_policy=start.policy if original is None else original)
+    return estimator
+
+
+def starting_from(estimator: Any, fitted: Any) -> Any:
+    """Set it to go on from a fitted estimator of its own form."""
+    if estimator.policy is None:
+        return estimator.set_params(initial_policy=fitted)
+    return estimator.set_params(policy=clone(estimator.policy).set_params(theta=fitted.theta_))
+
+
+def with_own_settings(fitted: Any, recipe: Any) -> Any:
+    """Undo the settings of its turn, so that a clone of it is a fit like any other."""
+    own = recipe.get_params(deep=False)
+    training_of(fitted).report = Report()  # what it scored on a model is no claim about the task
+    return fitted.set_params(**{x: own[x] for x in own if x not in _OF_THE_FITTED_POLICY.split()})
+
+
+def candidate_of(fitted: Any, origin: str) -> Candidate:
+    complexity = (fitted.features != "linear") + (fitted.memory is not None)
+    return Candidate(fitted, origin, complexity=int(complexity))

@@ -1,0 +1,51 @@
+"""How a new policy is tried against the leader."""
+
+from functools import partial
+
+from .._experience import NO_SEED
+from .._judge import Candidate
+from .._judge.judge import FEWEST_PAIRS
+from .campaign import Campaign
+from .real_task import RealTask
+
+
+def try_out(campaign: Campaign, task: RealTask, challenger: Candidate, n_steps: float) -> None:
+    """Race it against the leader, and give the rest of the steps to the winner.
+
+    Where they are too few for a race, it runs alone, and the model compares the contenders.
+    """
+    record, judge, spent = campaign.record, campaign.judge, campaign.budget.spent
+    leader, few = record.leader, steps_to_compare(task)
+    longest = max(2 * n_steps, task.longest_episode)  # steps, after which episodes are cut
+    if challenger.forecast and n_steps < 2 * few:
+        task.within(longest, partial(_run_until, task, challenger, spent + min(n_steps, few / 2)))
+    else:
+        finalists, start = [leader, challenger], record.start
+        # The start runs too, until there are enough of its episodes to hold leaders against.
+        if start not in (None, leader) and len(judge.gaps(start, start)) < FEWEST_PAIRS:
+            finalists.append(start)
+        seeds = [x for x in leader.episodes.seeds[::-1] if x != NO_SEED]  # which it need not rerun
+        n_racing = max(n_steps / 2, min(n_steps, few * len(finalists)))
+        task.within(longest, partial(task.trials.race, finalists, n_racing, seeds))
+    is_paired = len(judge.gaps(challenger, leader)) >= FEWEST_PAIRS
+    if is_paired or not challenger.forecast or judge.is_better(leader, challenger):
+        record.contenders = [x for x in record.contenders if x is leader or x.start]
+    else:
+        campaign.forecast([*record.contenders, challenger])
+    record.contenders.append(challenger)
+    campaign.choose()
+    task.within(longest, partial(_run_until, task, record.leader, spent + n_steps))
+    campaign.choose()
+
+
+def steps_to_compare(task: RealTask) -> float:
+    """Those of the fewest episodes on which a policy can be compared."""
+    return FEWEST_PAIRS * task.envs.n_tasks * task.trials.length()
+
+
+def _run_until(task: RealTask, candidate: Candidate, spent: float) -> None:
+    """In growing waves, since the length of its episodes is not known at first."""
+    while task.budget.spent < spent:
+        room = int((spent - task.budget.spent) / task.trials.length(candidate) / 2)
+        wave = max(min(room, 2 * len(candidate.episodes)), 1)
+        task.trials.run(candidate, task.trials.new_seeds(wave))
