@@ -147,6 +147,7 @@ def test_a_missed_target_does_not_hide_a_broken_limit():
         quick(cost_limit=-1, target_return=5, max_episode_steps=1).fit(disc())
 
 
+@short_fits
 def test_every_given_candidate_gets_a_turn():
     assert len(quick(total_steps=2000).fit(PLANT).leaderboard_["candidate"]) >= 2
 

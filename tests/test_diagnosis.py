@@ -64,7 +64,7 @@ def test_a_good_fit_says_nothing(cls):
 @pytest.mark.parametrize("cls", [NPG, ARS])
 def test_the_start_was_kept(cls):
     (message,) = complaints(quick(cls, initial_policy=[[0.5, 0]]), guessing_for(cls))
-    assert "nothing better than its start" in message
+    assert "nothing clearly better than its start" in message
 
 
 def test_too_few_updates():

@@ -7,16 +7,15 @@ import sys
 import joblib
 import numpy as np
 import pytest
-from everyone import ALL, assert_same, guessing_for, quick
+from everyone import ALL, assert_same, guessing_for, quick, short_fits
 from numpy.testing import assert_array_equal
 
 from sklpg import NPG, SARSA, _storage
 
+pytestmark = short_fits
 OBS = np.random.default_rng(0).uniform(-1, 1, (20, 2))
 GO_ON = """
 import pickle, sys
-
-pytestmark = short_fits
 saved = pickle.load(sys.stdin.buffer)
 predictions = [estimator.predict(obs) for estimator, _, obs in saved]
 assert not {"problems", "everyone"} & set(sys.modules)

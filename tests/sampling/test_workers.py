@@ -10,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
+from everyone import short_fits
 from joblib import parallel_config
 from numpy.testing import assert_array_equal
 from sklearn.model_selection import GridSearchCV
@@ -18,6 +19,7 @@ import sklpg
 from sklpg import ARS, NPG, REINFORCE, make_envs
 from sklpg._base import ParameterSpaceSearch
 
+pytestmark = short_fits
 PARAMETER_SPACE = [
     cls for _, cls in sklpg.all_estimators() if issubclass(cls, ParameterSpaceSearch)
 ]
@@ -125,8 +127,6 @@ def test_a_parallel_search_starts_no_further_workers(tmp_path):
 SCRIPT = """
 import gymnasium as gym, sklpg
 from gymnasium.envs.classic_control import PendulumEnv
-
-pytestmark = short_fits
 class Mine(PendulumEnv):
     pass
 gym.register("ByName-v0", "__main__:Mine", max_episode_steps=10)
