@@ -47,11 +47,11 @@ def test_a_small_budget_goes_to_a_model_and_a_linear_plant_gets_a_linear_policy(
     assert "240 steps: Dyna(" in capsys.readouterr().out
 
 
-def test_a_sparse_reward_goes_to_a_search_by_returns_and_the_target_stops_the_fit():
+def test_a_sparse_reward_is_found_and_the_target_stops_the_fit():
     task = "MountainCarContinuous-v0"
     auto = AutoPolicy(target_return=90, random_state=0).fit(task)
-    assert isinstance(auto.best_estimator_, CMAES) and auto.score(task) > 90
-    assert auto.n_steps_ < 150_000
+    assert auto.report_.target == "met" and auto.score(task) > 90
+    assert auto.n_steps_ < 0.8 * auto.total_steps
 
 
 def test_a_loser_is_dropped_early_and_all_steps_are_counted():

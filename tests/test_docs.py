@@ -5,6 +5,7 @@ import runpy
 from pathlib import Path
 
 import pytest
+from everyone import short_fits
 
 import sklpg
 import sklpg.testing
@@ -17,10 +18,15 @@ def blocks(page):
     return re.findall(r"^```(.*?)\n(.*?)^```$", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
 
 
+RUNNABLE = [  # The page on tuning tries settings and seeds of which some are meant to fail.
+    pytest.param(page, id=page.stem, marks=[short_fits] * (page.stem == "tuning"))
+    for page in PAGES
+    if "python" in dict(blocks(page))
+]
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if "python" in dict(blocks(page))], ids=lambda page: page.stem
-)
+@pytest.mark.parametrize("page", RUNNABLE)
 def test_a_page_runs(page, tmp_path, monkeypatch):
     script = tmp_path / "page.py"
     script.write_text("\n".join(code for kind, code in blocks(page) if kind == "python"), "utf-8")

@@ -140,3 +140,22 @@ def test_a_race_ends_as_soon_as_it_is_settled():
     )
     Trials(judge_of(*finalists), task, run, np.random.default_rng(0)).race(finalists, 5000)
     assert task.budget.spent == 60
+
+
+@pytest.mark.parametrize(
+    ("learned", "nothing", "is_replaced"),
+    [
+        ([500], [9], False),
+        ([500], [9, 10, 8], True),
+        ([12], [9, 10, 8], False),
+        ([-100, -500, -90], [-500] * 3, True),
+        ([-10, -60, -20], [-40, -50, -70], False),
+    ],
+)
+def test_few_episodes_replace_doing_nothing_only_if_they_are_far_beyond_its_own(
+    learned, nothing, is_replaced
+):
+    new, start = Candidate(None), Candidate(None, start="nothing")
+    for candidate, returns in (new, learned), (start, nothing):
+        candidate.results += results(np.array(returns, float), seeds=range(len(returns)))
+    assert judge_of(new).prefers(new, start) == is_replaced

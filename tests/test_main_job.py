@@ -4,6 +4,7 @@ import pickle
 
 import gymnasium as gym
 import pytest
+from everyone import short_fits
 from sklearn.kernel_approximation import RBFSampler
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -24,6 +25,7 @@ def test_fit_predict_score_and_pickle():
 
 
 @pytest.mark.slow
+@short_fits  # as those with the smallest step are
 def test_grid_searches():
     search = GridSearchCV(PPO(random_state=0), {"step_size": [0.003, 0.03, 0.3]}, n_jobs=2)
     assert search.fit(make_envs("CartPole-v1")).best_score_ >= 475

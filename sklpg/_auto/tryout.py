@@ -27,6 +27,9 @@ def try_out(campaign: Campaign, task: RealTask, challenger: Candidate, n_steps: 
         seeds = [x for x in leader.episodes.seeds[::-1] if x != NO_SEED]  # which it need not rerun
         n_racing = max(n_steps / 2, min(n_steps, few * len(finalists)))
         task.within(longest, partial(task.trials.race, finalists, n_racing, seeds))
+        if leader is start:
+            n_left = spent + n_steps - campaign.budget.spent
+            task.within(longest, partial(task.trials.race_on, challenger, start, n_left))
     is_paired = len(judge.gaps(challenger, leader)) >= FEWEST_PAIRS
     if is_paired or not challenger.forecast or judge.is_better(leader, challenger):
         record.contenders = [x for x in record.contenders if x is leader or x.start]

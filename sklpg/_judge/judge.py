@@ -13,7 +13,7 @@ from .._maths import confidence_radius
 from .._utils import Array
 from .candidate import Candidate
 from .report import Report
-from .statistics import ALPHA, betting_test, interval, sample_size, t_test
+from .statistics import ALPHA, betting_test, interval, is_beyond, sample_size, t_test
 
 FEWEST_PAIRS = 4  # of shared episodes, below which a model's forecast tells more
 _FEWEST_FRESH = 35  # episodes, of which all miss a failure that hits one in ten with chance 2.5%
@@ -102,11 +102,10 @@ class Judge:
         gaps = np.append(gaps, own.returns[failed & ~np.isin(own.seeds, theirs.seeds)] - start.mean)
         if start.start == "given":
             return bool(gaps.mean() > 0 and t_test(gaps) >= _DECISIVE)
-        if len(gaps) == 1:  # which has no standard error
-            return not gaps.any()
-        return bool(
-            gaps.mean() >= stdtrit(len(gaps) - 1, 0.9) * gaps.std(ddof=1) / len(gaps) ** 0.5
-        )
+        if gaps.min() >= 0 and (not gaps.any() or is_beyond(own.returns, theirs.returns)):
+            return True
+        n = len(gaps)
+        return bool(n > 1 and gaps.mean() >= stdtrit(n - 1, 0.9) * gaps.std(ddof=1) / n**0.5)
 
     def stays_ahead(self, leader: Candidate, start: Candidate) -> bool:
         """Whether a policy that has once beaten the start need not prove that again."""

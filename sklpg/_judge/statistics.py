@@ -51,6 +51,17 @@ def _growth(gaps: Array, worst: float) -> Array:
     return np.log1p(np.outer(_STAKES, gaps / loss)).mean(axis=1)
 
 
+def is_beyond(values: Array, others: Array) -> bool:
+    """Whether the mean of ``values`` is above the 95% prediction interval that ``others`` give.
+
+    It takes only the spread of the others, so that a single value can be enough.
+    """
+    if len(others) < 2:
+        return False
+    radius = confidence_radius(others) * (1 + len(others) / len(values)) ** 0.5
+    return bool(values.mean() > others.mean() + radius)
+
+
 def interval(returns: Array, worst: float, best: float) -> tuple[float, float]:
     """Student's 95% interval for the mean, widened for outcomes that the sample may have missed.
 

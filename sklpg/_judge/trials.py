@@ -71,6 +71,16 @@ class Trials:
                     x for x in finalists if x is best or not self.judge.is_settled(best, x)
                 ]
 
+    def race_on(self, challenger: Candidate, start: Candidate, n_steps: float) -> None:
+        """For as long as it is ahead of the start, but by too little to replace it."""
+        judge, budget, until = self.judge, self.budget, self.budget.spent + n_steps
+        while judge.gaps(challenger, start).sum() > 0 and not judge.prefers(challenger, start):
+            before, left = budget.spent, min(until - budget.spent, budget.left)
+            if left >= self.length(challenger) + self.length(start):
+                self.race([challenger, start], left / 2)
+            if budget.spent == before:
+                break
+
     def measure(self, candidate: Candidate, n_episodes: float) -> None:
         """Run new episodes, for as long as the budget has room for whole ones."""
         wanted = len(candidate.results) + min(n_episodes, _MOST_EPISODES)

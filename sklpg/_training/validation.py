@@ -90,18 +90,33 @@ class Validator:
         room = budget.left / self.trials.length(self.best)
         if room < _FOR_THE_RACE and self.best not in (None, start):
             # These few episodes are better spent on whether the fit has done harm.
-            finalists = [x for x in finalists if x.origin == self.best.origin or x.start]
+            recent = self.experience.recent_returns
+            has_moved_on = (
+                self.judge.cost_limit is None and recent and np.mean(recent) > self.best.mean
+            )
+            likeliest = last if has_moved_on else self.best
+            finalists = [x for x in finalists if x.origin == likeliest.origin or x.start]
         self.trials.race(finalists, budget.left * (1 if room < _FOR_THE_RACE else 0.5))
         if len(finalists[-1].episodes):
-            self.best = self.judge.choose(finalists)
-            if was_stopped and self.best.start == "nothing":
-                # The user has asked for what was learned so far, and left no steps to prove it.
-                learned = self.judge.choose(finalists[:-1])
-                self.best = self.best if self.judge.is_better(self.best, learned) else learned
+            self._keep_the_better(self.judge.choose(finalists[:-1]), finalists[-1], was_stopped)
         else:  # the budget ended within the first episodes
-            self.best = start or self.best or last
-        self.best.pick()
-        self.trials.measure(self.best, math.inf)
+            self._keep(start or self.best or last)
+
+    def _keep_the_better(self, learned: Candidate, start: Candidate, was_stopped: bool) -> None:
+        self.trials.race_on(learned, start, self.experience.budget.left)
+        # A user who stops the fit wants what it has learned, and leaves no steps to prove that.
+        is_wanted = (
+            was_stopped and start.start == "nothing" and not self.judge.is_better(start, learned)
+        )
+        if not (is_wanted or self.judge.prefers(learned, start)):
+            self._keep(start)  # and its further episodes may yet show that the other is better
+        if is_wanted or self.judge.prefers(learned, start):
+            self._keep(learned)
+
+    def _keep(self, candidate: Candidate) -> None:
+        self.best = candidate
+        candidate.pick()
+        self.trials.measure(candidate, math.inf)
 
     def _run(self, candidate: Candidate, seeds: Array) -> None:
         actor, n = WatchedActor(candidate.policy.actor()), len(seeds)
