@@ -45,10 +45,7 @@ RULES = {
     ("AutoPolicy", "nothing"): nullcontext,
     ("AutoPolicy", "CMAES on the model"): lambda: without_rows(named("CMAES", "model")),
 }
-ROWS = {
-    ("MountainCarContinuous-v0", 90, "the wide CMAES"): named("CMAES", "task"),
-    ("FrozenLake-v1", 0.6, "SARSA"): named("SARSA", "task"),
-}
+ROWS = {("FrozenLake-v1", 0.6, "SARSA"): named("SARSA", "task")}
 
 
 def on_a_plant(rule, seed):

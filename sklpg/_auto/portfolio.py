@@ -28,7 +28,6 @@ def portfolio() -> list[Row]:
             "task", SARSA(step_size=0.5, trace_decay=0.3, epsilon=0.1, fit_intercept=False), "table"
         ),
         Row("leader", NPG()),
-        Row("task", CMAES(radius=2.0), "no start"),
         Row("leader", CMAES(), "numbers"),
         Row("task", NPG(features="rbf"), "few numbers"),
         Row("task", NPG(features="fourier"), "many numbers"),
@@ -46,7 +45,6 @@ def rows_for(observations: Any, actions: Any, may_remember: bool, has_start: boo
         "many numbers": not is_discrete and observations.size > _MOST_FOR_RBF,
         "table": is_discrete and actions.is_discrete and not has_start,
         "may remember": may_remember,
-        "no start": not (has_start or is_discrete),
     }
     return [row for row in portfolio() if traits[row.needs]]
 
