@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 import sklpg
 from sklpg import simulators
 
-SHARES = np.geomspace(0.004, 0.2, 8)  # of the default budget; each has its own seed
+SHARES = np.geomspace(0.004, 0.2, 8)  # of the default budget
 
 
 def fit(name, task, threshold, settings, share, seed, with_target):
@@ -38,13 +38,10 @@ def fit(name, task, threshold, settings, share, seed, with_target):
     return sklpg.evaluate(estimator, model, n_episodes=200).mean >= target, said
 
 
-def fits(with_target, first_seed=100):
-    jobs = [
-        (name, *case, share, first_seed + i, with_target)
-        for names, *case in CASES
-        for name in names.split()
-        for i, share in enumerate(SHARES)
-    ]
+def fits(with_target, first_seed=1000):
+    """Each has its own seed. With shared ones, a few lucky episodes would decide many fits."""
+    cases = [(name, *case, x) for names, *case in CASES for name in names.split() for x in SHARES]
+    jobs = [(*case, first_seed + i, with_target) for i, case in enumerate(cases)]
     return jobs, Parallel(-1)(delayed(fit)(*job) for job in jobs)
 
 

@@ -28,13 +28,18 @@ def shortfalls(judge: Judge, kept: Candidate, report: Report) -> list[Finding]:
             "check that the limit can be met."
         )
         found.append(Finding("over_cost_limit", message))
-    if target is not None and not judge.moving_scale and report.mean_return < target:
+    if target is not None and not judge.moving_scale and _seems_below(target, kept, report):
         verb = "did not reach" if report.target == "missed" else "probably did not reach"
         message = (
             f"It {verb} target_return={target}: the mean return is about {report.mean_return:.4g}."
         )
         found.append(Finding("below_target", message))
     return found
+
+
+def _seems_below(target: float, kept: Candidate, report: Report) -> bool:
+    """Where the fresh episodes cannot tell, those that the policy was picked on must agree."""
+    return report.target == "missed" or (report.mean_return < target and not kept.mean >= target)
 
 
 def kept_start(start: Candidate, advice: str) -> Finding:
