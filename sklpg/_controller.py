@@ -80,8 +80,10 @@ class Controller(PublicName, StandIn):
         masks = masks_for(own, action_mask, 1)
         for step in steps:
             x = as_function(step)(x)
-        if own.terms:
-            x = own.terms.after(*self.state, x) if self.state else own.terms.first(x)
+        if own.terms and self.state:
+            x = own.terms.after(*self.state, x, own.terms.anti_windup(own.actor()))
+        elif own.terms:
+            x = own.terms.first(x)
         outputs = masked(own.actor().outputs(x), masks)
         self.state = x, outputs
         return own.actions.split(own.actions.decode(outputs), 1)[0]

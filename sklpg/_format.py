@@ -72,6 +72,9 @@ PRIVATE_CLASSES = {
     "paths": "states obs actions rewards alive",
 }
 
+# Parameters that a `Memory` did not have then, with the values that make it act as it did.
+MEMORY_BEFORE_FORMAT_3 = {"smoothing": 0.0, "anti_windup": False}
+
 
 def attributes(table: str) -> dict[str, str]:
     """From each key in a row of the tables to its attribute."""

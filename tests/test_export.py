@@ -20,6 +20,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.kernel_approximation import RBFSampler
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, PolynomialFeatures, StandardScaler
+from test_windup import two_loops, two_pi_loops
 
 from sklpg import NPG, Controller, Memory, evaluate
 from sklpg.export import to_c, to_onnx
@@ -363,7 +364,7 @@ def assert_both_follow_the_controller(model, steps, folder):
 @pytest.mark.parametrize("features", ["linear", "rbf"])
 @pytest.mark.parametrize("case", SPACES)
 def test_memory_and_masks_are_exported(case, features, tmp_path):
-    memory = Memory(sums=True, differences=True, n_observations=2, n_actions=2)
+    memory = Memory(sums=True, differences=[-1], n_observations=2, n_actions=2, smoothing=0.6)
     model = trained(SPACES[case], npg(features=features, memory=memory))
     masked = model._training.active.masked = case in ("categories", "table")
     rng, space = np.random.default_rng(0), SPACES[case][0]
@@ -381,6 +382,20 @@ def test_memory_and_masks_are_exported(case, features, tmp_path):
         yield "end"
 
     assert_both_follow_the_controller(model, steps(), tmp_path)
+
+
+@pytest.mark.parametrize("anti_windup", [True, False])
+def test_a_closed_loop_that_saturates(anti_windup, tmp_path):
+    env = two_loops().as_env()
+
+    def steps():
+        yield "reset"
+        obs, done = env.reset(seed=0)[0], False
+        while not done:
+            obs, _, _, done, _ = env.step((yield obs, None))
+        yield "end"
+
+    assert_both_follow_the_controller(two_pi_loops(anti_windup), steps(), tmp_path)
 
 
 def test_a_pid_in_closed_loop(tmp_path):

@@ -4,25 +4,29 @@ import pickle
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import pytest
 from everyone import ON_ENVIRONMENTS, guessing_for, quick, short_fits
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict, Discrete
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from numpy.testing import assert_allclose, assert_array_equal
 from plants import Servo
+from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 import sklpg
-from sklpg import DPG, NPG, Controller, Memory, evaluate, make_envs, rollout
+from sklpg import DPG, NPG, Controller, Dyna, Episodes, Memory, evaluate, make_envs, rollout
 from sklpg._experience import Environments, Extras, resolve
 from sklpg._logs.episodes import as_log
-from sklpg._policies import RandomActor
+from sklpg._policies import RandomActor, Terms
+from sklpg._spaces import Actions, Observations
 from sklpg.critics import RidgeCritic
 from sklpg.features import RBFFeatures
 from sklpg.plotting import PolicyDisplay, TrajectoryDisplay, ValueDisplay, WeightsDisplay
+from sklpg.simulators import LearnedSimulator
 
-EVERYTHING = Memory(sums=True, differences=True, n_observations=2, n_actions=2)
+EVERYTHING = Memory(sums=True, differences=True, n_observations=2, n_actions=2, anti_windup=False)
 
 
 class Squares(gym.Env):
@@ -141,10 +145,59 @@ def test_bad_memory():
     for memory, message in ("PID", "'pid', or a"), (Memory(n_actions=-1), "n_actions"):
         with pytest.raises(ValueError, match=message):
             NPG(memory=memory).fit("Pendulum-v1")
+    for memory, message in (
+        (Memory(sums=[3]), "positions from 0 to 2"),
+        (Memory(differences=["speed"]), "names out of .'x0'"),
+        (Memory(sums=1), "or a list"),
+        (Memory(sums=[True, False, True]), "positions or names"),
+        (Memory(smoothing=1), "below 1"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            NPG(memory=memory).fit("Pendulum-v1")
     with pytest.raises(ValueError, match="shorter memory"):
         NPG(memory=Memory(n_observations=10**9)).fit("Pendulum-v1")
     with pytest.raises(ValueError, match="neither memory nor cost_limit. Use NPG"):
         sklpg.GuidedPolicySearch(memory="pid").fit("Pendulum-v1")
+
+
+def holding(weights, memory, task):
+    """A fitted estimator with exactly these weights."""
+    return NPG(memory=memory, initial_policy=weights, target_return=-1e9).fit(task)
+
+
+def test_chosen_components_and_a_filter():
+    memory = Memory(sums=[2, 0], differences=np.array([-2]), smoothing=0.75)
+    npg = holding(np.zeros((1, 6)), memory, "Pendulum-v1")
+    controller, seen = Controller(npg), []
+    for obs in [1, 0, 3], [0, 1, 4], [0, 1, 5]:
+        controller(obs)
+        seen.append(controller.state[0][0, 3:])
+    assert_allclose(seen, [[1, 3, 0], [1, 7, 0.25], [1, 12, 0.1875]])
+    assert WeightsDisplay.from_estimator(npg).feature_names[3:] == [
+        "sum of x0",
+        "sum of x2",
+        "change of x1, smoothed by 0.75",
+    ]
+
+
+def test_components_are_picked_by_key():
+    space = Dict(mode=Discrete(3), position=Box(-1, 1, (2,)), speed=Box(-1, 1, (1,)))
+    memory = Memory(sums=["position"], differences=["speed", 0])
+    names = Terms(memory, Observations(space), Actions(Discrete(2))).names()[6:]
+    changes = [f"change of {x}" for x in ("mode=0", "mode=1", "mode=2", "speed")]
+    assert names == ["sum of position[0]", "sum of position[1]", *changes]
+
+
+@short_fits
+def test_a_logs_column_is_picked_by_name_also_through_a_model():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(60, 4)), columns=["level", "error", "valve", "reward"])
+    logs = Episodes.from_dataframe(
+        table.assign(episode=np.arange(60) // 10), observation=["level", "error"], action="valve"
+    )
+    npg = NPG(memory=Memory(sums=["error"]), total_steps=500)
+    for fitted in Dyna(npg).fit(logs), clone(npg).fit(LearnedSimulator().fit(logs)):
+        assert WeightsDisplay.from_estimator(fitted).feature_names[2:] == ["sum of error"]
 
 
 def test_cartpole_without_its_speeds():

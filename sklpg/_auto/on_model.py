@@ -13,7 +13,6 @@ from .._experience.sources import as_source
 from .._judge import Candidate
 from .._models.endings import failure_penalty
 from .._models.practice import practice
-from .._predictor import policy_of
 from .campaign import Campaign
 from .recipes import candidate_of, from_the_start, name_of, starting_from, with_own_settings
 
@@ -92,8 +91,6 @@ def _train(estimator: Any, campaign: Campaign, effort: float, caution: float) ->
     task = Task(as_source(model), supervised=True, validates=estimator.cost_limit is not None)
     # A population whose episodes end early runs few lanes at a time, and so takes long.
     estimator.fit(task, callback=lambda _: by_returns and model.n_batches > n_batches)
-    policy = policy_of(estimator)  # a simulator has only spaces, and a log's columns have names
-    policy.source.names, policy.actions.names = log.observations.names, log.actions.names
 
 
 def _batch_sizes(estimator: Any) -> dict[str, Any]:

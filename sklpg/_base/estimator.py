@@ -229,7 +229,7 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
         experience = open_experience(
             env,
             resumed.policy if resumed else spaces_of_start(self.initial_policy),
-            extras=extras_of(self),
+            extras=extras_of(self, resumed and resumed.policy.terms),
             **{name: getattr(self, name) for name in options},
         )
         with experience, one_thread(), self._restoring(earlier):
@@ -327,11 +327,12 @@ def holding(estimator: _Self, logs: Any) -> _Self:
     return estimator.set_params(initial_policy=None)
 
 
-def extras_of(estimator: PolicySearch) -> Extras:
+def extras_of(estimator: PolicySearch, resumed_terms: Any = None) -> Extras:
+    memory: Any = as_memory(estimator.memory)
+    if resumed_terms and estimator.memory == "pid":  # what was saved without it goes on without it
+        memory.anti_windup = resumed_terms.memory.anti_windup
     costs: Any = None if estimator.cost_limit is None else "required"
-    return Extras(
-        as_memory(estimator.memory), costs, "required" if estimator.mask_actions else None
-    )
+    return Extras(memory, costs, "required" if estimator.mask_actions else None)
 
 
 def all_estimators() -> list[tuple[str, Any]]:

@@ -126,6 +126,7 @@ class OnlineLearner(Learner):
 
         (phi, chi), outputs = features(stream.obs), stream.notes.get("outputs")
         lanes, price, masks = stream.lanes, self.experience.price, stream.lanes.allowed()
+        lanes.run_by(policy.actor())
         for _ in range(length):
             t = stream.t
             outputs = self.choose(policy, phi, masks) if outputs is None else outputs

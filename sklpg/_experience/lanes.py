@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .._policies import Act, Terms, chain
+from .._policies import Act, Actor, Terms, chain
 from .._spaces import RULED_OUT, Actions, Observations, in_order_of, parse_masks, takes_masks
 from .._utils import Array
 from .batch import Batch
@@ -39,6 +39,7 @@ class Lanes(ABC):
     has_masks = False  # whether the environment publishes any
     costs: Any = None  # of the latest step, if they are read
     masks: Any = None  # likewise
+    _anti_windup: Any = None
 
     def __init__(self, observation_space: Any, action_space: Any, own_limit: int | None) -> None:
         self.native, self.actions = Observations(observation_space), Actions(action_space)
@@ -72,6 +73,10 @@ class Lanes(ABC):
         if self.terms:
             obs = self._remembered = self.terms.first(obs)
         return obs
+
+    def run_by(self, actor: Actor) -> None:
+        """Say who acts from now on, since anti-windup goes by its gains."""
+        self._anti_windup = self.terms and self.terms.anti_windup(actor)
 
     def allowed(self) -> Array | None:
         """The masks for the next step."""
@@ -110,7 +115,7 @@ class Lanes(ABC):
         if self.tape:
             self._record(outputs, obs, rewards, terminated, done, resetting)
         if self.terms:
-            self._remembered = self.terms.after(self._remembered, outputs, obs)
+            self._remembered = self.terms.after(self._remembered, outputs, obs, self._anti_windup)
             if resetting is not None:
                 self._remembered[resetting] = self.terms.first(obs[resetting])
             obs = self._remembered
@@ -159,6 +164,7 @@ class Lanes(ABC):
             self.episodes, self._latest = self.episodes[running], self._latest[running]
         if self.terms:
             self._remembered = self._remembered[running]
+            self._anti_windup = self._anti_windup and self._anti_windup.of_lanes(running)
         self._keep(running)
 
     def run_alone(self, act: Act, obs: Array, most: int, budget: Budget) -> tuple[Batch, bool]:

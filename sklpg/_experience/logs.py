@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -84,17 +84,18 @@ class Log:
         batch = replace(self.batch, obs=obs, final_obs=final_obs)
         return replace(self, batch=batch, observations=observations)
 
-    def remembered(self, terms: Terms | None) -> "Log":
-        """With a memory's terms in the place of the observations."""
+    def remembered(self, terms: Terms | None, actor: Actor | None = None) -> "Log":
+        """With a memory's terms in the place of the observations, as any ``actor`` sees them."""
         if terms is None:
             return self
         batch, rows = self.batch, self.batch.starts
         check_batch(len(batch), terms.size)
         seen = np.empty((len(batch), terms.size))
+        after = partial(terms.after, anti_windup=terms.anti_windup(actor))
         seen[rows] = terms.first(batch.obs[rows])
         while len(rows := rows[~batch.ends[rows]] + 1):
-            seen[rows] = terms.after(seen[rows - 1], batch.actions[rows - 1], batch.obs[rows])
-        final_obs = terms.after(seen[batch.ends], batch.actions[batch.ends], batch.final_obs)
+            seen[rows] = after(seen[rows - 1], batch.actions[rows - 1], batch.obs[rows])
+        final_obs = after(seen[batch.ends], batch.actions[batch.ends], batch.final_obs)
         batch = replace(batch, obs=seen, final_obs=final_obs)
         return replace(self, batch=batch, observations=terms.output)
 
@@ -104,7 +105,7 @@ class Log:
         policy.check_fits(log.observations, log.actions)
         if policy.masked and log.batch.masks is None:
             raise ValueError(NO_MASK)
-        return log.remembered(policy.terms).batch
+        return log.remembered(policy.terms, policy.actor()).batch
 
 
 class Replay(Experience):

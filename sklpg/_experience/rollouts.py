@@ -18,6 +18,7 @@ def run_episodes(
     n = len(seeds)
     act = actor.start(n, np.random.default_rng([int(seeds[0]), 1]))
     obs, running = lanes.reset(seeds), np.arange(n)
+    lanes.run_by(actor)
     if lanes.is_plain:
         return _finish(_run_alone(lanes, act, obs, budget, record, gamma), act, lanes)
     outcome = Outcome(np.zeros(n), np.zeros(n, int), np.zeros(n), np.zeros(n, bool), np.zeros(n))
@@ -144,6 +145,7 @@ class Stream:
         """Take ``n_steps`` in each lane."""
         n = len(self.obs)
         act, everyone = actor.start(n, np.random.default_rng(seed)), np.arange(n)
+        self.lanes.run_by(actor)
         if self.lanes.is_plain:
             return self._collect_alone(act, n_steps, budget)
         first_t, steps, resets, read = self.t, [], [], []

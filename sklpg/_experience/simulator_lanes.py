@@ -18,6 +18,7 @@ class SimulatorLanes(Lanes):
     def __init__(self, model: Simulator) -> None:
         super().__init__(model.observation_space, model.action_space, time_limit_of(model))
         self.model, self.has_masks = model, model.action_mask is not None
+        self.native.names, self.actions.names = model._names
 
     def _reset(self, seeds: Array) -> Array:
         unique, self._stream = np.unique(seeds, return_inverse=True)

@@ -27,6 +27,7 @@ class Variant(Simulator):
             n_step_noise=model.n_step_noise,
             max_episode_steps=horizon,
         )
+        self._names = model._names
 
 
 def practice(

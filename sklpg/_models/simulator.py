@@ -174,6 +174,11 @@ class LearnedSimulator(Stored, NamedParts, Simulator):
         return learned_of(self).terms.actions.space
 
     @property
+    def _names(self) -> Any:  # type: ignore[override]
+        terms = learned_of(self).terms
+        return terms.source.names, terms.actions.names
+
+    @property
     def action_mask(self) -> Any:  # type: ignore[override]
         """The function from states to the masks of the nearest logged ones, if any were logged."""
         learned = learned_of(self)

@@ -9,3 +9,4 @@ from .memory import ChainedActor, Memory, Terms
 from .policy import Policy
 from .population import JitteredActor, PopulationActor
 from .transforms import Transform, as_function, chain, named, picks_by_name, unit_of
+from .windup import AntiWindup

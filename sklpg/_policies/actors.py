@@ -25,6 +25,10 @@ class Actor(ABC):
         """The actor for some of the episodes, which it will see numbered from 0."""
         return self
 
+    def gains(self) -> Array | None:
+        """Of each output on each input, if it is linear. A population has them for each episode."""
+        return None
+
 
 def draw_noise(
     actions: Actions, std: Array, shape: tuple[int, ...], rng: np.random.Generator
@@ -56,6 +60,9 @@ class LinearActor(Actor):
         if self.features and len(obs) > 256:
             return in_blocks(self._outputs, len(self.coef), obs)
         return self._outputs(obs)
+
+    def gains(self) -> Array | None:
+        return None if self.features else self.coef.T
 
     def _outputs(self, obs: Array) -> Array:
         return (self.features(obs) if self.features else obs).dot(self.coef) + self.intercept
@@ -94,6 +101,9 @@ class WatchedActor(Actor):
 
     def start(self, n_lanes: int, rng: np.random.Generator) -> Act:
         return _Watch(self.actor, n_lanes)
+
+    def gains(self) -> Array | None:
+        return self.actor.gains()
 
 
 class _Watch:

@@ -2,18 +2,32 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from numbers import Integral
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Box
 from sklearn.base import clone
 
 from .._declared import Declared
-from .._parameters import Flag, Rule, Size, check_parameters, one_of
+from .._format import MEMORY_BEFORE_FORMAT_3
+from .._parameters import FLAG, FRACTION, Flag, Rule, Size, check_parameters, one_of
 from .._spaces import Actions, Observations
 from .._storage import PublicName, stored
 from .._utils import Array, check_size
 from .actors import Act, Actor
+from .windup import AntiWindup
+
+
+def _is_component(x: Any) -> bool:
+    return isinstance(x, str | Integral) and not isinstance(x, bool)
+
+
+_COMPONENTS = Rule(
+    "True, False, or a list of positions or names",
+    lambda x: FLAG.accepts(x) or (np.ndim(x) == 1 and all(map(_is_component, x))),
+)
+_SMOOTHING = Rule("a number from 0 to below 1", lambda x: FRACTION.accepts(x) and x < 1)
 
 
 class Memory(PublicName, Declared):
@@ -23,27 +37,40 @@ class Memory(PublicName, Declared):
 
     Parameters
     ----------
-    sums : bool
-        The observation's sum over the episode, this step included.
-    differences : bool
-        Its change since the last step, which is 0 at first.
+    sums : bool or list
+        The observation's sum over the episode, this step included. A list picks components by
+        position or by name: a key of a ``Dict`` space, or a column of a log. Their terms come in
+        the order of the observation, whatever that of the list.
+    differences : bool or list
+        Its change since the last step, which is 0 at first. A list picks components likewise.
     n_observations : int
         Earlier observations, latest first. The first one is repeated at the start.
     n_actions : int
         Earlier actions as they were applied, latest first. They are 0 at the start.
+    smoothing : float
+        A filter against sensor noise, from 0 to below 1. Each difference is ``smoothing`` times
+        its last value, plus ``1 - smoothing`` times the new change.
+    anti_windup : bool
+        Whether a sum stops growing while the actions that it drives are at their bounds. It can
+        always shrink. :doc:`/controllers` gives the rule.
 
     Examples
     --------
     >>> from sklpg import NPG, Memory
-    >>> npg = NPG(memory=Memory(n_observations=1, n_actions=2), total_steps=2000)
+    >>> npg = NPG(memory=Memory(sums=[1], n_actions=2), total_steps=2000)
     >>> npg.fit("Pendulum-v1").coef_.shape
-    (1, 8)
+    (1, 6)
     """
 
-    sums: Flag = False
-    differences: Flag = False
+    sums: Annotated[Any, _COMPONENTS] = False
+    differences: Annotated[Any, _COMPONENTS] = False
     n_observations: Size = 0
     n_actions: Size = 0
+    smoothing: Annotated[float, _SMOOTHING] = 0.0
+    anti_windup: Flag = True
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(MEMORY_BEFORE_FORMAT_3 | state)
 
 
 MEMORY = Rule(
@@ -59,13 +86,48 @@ def as_memory(memory: Any) -> Memory | None:
 NAMED_MEMORIES = {"pid": lambda: as_memory("pid")}
 
 
+def _columns(parameter: str, chosen: Any, source: Observations) -> Array:
+    """The flat columns of the components that ``sums`` or ``differences`` picks."""
+    if FLAG.accepts(chosen):
+        return np.arange(source.size * chosen)
+    names = source.component_names()
+    positions = np.arange(len(names))
+    picked = np.zeros(len(names), bool)
+    for x in chosen:
+        if isinstance(x, str):  # a key stands for all that is under it
+            found = np.array([n == x or n.startswith((f"{x}[", f"{x}.")) for n in names])
+        else:
+            found = (positions == x) | (positions - len(names) == x)
+        if not found.any():
+            raise ValueError(
+                f"Memory's {parameter} lists {x!r}, which is no component of the observation. Give "
+                f"positions from 0 to {len(names) - 1}, or names out of {names[:20]}."
+            )
+        picked |= found
+    widths = [[1] * x.size if x.choices is None else x.choices for x in source.leaves]
+    return np.flatnonzero(np.repeat(picked, np.concatenate(widths)))
+
+
+class _Block(NamedTuple):
+    """Terms of one kind. The fields are those of `Terms`."""
+
+    label: str
+    column: Array
+    origin: Array
+    first_gain: float
+    gain: float
+    carry: float
+    inertia: float = 0.0
+
+
 @stored("terms")
 @dataclass(eq=False)
 class Terms:
     """A `Memory` on given spaces. The last terms and the last action are all of its state.
 
-    Term ``i`` is ``gain[i] * obs[column[i]] + carry[i] * state[origin[i]]``, and at an episode's
-    first step ``first_gain[i] * obs[column[i]]``.
+    Term ``i`` is ``gain[i] * obs[column[i]] + carry[i] * state[origin[i]] + inertia[i] *
+    state[i]``, unless it is a sum that anti-windup holds. At an episode's first step it is
+    ``first_gain[i] * obs[column[i]]``.
     """
 
     memory: Memory
@@ -74,30 +136,40 @@ class Terms:
 
     def __post_init__(self) -> None:
         check_parameters(memory := self.memory)
-        d, k = self.source.size, self.actions.size
-        n_seen = (1 + memory.sums + memory.differences + memory.n_observations) * d
-        self.size = size = int(n_seen + memory.n_actions * k)
+        d, k, smoothing = self.source.size, self.actions.size, float(memory.smoothing)
+        everything = np.arange(d)
+        self.summed = _columns("sums", memory.sums, self.source)
+        changes = _columns("differences", memory.differences, self.source)
+        self.sums = slice(d, d + len(self.summed))
+        first_lag = self.sums.stop + len(changes)
+        n_seen = first_lag + int(memory.n_observations) * d
+        self.size = size = n_seen + int(memory.n_actions) * k
         check_size("The number of terms", size, "features", "Use a shorter memory.")
-        # A label, then first_gain, gain, carry, and where the block that is carried begins.
-        blocks: list[tuple[str, int, int, int, int]] = [("{}", 1, 1, 0, 0)]
-        blocks += [("sum of {}", 1, 1, 1, d)] * bool(memory.sums)
-        blocks += [("change of {}", 0, 1, -1, 0)] * bool(memory.differences)
+        change = "change of {}" + f", smoothed by {smoothing:g}" * bool(smoothing)
+        self._blocks = blocks = [
+            _Block("{}", everything, everything, 1, 1, 0),
+            _Block("sum of {}", self.summed, d + np.arange(len(self.summed)), 1, 1, 1),
+            _Block(change, changes, changes, 0, 1 - smoothing, smoothing - 1, smoothing),
+        ]
         for lag in range(memory.n_observations):
-            blocks.append((_ago(lag), 1, 0, 1, (len(blocks) - 1) * d if lag else 0))
-        widths = [d] * len(blocks) + [k] * memory.n_actions
+            later = first_lag + (lag - 1) * d if lag else 0
+            blocks.append(_Block(_ago(lag), everything, later + everything, 1, 0, 1))
         for lag in range(memory.n_actions):
-            blocks.append((_ago(lag), 0, 0, 1, n_seen + (lag - 1) * k if lag else size))
-        self._labels, *numbers = zip(*blocks)
-        self.first_gain, self.gain, self.carry, begins = np.repeat(numbers, widths, axis=1)
-        place = np.concatenate([np.arange(width) for width in widths])
-        self.origin, self.column = begins + place, place * (np.arange(size) < n_seen)
+            later = n_seen + (lag - 1) * k if lag else size
+            blocks.append(_Block(_ago(lag), np.zeros(k, int), later + np.arange(k), 0, 0, 1))
+        _, columns, origins, *numbers = zip(*blocks)
+        self.column, self.origin = np.concatenate(columns), np.concatenate(origins)
+        self.first_gain, self.gain, self.carry, self.inertia = np.repeat(
+            np.array(numbers, float), list(map(len, columns)), axis=1
+        )
 
         # Indicators keep their natural size, unless they are summed.
-        unit = self.source.fixed_std[self.column] * ~((self.gain == 1) & (self.carry == 1))
+        unit = self.source.fixed_std[self.column]
         categories = np.ones(k)
         categories[self.actions.numeric] = 0
-        unit[n_seen:] = np.tile(categories, memory.n_actions)
+        unit[self.sums], unit[n_seen:] = 0, np.tile(categories, memory.n_actions)
         self.output = Observations(Box(-np.inf, np.inf, (size,), np.float64), self.names(), unit)
+        self._for_any_policy = self.anti_windup(None)
 
     @property
     def roles(self) -> list[str]:
@@ -105,21 +177,36 @@ class Terms:
         return self.names([f"[{i}]" for i in range(self.source.size)])
 
     def names(self, flat_names: Sequence[str] = ()) -> list[str]:
-        seen = flat_names or self.source.flat_names()
-        n_seen = len(self._labels) - self.memory.n_actions
-        return [
-            label.format(name)
-            for block, label in enumerate(self._labels)
-            for name in (seen if block < n_seen else self.actions.flat_names())
-        ]
+        seen, n_seen = flat_names or self.source.flat_names(), 3 + self.memory.n_observations
+        of_observations = [x.label.format(seen[i]) for x in self._blocks[:n_seen] for i in x.column]
+        actions = self.actions.flat_names()
+        return of_observations + [x.label.format(y) for x in self._blocks[n_seen:] for y in actions]
+
+    def anti_windup(self, actor: Actor | None) -> AntiWindup | None:
+        """The rule for the sums while this actor runs, or None if no sum can ever be held."""
+        is_bounded = np.isfinite([self.actions.low, self.actions.high]).any()
+        if not (self.memory.anti_windup and len(self.summed) and is_bounded):
+            return None
+        gains = actor.gains() if actor else None
+        gains = np.zeros((self.actions.size, self.size)) if gains is None else gains
+        return AntiWindup.of(self.actions, gains[..., self.sums])
 
     def first(self, obs: Array) -> Array:
         return obs[:, self.column] * self.first_gain
 
-    def after(self, terms: Array, outputs: Array, obs: Array) -> Array:
+    def after(
+        self, terms: Array, outputs: Array, obs: Array, anti_windup: AntiWindup | None = None
+    ) -> Array:
+        state = terms
         if self.memory.n_actions:
-            terms = np.hstack([terms, self.actions.flatten(self.actions.decode(outputs))])
-        return obs[:, self.column] * self.gain + terms[:, self.origin] * self.carry
+            state = np.hstack([terms, self.actions.flatten(self.actions.decode(outputs))])
+        seen = obs[:, self.column]
+        new = seen * self.gain + state[:, self.origin] * self.carry
+        if self.memory.smoothing:
+            new += terms * self.inertia
+        if anti_windup := anti_windup or self._for_any_policy:
+            new[:, self.sums] = anti_windup.summed(terms[:, self.sums], seen[:, self.sums], outputs)
+        return new
 
 
 def _ago(lag: int) -> str:
@@ -136,12 +223,13 @@ class ChainedActor(Actor):
 
     def start(self, n_lanes: int, rng: np.random.Generator) -> Act:
         inner, last = self.actor.start(n_lanes, rng), list[Array]()
+        anti_windup = self.terms.anti_windup(self.actor) if self.terms else None
 
         def act(obs: Array, episodes: Array) -> Array:
             x = self.transform(obs) if self.transform else obs
             if self.terms and last:
                 rows = np.searchsorted(last[0], episodes)
-                x = self.terms.after(last[1][rows], last[2][rows], x)
+                x = self.terms.after(last[1][rows], last[2][rows], x, anti_windup)
             elif self.terms:
                 x = self.terms.first(x)
             last[:] = episodes, x, inner(x, episodes)  # a mask is applied to the outputs in place

@@ -25,6 +25,9 @@ class PopulationActor(Actor):
     def start(self, n_lanes: int, rng: np.random.Generator) -> Act:
         return _Rollout(self)
 
+    def gains(self) -> Array | None:
+        return None if self.features else self.slopes
+
 
 class _Rollout:
     def __init__(self, actor: PopulationActor) -> None:
@@ -61,6 +64,9 @@ class JitteredActor(Actor):
 
     policy: Any
     std: float
+
+    def gains(self) -> Array | None:
+        return self.policy.actor().gains()
 
     def start(self, n_lanes: int, rng: np.random.Generator) -> Act:
         policy, scale = self.policy, self.std * self.policy.actions.scale

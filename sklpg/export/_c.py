@@ -8,6 +8,8 @@ from typing import Any, Literal
 import numpy as np
 
 from .._parameters import one_of
+from .._policies import AntiWindup, Terms
+from .._policies.windup import HELD_SHARE
 from .._utils import Array, warn
 from ._names import check_name
 from ._program import (
@@ -229,15 +231,7 @@ class _Writer:
                 f"for (int j = 0; j < {degree} && {index} >= 0; j++) {y}[i] *= {x}[{index}];",
             ]
         elif isinstance(stage, Remember):
-            size = stage.terms.size
-            column, origin, first_gain, gain, carry = (
-                table(f"{y}_{name}", getattr(stage.terms, name), "int") + "[i]"
-                for name in ("column", "origin", "first_gain", "gain", "carry")
-            )
-            body = [
-                f"{y}[i] = (state->started ? {gain} : {first_gain}) * {x}[{column}];",
-                f"if (state->started) {y}[i] += {carry} * state->last[{origin}];",
-            ]
+            size, body = stage.terms.size, self._next_term(stage.terms, x, y)
         elif isinstance(stage, Beside):
             inner, size = x, n
             for number, part in enumerate(stage.stages):
@@ -256,7 +250,49 @@ class _Writer:
         if isinstance(stage, OneHot):
             n_categories = len(np.unique(stage.source[stage.is_category]))
             self.lines.append(f"if (n_known != {n_categories}) return 1;")
+        if isinstance(stage, Remember) and stage.anti_windup:
+            self._hold_sums(stage.terms, stage.anti_windup, x, y)
         return size
+
+    def _next_term(self, terms: Terms, x: str, y: str) -> list[str]:
+        def entry(name: str, kind: str = "") -> str:
+            return self._table(f"{y}_{name}", getattr(terms, name), kind) + "[i]"
+
+        seen = f"{x}[{entry('column', 'int')}]"
+        carried = f"{entry('carry')} * state->last[{entry('origin', 'int')}]"
+        if terms.inertia.any():
+            carried += f" + {entry('inertia')} * state->last[i]"
+        return [
+            f"{y}[i] = (state->started ? {entry('gain')} : {entry('first_gain')}) * {seen};",
+            f"if (state->started) {y}[i] += {carried};",
+        ]
+
+    def _hold_sums(self, terms: Terms, rule: AntiWindup, x: str, y: str) -> None:
+        (n_actions, n_sums), real, table = rule.gains.shape, self.real, self._table
+        summed, gains = table("summed", terms.summed, "int"), table("sum_gains", rule.gains)
+        shares, last = table("sum_shares", rule.shares), f"state->last[{terms.sums.start} + i]"
+        top = table("top", self._inward(rule.high, -np.inf))
+        bottom = table("bottom", self._inward(rule.low, np.inf))
+        self.lines += [
+            "/* Anti-windup: a sum does not grow while its actions are blocked at a bound. */",
+            f"char blocked[{n_actions}];",
+        ]
+        self._loop(
+            n_actions,
+            f"{real} push = 0, applied = state->started ? state->last[{terms.size} + i] : 0;",
+            f"for (int j = 0; j < {n_sums}; j++) push += {gains}[i][j] * {x}[{summed}[j]];",
+            f"blocked[i] = (applied >= {top}[i] && push >= 0)",
+            f"    || (applied <= {bottom}[i] && push <= 0);",
+        )
+        self._loop(
+            n_sums,
+            f"{real} share = 0;",
+            f"for (int j = 0; j < {n_actions}; j++) share += {shares}[j][i] * blocked[j];",
+            f"if (state->started && share >= {HELD_SHARE}{self.f}",
+            f"    && {last} * {x}[{summed}[i]] > 0) {{",
+            f"    {y}[{terms.sums.start} + i] = {last};",
+            "}",
+        )
 
     def _minus(self, x: str, name: str, values: Array, index: str) -> str:
         """``x - values[index]``, with all its digits even if the two are large and close."""

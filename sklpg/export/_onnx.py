@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from .._policies import AntiWindup, Terms
+from .._policies.windup import HELD_SHARE
 from .._spaces import RULED_OUT, Layout
 from .._utils import require
 from ._program import (
@@ -144,20 +146,43 @@ def _apply(graph: _Graph, stage: Stage, x: str) -> str:
         factors = (add("Gather", x, column, axis=1) for column in stage.factors.T)
         return reduce(partial(add, "Mul"), factors)
     if isinstance(stage, Remember):
-        terms, started = stage.terms, add("Gather", "state", np.array([-1]), axis=1)
-        gain = add(
-            "Add", add("Mul", started, 1.0 * terms.gain - terms.first_gain), 1.0 * terms.first_gain
-        )
-        seen = add("Mul", add("Gather", x, terms.column, axis=1), gain)
-        return add(
-            "Add", seen, add("Mul", add("Gather", "state", terms.origin, axis=1), 1.0 * terms.carry)
-        )
+        return _next_terms(graph, stage, x)
     if isinstance(stage, Beside):
         return add("Concat", x, reduce(lambda y, s: _apply(graph, s, y), stage.stages, x), axis=1)
     product = add("MatMul", x, stage.coef.T)
     if stage.cosine:  # more runtimes have Sin in double precision than Cos
         return add("Sin", add("Add", product, stage.intercept + np.pi / 2))
     return add("Add", product, stage.intercept)
+
+
+def _next_terms(graph: _Graph, stage: Remember, x: str) -> str:
+    add, terms = graph.add, stage.terms
+    started = add("Gather", "state", np.array([-1]), axis=1)
+    gain = add("Add", add("Mul", started, terms.gain - terms.first_gain), terms.first_gain)
+    last = add("Gather", "state", np.arange(terms.size), axis=1)
+    seen = add("Mul", add("Gather", x, terms.column, axis=1), gain)
+    if stage.anti_windup:
+        seen = add("Mul", seen, add("Sub", 1.0, _held(graph, terms, stage.anti_windup, seen, last)))
+    carried = add("Mul", add("Gather", "state", terms.origin, axis=1), terms.carry)
+    new = add("Add", seen, carried)
+    return add("Add", new, add("Mul", last, terms.inertia)) if terms.inertia.any() else new
+
+
+def _held(graph: _Graph, terms: Terms, rule: AntiWindup, seen: str, last: str) -> str:
+    """1 for the terms that are sums which must not grow, and 0 for the others."""
+    add, (gains, shares) = graph.add, np.zeros((2, terms.actions.size, terms.size))
+    gains[:, terms.sums], shares[:, terms.sums] = rule.gains, rule.shares
+
+    def at_least(a: Any, b: Any) -> str:
+        return add("Not", add("Less", a, b))
+
+    applied = add("Gather", "state", terms.size + np.arange(terms.actions.size), axis=1)
+    pushes = add("MatMul", seen, gains.T)
+    at_top = add("And", at_least(applied, rule.high), at_least(pushes, 0.0))
+    at_bottom = add("And", at_least(rule.low, applied), at_least(0.0, pushes))
+    share = add("MatMul", add("Cast", add("Or", at_top, at_bottom), to=graph.double), shares)
+    would_grow = add("Less", 0.0, add("Mul", last, seen))
+    return add("Cast", add("And", at_least(share, HELD_SHARE), would_grow), to=graph.double)
 
 
 def _decode(graph: _Graph, part: Choice | Numbers, outputs: str) -> str:

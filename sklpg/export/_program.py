@@ -9,7 +9,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 from .._maths import reciprocal
-from .._policies import Terms, TunedFunction
+from .._policies import AntiWindup, Terms, TunedFunction
 from .._running import chain_of
 from .._spaces import Actions, Layout, Observations
 from .._utils import Array
@@ -72,6 +72,7 @@ class Remember:
 
     terms: Terms
     applied: OneHot  # from the components of the last action
+    anti_windup: AntiWindup | None
 
 
 Stage = OneHot | Scale | Bumps | Products | Linear | Beside | Remember
@@ -123,11 +124,11 @@ class Program:
         if any(leaf.groups for leaf in observations.leaves):
             stages.append(_one_hot(observations))
         stages += _stages(steps)
+        actor = own.actor()
         if own.terms:
-            stages.append(Remember(own.terms, _one_hot(own.actions)))
+            stages.append(Remember(own.terms, _one_hot(own.actions), own.terms.anti_windup(actor)))
         inner = _stages([own.features])
         stages += [Beside(_fused(inner))] if own.passthrough else inner
-        actor = own.actor()
         last = Linear(actor.coef.T, actor.intercept)
         stages += _centred(last, own.mean, own.std) if own.adapts else [last]
         return cls(observations, _fused(stages), _parts(own.actions), own.actions, own.masked)

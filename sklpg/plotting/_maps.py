@@ -43,7 +43,7 @@ class _Plane:
             raise ValueError(f"The policy takes {source.space}, and not {log.observations.space}.")
         if own.terms:
             log = as_log(unwrap(policy, episodes_of(log))[1])
-            log = log.remembered(own.terms)
+            log = log.remembered(own.terms, own.actor())
         seen = layout.to_components(log.batch.obs)
         is_real = np.repeat(
             [isinstance(x.space, Box) and x.space.dtype.kind == "f" for x in layout.leaves],

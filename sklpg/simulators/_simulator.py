@@ -58,6 +58,8 @@ class Simulator(PublicName):
 
     action_mask: Any = None
 
+    _names: Any = None, None  # of the observation's and the action's components, as in a log
+
     def __init__(
         self,
         observation_space: gym.Space[Any],
