@@ -22,6 +22,7 @@ from ._algorithms.reps import REPS
 from ._algorithms.rwr import RWR
 from ._algorithms.sarsa import SARSA
 from ._algorithms.spsa import SPSA
+from ._algorithms.svg import SVG
 from ._algorithms.trpo import TRPO
 from ._auto.auto_policy import AutoPolicy
 from ._auto.dyna import Dyna
@@ -55,6 +56,7 @@ __all__ = [
     "RWR",
     "SARSA",
     "SPSA",
+    "SVG",
     "TRPO",
     "ActorCritic",
     "AutoPolicy",

@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 from problems import Toy
 from scipy.special import ndtr
 
-from sklpg import DPG, SARSA, GuidedPolicySearch, Simulator, all_estimators
+from sklpg import DPG, SARSA, SVG, GuidedPolicySearch, Simulator, all_estimators
 from sklpg.base import BaseActionSearch, BaseParameterSearch
 
 # For tests of anything but learning, whose fits are too short to get anywhere and rightly say so.
@@ -17,7 +17,7 @@ from sklpg.base import BaseActionSearch, BaseParameterSearch
 short_fits = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 ALL = [cls for _, cls in all_estimators()]
-ON_ENVIRONMENTS = [cls for cls in ALL if cls is not GuidedPolicySearch]
+ON_ENVIRONMENTS = [cls for cls in ALL if cls not in (GuidedPolicySearch, SVG)]
 ON_NUMBERS = [cls for cls in ALL if cls is not SARSA]
 ON_CATEGORIES = [cls for cls in ON_ENVIRONMENTS if cls is not DPG]
 

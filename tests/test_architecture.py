@@ -26,7 +26,7 @@ LAYERS = [
     "_auto",
     "_models",
     "_algorithms",
-    "_base",
+    "_base _pathwise",
     "critics _guides _controller _evaluation _off_policy",
     "_running _predictor",
     "_training",

@@ -15,15 +15,16 @@ def test_contract(name):
 
 
 @short_fits
-def test_only_three_estimators_refuse_a_space():
+def test_only_four_estimators_refuse_a_space():
     tasks = [(cls, env_id) for cls in CLASSES for env_id in ("CartPole-v1", "Pendulum-v1")]
     refusals = [(cls.__name__, env_id) for cls, env_id in tasks if not _serves(cls(), env_id)]
     expected = [
         ("DPG", "CartPole-v1"),
         ("GuidedPolicySearch", "CartPole-v1"),
         ("SARSA", "Pendulum-v1"),
+        ("SVG", "CartPole-v1"),
     ]
-    assert refusals == expected and len(all_estimators()) == 22
+    assert refusals == expected and len(all_estimators()) == 23
 
 
 @pytest.mark.parametrize("cls", [Elite, Momentum])

@@ -160,3 +160,9 @@ def test_logs_without_noise_leave_the_logged_controller():
     logs = rollout(lambda obs: [-0.3 * obs[0] - 0.5 * obs[1]], PLANT)
     with pytest.warns(ConvergenceWarning, match="some noise in the actions"):
         assert_allclose(small().fit(logs).coef_, [[-0.3, -0.5]], atol=0.01)
+
+
+@pytest.mark.slow
+def test_while_it_has_seen_no_reward_it_seeks_out_new_states():
+    dyna = Dyna(total_steps=2000, random_state=0).fit(gym.make("MountainCar-v0"))
+    assert dyna.score("MountainCar-v0") > -160

@@ -109,3 +109,9 @@ def test_a_policy_that_was_saved_without_it_goes_on_without_it():
     del npg._training.policy.terms.memory.anti_windup  # as an earlier format has it
     loaded = pickle.loads(pickle.dumps(npg)).set_params(warm_start=True).fit(two_loops())
     assert loaded._training.active.terms.memory.anti_windup is False
+
+
+def test_a_cooler_at_rest_does_not_hold_the_sum_that_it_shares_with_a_heater():
+    rule = AntiWindup.of(Actions(Box(0, 1, (2,))), np.array([[0.03], [-0.06]]))
+    outputs = np.array([[0.3, -0.6], [1.2, -2.4]])
+    assert_array_equal(rule.summed(np.full((2, 1), 9.0), np.ones((2, 1)), outputs), [[10], [9]])

@@ -1,6 +1,6 @@
 """Each rule of Dyna and AutoPolicy that has no source is taken out in turn.
 
-Usage: python ablation.py [model] [penalty] [portfolio]
+Usage: python ablation.py [model] [penalty] [curiosity] [portfolio]
 """
 
 import sys
@@ -17,6 +17,7 @@ from joblib import Parallel, delayed
 
 from sklpg import AutoPolicy, evaluate, simulators
 from sklpg._auto import forecast, on_model, portfolio
+from sklpg._auto.campaign import Campaign
 from sklpg._models import selection
 
 PLANTS, STEPS, SEEDS = range(100, 130), 1000, range(100, 103)
@@ -32,18 +33,23 @@ def named(name, where):
     return lambda row: (type(row.estimator).__name__, row.where) == (name, where)
 
 
+def has_a_long_memory(row):
+    return bool(getattr(row.estimator.memory, "n_actions", 0))
+
+
 def replacing(module, name, value):
     return lambda: patch.object(module, name, value)
 
 
 RULES = {
     ("Dyna", "nothing"): nullcontext,
-    ("Dyna", "the model's view of earlier steps"): replacing(selection, "_MOST_COMPONENTS", 0),
+    ("Dyna", "the linear model"): replacing(selection, "_WORTH_THE_GRADIENTS", 0),
     ("Dyna", "starts in mid-episode"): replacing(on_model, "_ANYWHERE", 0.0),
     ("Dyna", "the penalty for failing"): replacing(on_model, "failure_penalty", lambda *_: 0.0),
     ("Dyna", "real episodes in a forecast"): replacing(forecast, "_correct", lambda *_: None),
     ("AutoPolicy", "nothing"): nullcontext,
-    ("AutoPolicy", "CMAES on the model"): lambda: without_rows(named("CMAES", "model")),
+    ("AutoPolicy", "SVG"): lambda: without_rows(named("SVG", "model")),
+    ("AutoPolicy", "SVG's long memory"): lambda: without_rows(has_a_long_memory),
 }
 ROWS = {("FrozenLake-v1", 0.6, "SARSA"): named("SARSA", "task")}
 
@@ -99,6 +105,22 @@ def penalty():
     report("ablation_penalty", ["Solved with the rule", "Solved without it", "Loss"], [row])
 
 
+def with_a_sparse_reward(task, is_curious, seed):
+    warnings.simplefilter("ignore")
+    with nullcontext() if is_curious else patch.object(Campaign, "should_explore", lambda _: False):
+        auto = AutoPolicy(total_steps=2000, random_state=seed).fit(gym.make(task))
+    return f"{evaluate(auto, getattr(simulators, task[:-3])(), n_episodes=200).mean:.0f}"
+
+
+def curiosity():
+    rows = []
+    for task in "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0":
+        jobs = (delayed(with_a_sparse_reward)(task, x, seed) for x in (1, 0) for seed in SEEDS)
+        returns = Parallel(-1)(jobs)
+        rows.append([task, ", ".join(returns[:3]), ", ".join(returns[3:])])
+    report("ablation_curiosity", ["Task", "With it", "Without it"], rows)
+
+
 def with_a_large_budget(row, is_left_out, seed):
     warnings.simplefilter("ignore")
     with without_rows(ROWS[row]) if is_left_out else nullcontext():
@@ -116,6 +138,12 @@ def rows_of_the_portfolio():
 
 
 if __name__ == "__main__":
-    for name, part in ("model", model), ("penalty", penalty), ("portfolio", rows_of_the_portfolio):
+    parts = {
+        "model": model,
+        "penalty": penalty,
+        "curiosity": curiosity,
+        "portfolio": rows_of_the_portfolio,
+    }
+    for name, part in parts.items():
         if name in sys.argv[1:] or not sys.argv[1:]:
             part()

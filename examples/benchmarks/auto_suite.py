@@ -23,8 +23,6 @@ def result(task, seed):
     auto.set_params(total_steps=20_000, memory="auto" if task in HIDDEN else None)
     best = auto.fit(plant.as_env()).best_estimator_
     seconds = process_time() - began
-    if task in HIDDEN and (best.memory is None or best.features != "linear"):
-        return evaluate(best, plant, n_episodes=4000).mean / plant.reference_return, seconds
     return plant.cost_ratio(best), seconds
 
 

@@ -91,12 +91,16 @@ def column(rows, method, budget, name, with_target=False):
 
 
 def count(flags):
-    return f"{np.sum(flags)} of {len(flags)}"
+    return f"{np.sum(flags)} of {len(flags)}" if len(flags) else ""
+
+
+def median(values):
+    return f"{np.median(values):.1f}" if len(values) else ""
 
 
 def tables(rows, baseline, save):
     results, claims, alarms = [], [], []
-    for budget, method in product(BUDGETS, METHODS):
+    for budget, method in product(sorted({x["job"][1] for x in rows}), METHODS):
         new, old = (
             lambda name, x=x, job=(method, budget): column(x, *job, name) for x in (rows, baseline)
         )
@@ -105,7 +109,9 @@ def tables(rows, baseline, save):
             results.append(
                 label + [count(x(name)) for name in ("solved", "harmed") for x in (new, old)]
             )
-            results[-1] += [f"{np.median(x('shortfall')):.1f}" for x in (new, old)]
+            results[-1] += [
+                median(x(name)) for name in ("shortfall", "seconds") for x in (new, old)
+            ]
             (low, high), slack = new("interval").T, 1e-9 * np.abs(mean)
             widths = (high - low) / np.maximum(new("width_of_20"), 1e-12)
             holds = (low - slack <= mean) & (mean <= high + slack)
@@ -118,6 +124,7 @@ def tables(rows, baseline, save):
             flags = ~warned[~solved], warned[solved], verdict[~solved] == "met"
             alarms.append(label + list(map(count, flags)))
     header = ["Solved", "Baseline", "Harmed", "Baseline", "Median shortfall", "Baseline"]
+    header += ["Seconds", "Baseline"]
     report("fresh_plants", ["Estimator", "Steps", *header], results, save)
     header = ["Interval holds the truth", "Finite", "Median width"]
     report("fresh_intervals", ["Estimator", "Steps", *header], claims, save)

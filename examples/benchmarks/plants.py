@@ -12,6 +12,8 @@ from scipy.linalg import expm, solve_discrete_are
 from scipy.special import ndtr
 
 from sklpg import Simulator
+from sklpg._policies import ChainedActor
+from sklpg._running import own_policy
 
 
 def uniform(noise, low, high):
@@ -169,7 +171,10 @@ class Hidden(Plant):
         return self.pid(self.gains, self.bias)
 
     def return_of(self, estimator):
-        return self.mean_return(self.pid(estimator.coef_, estimator.intercept_))
+        policy = own_policy(estimator)
+        act = ChainedActor(policy.actor(), None, policy.terms).start(0, None)
+        low, high = self.actions.low, self.actions.high
+        return self.mean_return(lambda obs: act(obs, np.arange(len(obs))).clip(low, high))
 
 
 class Servo(Hidden, ServoTerms):

@@ -18,7 +18,9 @@ _ROUNDS_KEPT = 3
 
 
 class GuidedLearner(Learner):
-    tags = TaskTags(actions="real", stochastic=True, needs_simulator=True)
+    tags = TaskTags(
+        actions="real", stochastic=True, needs_simulator=True, plans_without_memory=True
+    )
     n_guides, n_episodes, n_passes, gamma = Parameter(), Parameter(), Parameter(), Parameter()
 
     def start(self) -> None:

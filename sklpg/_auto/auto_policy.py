@@ -8,12 +8,13 @@ from sklearn.utils import get_tags
 
 from .._algorithms.cmaes import CMAES
 from .._algorithms.npg import NPG
+from .._algorithms.svg import SVG
 from .._base import PolicySearch
 from .._parameters import Rule, check_parameters, or_auto
 from .._policies.memory import MEMORY, NAMED_MEMORIES
 from .dyna import Dyna, checked_estimators
 from .meta import MetaSearch
-from .on_model import OnModel
+from .on_model import OnAnyModel, OnModel
 from .on_task import OnTask
 from .portfolio import Row, can_be_modelled, rows_for
 from .real_task import RealTask
@@ -174,7 +175,11 @@ class AutoPolicy(MetaSearch):
             rows = [Row("model", CMAES()), Row("leader", CMAES())]
         else:
             rows = rows_for(
-                observations, actions, self._chooses_memory, self.initial_policy is not None
+                observations,
+                actions,
+                self._chooses_memory,
+                self.initial_policy is not None,
+                self.cost_limit is None and not self.mask_actions,
             )
         return [row._replace(estimator=self._for_the_task(row.estimator)) for row in rows]
 
@@ -189,17 +194,18 @@ class AutoPolicy(MetaSearch):
         ]
         on_model = [x.estimator for x in rows if x.where == "model"]
         has_use = self.candidates or (can_be_modelled(*spaces) and task.width == 1)
-        return [OnModel(on_model), *on_task] if on_model and has_use else on_task
+        return [self._dyna(on_model), *on_task] if on_model and has_use else on_task
 
     def _on_a_model(self, log: Any, is_final: bool) -> OnModel:
         rows = self._rows(log.observations, log.actions)
-        if self.candidates is None:  # features would exploit a model's errors, unseen if final
-            rows = [
-                x
-                for x in rows
-                if x.where == "model" and (x.estimator.features == "linear" or not is_final)
-            ]
-        return OnModel([x.estimator for x in rows])
+        if self.candidates is None:
+            rows = [x for x in rows if x.where == "model"]
+            # Features and gradients would exploit the model's errors, and nobody would see that.
+            rows = [x for x in rows if not is_final or _is_cautious(x.estimator)]
+        return self._dyna([x.estimator for x in rows])
+
+    def _dyna(self, recipes: list[Any]) -> OnModel:
+        return OnAnyModel(recipes) if self.candidates is None else OnModel(recipes)
 
     def _simulator(self) -> Any:
         return next((x.simulator for x in self.candidates or () if isinstance(x, Dyna)), None)
@@ -212,6 +218,10 @@ class AutoPolicy(MetaSearch):
     def leaderboard_(self) -> dict[str, Any]:
         self._fitted()
         return self._recorded().leaderboard()
+
+
+def _is_cautious(estimator: Any) -> bool:
+    return estimator.features == "linear" and not isinstance(estimator, SVG)
 
 
 def _inner(candidate: Any) -> list[Any]:

@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from .._base.action_noise import rewards_tell_states_apart
 from .._declared import differ
 from .._experience import MOST_STEPS, NO_SEED, Budget, Extras, OutOfBudget, Results
 from .._judge import Candidate, Finding, Judge
-from .._judge.judge import FEWEST_PAIRS
-from .._models.selection import fit_model
+from .._judge.judge import FEWEST_PAIRS, estimate
+from .._models.simulator import LearnedSimulator, learn
 from .._predictor import training_of
+from .._utils import seeded_clone
 from .forecast import forecast
 from .record import Record
 
@@ -30,6 +32,7 @@ class Campaign:
         self.recipe, self.record, self.began = recipe, record, began
         self.simulator, self.verbose = simulator, owner.verbose
         self.may_lack_memory = getattr(owner, "memory", "set on its estimators") is None
+        self.chooses_memory = getattr(owner, "memory", None) == "auto"
         self.budget = Budget(owner.total_steps, began + 0.9 * (owner.max_time or math.inf))
         self.judge = Judge(owner.target_return, recipe.cost_limit, record.seen)
         self.judge.n_attempts = record.n_attempts
@@ -39,7 +42,7 @@ class Campaign:
         """Begin a fit. The task may have changed since the last, so its episodes prove nothing."""
         record = self.record
         learned = [x.policy for x in record.contenders if x.start != "given"]
-        if not all(any(_runs_alike(x, y) for y in [self.recipe, *recipes]) for x in learned):
+        if not all(any(self._runs_alike(x, y) for y in [self.recipe, *recipes]) for x in learned):
             record.contenders, record.controller, record.entries = (
                 [],
                 None,
@@ -58,13 +61,28 @@ class Campaign:
         record = self.record
         if record.n_modelled < len(record.results):
             log = log if log and len(log.batch) > MOST_STEPS else record.log
-            record.model = fit_model(log, self.simulator, record.horizon, record.rng, self.budget)
+            model = seeded_clone(self.simulator or LearnedSimulator(memory="auto"), record.rng)
+            model.max_episode_steps = model.max_episode_steps or record.horizon
+            record.model = learn(model, log, self.budget)
             record.n_modelled = len(record.results)
         return record.model
+
+    def has_seen_no_reward(self) -> bool:
+        """That tells one state from another, and has been given none."""
+        log, own = self.record.log, self.simulator
+        is_given = own and (own.reward or own.terminated)
+        return not (is_given or rewards_tell_states_apart(log.batch, log.actions))
+
+    def should_explore(self) -> bool:
+        """A start or a limit of the user's says that the unknown may not be safe."""
+        is_free = self.record.leader.start == "nothing" and self.recipe.cost_limit is None
+        return is_free and self.has_seen_no_reward()
 
     def forecast(self, candidates: list[Candidate]) -> None:
         extras = Extras(None, "if there", "required" if self.recipe.mask_actions else None)
         forecast(self.model(), candidates, self.record.horizon, extras, self.budget.deadline)
+        if start := self.record.start:
+            self.judge.return_of_start = estimate(start)
 
     def choose(self) -> None:
         """Put the best contender first. The start stays among them, and can win the lead back."""
@@ -110,10 +128,8 @@ class Campaign:
                 flush=True,
             )
 
-
-def _runs_alike(fitted: Any, recipe: Any) -> bool:
-    """Whether the user runs and reads both policies in the same way."""
-    is_same = not any(
-        differ(getattr(recipe, x), getattr(fitted, x)) for x in ("memory", "mask_actions")
-    )
-    return is_same and (fitted.policy is None) == (recipe.policy is None)
+    def _runs_alike(self, fitted: Any, recipe: Any) -> bool:
+        """Whether the user runs and reads both policies in the same way."""
+        names = ["mask_actions"] + ["memory"] * (not self.chooses_memory)
+        is_same = not any(differ(getattr(recipe, x), getattr(fitted, x)) for x in names)
+        return is_same and (fitted.policy is None) == (recipe.policy is None)

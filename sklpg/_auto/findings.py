@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from .._base.action_noise import rewards_tell_states_apart
 from .._judge import Finding
 from .._judge.findings import ending_early_pays, kept_start, shortfalls
 from .._models.endings import ends_by_failing
-from .._models.selection import past_helps
+from .._models.simulator import learned_of
 from .campaign import Campaign
+
+_HIDDEN_STATE = 1.6  # times less error with the past than without
 
 
 def conclude(
@@ -46,13 +47,7 @@ def _symptom(campaign: Campaign, advice: str) -> Finding | None:
     batch, kept, lengths = record.log.batch, leader.episodes, record.seen()[1]
     if not record.history["steps"]:
         return Finding("untried", f"The budget ended before it could try a new policy. {advice}")
-    if (
-        not (
-            getattr(campaign.simulator, "reward", None)
-            or rewards_tell_states_apart(batch, record.log.actions)
-        )
-        and leader.start
-    ):
+    if leader.start and campaign.has_seen_no_reward():
         message = (
             "No reward told one state from another, so there was nothing to learn from. Add a "
             "reward for partial progress, or give an initial_policy that reaches the goal. "
@@ -71,7 +66,7 @@ def _symptom(campaign: Campaign, advice: str) -> Finding | None:
     if (
         campaign.may_lack_memory
         and record.model
-        and past_helps(record.model, record.log, campaign.budget)
+        and learned_of(record.model).gain_from_the_past > _HIDDEN_STATE
     ):
         message = (
             "Earlier steps help to predict the next observation, so some state may be hidden. "

@@ -71,7 +71,7 @@ def _correct(expected: Forecast, real: Results, replayed: Batch, horizon: int) -
     # Where the model diverges from a real start, the gap is no gain.
     expected.mean = float(min(corrected, max(expected.mean, real.returns.mean())))
     expected.cost += float(real.costs.mean() - guessed_cost)
-    expected.error = float(abs(gap))
+    expected.error = float(gap)
 
 
 def _totals(batch: Batch, counted: Any = True) -> Array:

@@ -119,9 +119,11 @@ class MetaSearch(Stored, StandIn, NamedParts):
             record.learn_spaces(task.envs.source, task.envs.actions)
             task.check_spaces(record.log)
             proposers = self._proposers(task)
+            models = [x for x in proposers if isinstance(x, OnModel)]
+            for proposer in models:
+                proposer.check(task.envs.actions)
             campaign.resume([x for each in proposers for x in each.recipes], task.envs.horizon)
             if not (record.log and record.leader and record.history["steps"]):
-                models = [x for x in proposers if isinstance(x, OnModel)]
                 take_first_steps(campaign, task, excite=bool(models))
                 for proposer in models:
                     record.entry(proposer.name).n_steps += campaign.budget.spent

@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 from .._algorithms.cmaes import CMAES
 from .._algorithms.npg import NPG
 from .._algorithms.sarsa import SARSA
+from .._algorithms.svg import SVG
+from .._policies import Memory
+from .._training.learner import are_switches, is_real
 
 _MOST_MODELLED = 40  # numbers in an observation and an action
 _MOST_FOR_RBF = 8  # components that RBF features can cover
@@ -13,12 +16,18 @@ _MOST_FOR_RBF = 8  # components that RBF features can cover
 class Row(NamedTuple):
     where: str  # "model", "task", or "leader": on the task, from the leader
     estimator: Any
-    needs: str = ""  # a trait of the task
+    needs: str = ""  # traits of the task
 
 
 def portfolio() -> list[Row]:
     """In the order in which they are tried."""
+    long = Memory(
+        sums=True, differences=True, n_observations=3, n_actions=4
+    )  # and those of a dead time
     return [
+        Row("model", SVG(), "gradients"),
+        Row("model", SVG(memory="pid"), "gradients, may remember"),
+        Row("model", SVG(memory=long), "gradients, may remember"),
         Row("model", NPG()),
         Row("model", NPG(features="rbf"), "few numbers"),
         Row("model", CMAES(), "numbers"),
@@ -35,7 +44,9 @@ def portfolio() -> list[Row]:
     ]
 
 
-def rows_for(observations: Any, actions: Any, may_remember: bool, has_start: bool) -> list[Row]:
+def rows_for(
+    observations: Any, actions: Any, may_remember: bool, has_start: bool, may_follow_gradients: bool
+) -> list[Row]:
     """Those whose needs the spaces and the parameters meet."""
     is_discrete = bool(observations.fixed_std.all() and not observations.unit)
     traits = {
@@ -44,9 +55,10 @@ def rows_for(observations: Any, actions: Any, may_remember: bool, has_start: boo
         "few numbers": not is_discrete and observations.size <= _MOST_FOR_RBF,
         "many numbers": not is_discrete and observations.size > _MOST_FOR_RBF,
         "table": is_discrete and actions.is_discrete and not has_start,
+        "gradients": (is_real(actions.space) or are_switches(actions)) and may_follow_gradients,
         "may remember": may_remember,
     }
-    return [row for row in portfolio() if traits[row.needs]]
+    return [row for row in portfolio() if all(traits[x] for x in row.needs.split(", "))]
 
 
 def can_be_modelled(observations: Any, actions: Any) -> bool:

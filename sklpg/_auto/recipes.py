@@ -4,14 +4,18 @@ import re
 from typing import Any
 
 from sklearn.base import clone
+from sklearn.utils import get_tags
 
+from .._base.estimator import holding
 from .._judge import Candidate, Report
+from .._logs.episodes import episodes_of
 from .._predictor import training_of
 from .._utils import seeded_clone
 from .campaign import Campaign
 
 _HANDED_DOWN = "initial_policy policy cost_limit mask_actions max_episode_steps n_jobs"
 _OF_THE_FITTED_POLICY = "features memory fit_intercept policy critic random_state"
+_EPISODES_FOR_UNITS = 8
 
 
 def name_of(recipe: Any) -> str:
@@ -46,6 +50,18 @@ def with_own_settings(fitted: Any, recipe: Any) -> Any:
     return fitted.set_params(**{x: own[x] for x in own if x not in _OF_THE_FITTED_POLICY.split()})
 
 
+def for_any_task(fitted: Any, campaign: Campaign) -> Any:
+    """The same linear policy in an estimator that can go on learning without a simulator."""
+    needs = [get_tags(x).task_tags.needs_simulator for x in (fitted, campaign.recipe)]
+    if needs != [True, False] or fitted.features != "linear":
+        return fitted
+    form = {"memory": fitted.memory, "fit_intercept": fitted.fit_intercept, "features": "linear"}
+    holder = seeded_clone(campaign.recipe, campaign.record.rng)
+    holder.set_params(**form, initial_policy=(fitted.coef_, fitted.intercept_))
+    return holding(holder, episodes_of(campaign.record.log)[-_EPISODES_FOR_UNITS:])
+
+
 def candidate_of(fitted: Any, origin: str) -> Candidate:
     complexity = (fitted.features != "linear") + (fitted.memory is not None)
+    complexity += bool(getattr(fitted.memory, "n_actions", 0))
     return Candidate(fitted, origin, complexity=int(complexity))

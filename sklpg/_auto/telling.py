@@ -14,7 +14,7 @@ from .._experience import Batch, Log, OutOfBudget, Results
 from .._judge import Candidate, Finding
 from .._judge.judge import estimate
 from .._logs.episodes import episodes_of
-from .._models.simulator import is_confounded
+from .._models.learned import is_confounded
 from .._policies import FunctionPolicy
 from .._predictor import policy_of
 from .._running import own_policy

@@ -17,7 +17,9 @@ def try_out(campaign: Campaign, task: RealTask, challenger: Candidate, n_steps: 
     record, judge, spent = campaign.record, campaign.judge, campaign.budget.spent
     leader, few = record.leader, steps_to_compare(task)
     longest = max(2 * n_steps, task.longest_episode)  # steps, after which episodes are cut
-    if challenger.forecast and n_steps < 2 * few:
+    if challenger.forecast and campaign.should_explore():  # there is nothing to race for yet
+        task.within(longest, partial(_run_until, task, challenger, spent + n_steps))
+    elif challenger.forecast and n_steps < 2 * few:
         task.within(longest, partial(_run_until, task, challenger, spent + min(n_steps, few / 2)))
     else:
         finalists, start = [leader, challenger], record.start

@@ -81,6 +81,7 @@ class Environments(Experience):
         self.masked = first.lanes.extras.masks == "required"
         self.n_tasks = len(self.tasks)
         self.has_simulator = all(task.model is not None for task in self.tasks)
+        self.has_gradients = all(task.scenarios for task in self.tasks)
         self.takes_seeds = all(task.lanes.seedable for task in self.tasks)
         # On a simulator, more lanes take no more time.
         self.n_trials = (16 if first.model else 8) * (tasks[0].validates or not self.supervised)

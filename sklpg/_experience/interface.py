@@ -60,6 +60,7 @@ class Experience(ABC):
     price = 0.0  # of a unit of cost, which comes off the rewards that a learner sees
     has_masks, masked = False, False  # whether masks are published, and whether they are applied
     n_tasks, has_simulator, takes_seeds = 1, False, False
+    has_gradients = False  # exact ones, from that simulator
 
     def __init__(self, observations: Observations, actions: Actions, horizon: int) -> None:
         self.observations, self.actions, self.horizon = observations, actions, horizon

@@ -9,6 +9,7 @@ from gymnasium.vector import VectorEnv
 from .._policies import Actor
 from .._utils import Array
 from ..simulators import Simulator
+from ..simulators._simulator import scenarios_of
 from .batch import Outcome
 from .env_lanes import EnvLanes
 from .interface import Budget
@@ -35,6 +36,11 @@ class OpenTask:
         with ExitStack() as self._stack:
             self.lanes = self._adopt(self._open(alone))
             self._stack = self._stack.pop_all()
+
+    @property
+    def scenarios(self) -> Any:
+        """What makes episodes with exact derivatives, if the model has any."""
+        return None if self.model is None or self.lanes.transform else scenarios_of(self.model)
 
     def _open(self, alone: bool) -> Lanes:
         make, env = self.recipe.source.make, self.recipe.source.instance

@@ -52,7 +52,7 @@ class Model:
         states = self.lanes.initial(rng.standard_normal((n, self.simulator.n_initial_noise)))
         if states.ndim != 2 or states.dtype.kind != "f":
             raise ValueError(
-                "Guided search differentiates the model, so its states must be rows of floats; got "
+                "This method differentiates the model, so its states must be rows of floats; got "
                 f"{states.dtype} of shape {states.shape}. NPG needs no derivatives."
             )
         return states.astype(float)
@@ -65,14 +65,15 @@ class Model:
         self, states: Array, actions: Array, rng: np.random.Generator | None = None
     ) -> tuple[Array, Array, Array]:
         """One step, with no noise unless ``rng`` is given. Actions keep double precision."""
-        n = len(states)
-        self.budget.spend(n)
-        shape = n, self.simulator.n_step_noise
+        shape = len(states), self.simulator.n_step_noise
         noise = np.zeros(shape) if rng is None else rng.standard_normal(shape)
         clipped = np.minimum(np.maximum(actions, self.low), self.high)
-        native = (self.actions.centre + self.actions.scale * clipped).reshape(
-            n, *self.actions.space.shape
-        )
+        return self.transition(states, self.actions.centre + self.actions.scale * clipped, noise)
+
+    def transition(self, states: Array, actions: Array, noise: Array) -> tuple[Array, Array, Array]:
+        """One step, for actions in the space's own units."""
+        self.budget.spend(len(states))
+        native = actions.reshape(len(states), *self.actions.space.shape)
         states, rewards, terminated = self.lanes.transition(states.copy(), native, noise)
         if not np.isfinite(states.sum() + rewards.sum()):
             raise ValueError("The simulator gave NaN or inf as a state or a reward.")

@@ -17,7 +17,7 @@ class Forecast:
 
     mean: float
     cost: float
-    error: float  # by how much it missed their mean return
+    error: float  # their mean return, less what it expected of them
 
 
 @stored("candidate")
@@ -28,7 +28,7 @@ class Candidate:
     policy: Any  # a Policy inside a named estimator's fit, and a fitted estimator in a record
     origin: Any = None  # the update or the proposer that it came from
     start: Literal["", "given", "nothing"] = ""  # whether it is what the fit must not fall below
-    complexity: int = 0  # one for features, and one for memory
+    complexity: int = 0  # one each for features, memory, and earlier actions in that
     results: Results = field(default_factory=Results.none)
     n_choosing: int = 0  # of its episodes, the first ones, which it was picked on
     attempt: int = 0  # it was the fit's n-th policy to be held against the target

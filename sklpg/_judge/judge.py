@@ -19,7 +19,7 @@ FEWEST_PAIRS = 4  # of shared episodes, below which a model's forecast tells mor
 _FEWEST_FRESH = 35  # episodes, of which all miss a failure that hits one in ten with chance 2.5%
 _FEWEST_REPEATS = 5  # identical trajectories that show a task without chance
 _NEIGHBOURS = 9  # episodes, whose median says how well the fit was doing at the time
-_HANDICAP = 0.02  # of the return, which features must gain, and memory again
+_HANDICAP = 0.02  # of the return, or of the lead over the start, that each complexity must gain
 _DECISIVE = -math.log(2 * ALPHA)  # each direction of a comparison gets ALPHA
 
 
@@ -33,6 +33,7 @@ class Judge:
     moving_scale: str | None = None  # a wrapper that keeps rescaling the rewards
     n_tasks: int = 1  # in a list of environments, among which seeds go round
     n_attempts: int = 0  # policies that have been held against the target
+    return_of_start: float = math.nan
 
     def gaps(self, a: Candidate, b: Candidate) -> Array:
         """The returns of ``a`` less those of ``b``, on the episodes that both have run.
@@ -86,7 +87,9 @@ class Judge:
             return self.excess(new) < self.excess(old)
         gaps, handicap = self.gaps(new, old), self._handicap(new, old)
         if len(gaps) < FEWEST_PAIRS and new.forecast and old.forecast:
-            error = new.forecast.error + old.forecast.error if old.start else 0.0
+            # Doing nothing is no harder to beat for having done worse than the model expected.
+            of_start = max(old.forecast.error, 0 if old.start == "nothing" else -old.forecast.error)
+            error = abs(new.forecast.error) + of_start if old.start else 0.0
             return new.forecast.mean - old.forecast.mean - handicap > error
         if old.start:
             return self._beats_the_start(new, old, gaps)
@@ -117,7 +120,8 @@ class Judge:
         a, b = estimate(new), estimate(old)
         if old.start or (self.target is not None and (a >= self.target) != (b >= self.target)):
             return 0.0
-        return float(np.nan_to_num(_HANDICAP * (new.complexity - old.complexity) * abs(b)))
+        stake = np.fmin(abs(b), abs(max(a, b) - self.return_of_start))  # rewards may have an offset
+        return float(np.nan_to_num(_HANDICAP * (new.complexity - old.complexity) * stake))
 
     def is_better(self, a: Candidate, b: Candidate) -> bool:
         """Whether the episodes that they share leave no doubt, short of an unseen failure."""

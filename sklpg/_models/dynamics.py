@@ -5,46 +5,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._experience import Batch, Budget
+from .._experience import Budget
 from .._maths import mean_and_std, reciprocal
 from .._spaces import Observations
 from .._storage import stored
 from .._utils import Array
 from .angles import changed, changes, find_angles
+from .distance import Distance
 from .endings import Limits, fit_endings
+from .linear import Linear
 from .regression import Basis, Noise, Regression
+from .steps import Steps, inputs_of
+
+_NEARLY_EXACT, _OF_SOME_USE = 0.02, 0.8  # errors of a distance, as shares of the rewards' spread
+_TOLERATED = 2.0  # times a regression's error
 
 
 class Guess(NamedTuple):
     obs: Array
     paid: Array  # a column of rewards, and one of costs if there are any
     terminated: Array
-
-
-class Steps(NamedTuple):
-    """Logged transitions. A state begins with the observation."""
-
-    states: Array
-    actions: Array
-    obs: Array  # the next
-    paid: Array
-    terminated: Array
-    focus: Array  # whether a step is of the better episodes
-    episodes: Array  # the number of each step's
-
-    @classmethod
-    def of(cls, batch: Batch, applied: Array, size: int, rows: Array) -> "Steps":
-        following = np.roll(batch.obs[:, :size], -1, axis=0)
-        following[batch.ends] = batch.final_obs[:, :size]
-        paid = np.column_stack([x for x in (batch.rewards, batch.costs) if x is not None])
-        rates = np.repeat(batch.totals(batch.rewards) / batch.lengths, batch.lengths)[rows]
-        columns = batch.obs, applied, following, paid, batch.terminated
-        a, b, c, d, e = (x[rows] for x in columns)
-        return cls(a, b, c, d, e, rates >= np.quantile(rates, 0.6), episodes_of_rows(batch)[rows])
-
-
-def episodes_of_rows(batch: Batch) -> Array:
-    return np.repeat(np.arange(len(batch.starts)), batch.lengths)
 
 
 def pick(uniform: Any, n: Any) -> Array:
@@ -69,14 +49,14 @@ class Table:
         order = np.argsort(keys := x @ code, kind="stable")
         return cls(code, *(a[order] for a in (keys, steps.obs, steps.paid, steps.terminated)))
 
-    effects, error = None, 0.0
+    moves, error = None, 0.0
 
     def doubt(self, states: Array, actions: Array) -> Array:
         """From 0, where the data vouch for a step, to 1."""
         keys = np.hstack([states, actions]) @ self.code
         return 1.0 * (self.keys.take(self.keys.searchsorted(keys), mode="clip") != keys)
 
-    def __call__(self, states: Array, actions: Array, uniform: Any, effects: Any = 0.0) -> Guess:
+    def __call__(self, states: Array, actions: Array, uniform: Any, hidden: Any = 0.0) -> Guess:
         keys = np.hstack([states, actions]) @ self.code
         first, stop = (np.searchsorted(self.keys, keys, side) for side in ("left", "right"))
         seen = stop > first
@@ -93,9 +73,9 @@ class Regressions:
 
     observations: Observations
     angles: Array
-    moves: Regression
+    moves: Regression | Linear
     noise: Noise | None
-    pays: Regression
+    pays: Regression | Distance
     ends: Any  # None unless some steps terminated, and some did not
     fence: Any  # where lasting pays, the Limits of what is credible, which end an episode too
     last_paid: Array  # what a step that terminates is paid beyond the others
@@ -112,25 +92,24 @@ class Regressions:
         regressor: Any,
         rng: np.random.Generator,
         budget: Budget,
+        linear: Linear | None = None,
     ) -> "Regressions":
-        d, k, ended = observations.size, steps.actions.shape[1], steps.terminated
-        obs, x = steps.states[:, :d], _inputs(steps.states, steps.actions, d)
+        """A ``linear`` model takes the place of the regression for the change."""
+        d, ended = observations.size, steps.terminated
+        obs, x = steps.states[:, :d], inputs_of(steps.states, steps.actions, d)
         angles = find_angles(obs)
         change = changes(obs, steps.obs, angles)
-        # The past can stand in for a hidden constant over a few steps, but not over an episode.
-        episodes = steps.episodes if steps.states.shape[1] > d else None
-        basis = Basis.around(x, steps.focus, (0, d + k), rng)
-        is_smooth = not _categories(observations)
-        moves, residuals = Regression.of(
-            x, change, basis, regressor, rng, budget, episodes, is_smooth
-        )
-        # Categories are drawn by their chances, and the numbers beside them have no noise.
-        noise = Noise.of(x, residuals, basis) if is_smooth and moves.error.max() > 1e-4 else None
+        is_smooth, noise = not _categories(observations), None
+        moves: Any = linear
+        if moves is None:
+            moves, residuals = fit_moves(steps, observations, angles, regressor, rng, budget)
+            # Categories are drawn by their chances, and the numbers beside them have no noise.
+            if is_smooth and moves.error.max() > 1e-4:
+                noise = Noise.of(x, residuals, moves.basis)
 
         # A prize or a fine at the end is a jump, which no smooth function follows.
         x, usual = np.hstack([steps.obs, x]), ~ended if ended.mean() < 0.5 else ended | True
-        basis = Basis.around(x, steps.focus, (d, 2 * d + k), rng)
-        pays = Regression.of(x[usual], steps.paid[usual], basis, regressor, rng, budget)[0]
+        pays = _fit_pays(x, steps, usual, regressor, bool(linear), rng, budget)
         paid_range, last_paid = _paid_range(steps.paid[usual]), np.zeros(steps.paid.shape[1])
         if not usual.all():
             last_paid = np.mean(steps.paid[ended] - pays(x[ended]).clip(*paid_range), axis=0)
@@ -150,26 +129,22 @@ class Regressions:
             observations, angles, moves, noise, pays, ends, fence, last_paid, *ranges, factor, error
         )
 
-    @property
-    def effects(self) -> Any:
-        return self.moves.effects
-
     def doubt(self, states: Array, actions: Array) -> Array:
         """From 0, where the data vouch for a step, to 1."""
-        gaps = self.moves.disagreement(_inputs(states, actions, self.observations.size))
+        gaps = self.moves.disagreement(inputs_of(states, actions, self.observations.size))
         return np.minimum((gaps * self.move_factor).mean(axis=1), 1)
 
     def surprises(self, steps: Steps) -> Array:
         """What the regression leaves of each step's change."""
         d = self.observations.size
         change = changes(steps.states[:, :d], steps.obs, self.angles)
-        return change - self.moves(_inputs(steps.states, steps.actions, d))
+        return change - self.moves.change(inputs_of(steps.states, steps.actions, d), 0.0, False)
 
-    def __call__(self, states: Array, actions: Array, uniform: Any, effects: Any = 0.0) -> Guess:
+    def __call__(self, states: Array, actions: Array, uniform: Any, hidden: Any = 0.0) -> Guess:
         """Without ``uniform``, the mean prediction."""
         d = self.observations.size
-        x = _inputs(states, actions, d)
-        change = self.moves(x) + effects
+        x = inputs_of(states, actions, d)
+        change = self.moves.change(x, hidden, uniform is not None)
         if uniform is not None and self.noise:
             change += self.noise(x, uniform[:, 0])
         obs = self._members(free := changed(states[:, :d], change, self.angles), uniform)
@@ -192,6 +167,56 @@ class Regressions:
                 reached = chances >= draw * (chances[:, -1:] if leaf.groups else 1)
                 obs[:, group] = np.diff(reached, axis=1, prepend=0)
         return obs
+
+
+def fit_moves(
+    steps: Steps,
+    observations: Observations,
+    angles: Array,
+    regressor: Any,
+    rng: np.random.Generator,
+    budget: Budget,
+) -> tuple[Regression, Array]:
+    """The regression for the change of the observation, and its residuals."""
+    d, k = observations.size, steps.actions.shape[1]
+    x, change = (
+        inputs_of(steps.states, steps.actions, d),
+        changes(steps.states[:, :d], steps.obs, angles),
+    )
+    # The past can stand in for a hidden constant over a few steps, but not over an episode.
+    episodes = steps.episodes if steps.states.shape[1] > d else None
+    basis, is_smooth = Basis.around(x, steps.focus, (0, d + k), rng), not _categories(observations)
+    return Regression.of(x, change, basis, regressor, rng, budget, episodes, is_smooth)
+
+
+def _fit_pays(
+    x: Array,
+    steps: Steps,
+    usual: Array,
+    regressor: Any,
+    may_be_a_distance: bool,
+    rng: np.random.Generator,
+    budget: Budget,
+) -> Regression | Distance:
+    """A distance, unless a regression is far better. ``x`` begins with the next observation."""
+    d, k, paid = steps.obs.shape[1], steps.actions.shape[1], steps.paid[usual]
+    basis = Basis.around(x, steps.focus, (d, 2 * d + k), rng)
+    x, distance = x[usual], None
+    if may_be_a_distance and paid.shape[1] == 1 and np.ptp(paid):
+        actions = 2 * d + np.arange(k)
+        choices = [np.r_[:d, actions], np.r_[d : 2 * d, actions]]  # after the step, or before it
+        distance = Distance.of(x, paid[:, 0], choices, 2 * k + 1, rng, budget)
+        shares = 1 / basis.distances(x)
+        missed, spread, size = (
+            float(shares @ np.abs(paid - guess)[:, 0])
+            for guess in (distance(x), np.median(paid), 0)
+        )
+        if missed < _NEARLY_EXACT * spread:
+            return distance
+    regression = Regression.of(x, paid, basis, regressor, rng, budget)[0]
+    if distance and missed < min(_TOLERATED * regression.error[0] * size, _OF_SOME_USE * spread):
+        return distance
+    return regression
 
 
 def _categories(observations: Observations) -> list[Any]:
@@ -219,8 +244,3 @@ def _paid_range(paid: Array) -> Array:
     """The worst may be worse than what was seen, but the best is no better."""
     low, high = paid.min(axis=0), paid.max(axis=0)
     return np.array([low, high]) + (high - low) * np.array([[-0.5, 0], [0, 0.5]])[:, : len(low)]
-
-
-def _inputs(states: Array, actions: Array, d: int) -> Array:
-    """The observation, the action, and then the past."""
-    return np.concatenate([states[:, :d], actions, states[:, d:]], axis=1)

@@ -2,12 +2,17 @@
 
 from typing import Any
 
+from scipy.spatial.distance import cdist
 from scipy.special import ndtr
 
+from .._maths import mean_and_std, whiten
 from .._utils import Array
 from ..simulators import Simulator
+from ..simulators._simulator import names_of, scenarios_of
 from .dynamics import pick
 from .simulator import LearnedSimulator, learned_of
+
+_MOST_KNOWN = 256  # logged states, drawn at random, from which novelty is measured
 
 
 class Variant(Simulator):
@@ -27,7 +32,24 @@ class Variant(Simulator):
             n_step_noise=model.n_step_noise,
             max_episode_steps=horizon,
         )
-        self._names = model._names
+        self._names, self._scenarios = names_of(model), scenarios_of(model)
+
+
+def curiosity(model: LearnedSimulator, horizon: int) -> Variant:
+    """It pays for the distance from the nearest logged state (Lehman and Stanley, 2011)."""
+    learned = learned_of(model)
+    visited = learned.visited[:, : learned.terms.source.size]
+    mean, std = mean_and_std(visited)
+    known = whiten(visited[:_MOST_KNOWN], mean, std)
+
+    def step(states: Array, actions: Any, noise: Array) -> tuple[Any, ...]:
+        task.n_batches += 1
+        following, _, *rest = model.step(states, actions, noise)
+        return following, cdist(whiten(following[:, : len(mean)], mean, std), known).min(1), *rest
+
+    task = Variant(model, practice(model, horizon, 0.5, 0.0, 0.0).initial, step, horizon)
+    task._scenarios = None  # those have the model's own reward
+    return task
 
 
 def practice(

@@ -1,6 +1,6 @@
 """The regressions inside a learned simulator."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -100,7 +100,7 @@ class Regression:
     members: Array  # offsets from the weights
     error: Array  # of each output on stretches that were left out, over its own mean size
     effects: Any = None  # a constant for each episode and output, if episodes differ by one
-    regressor: Any = None  # the user's, in the place of the weights
+    regressor: Any = None  # the user's, which predicts; the weights then only raise doubts
 
     @classmethod
     def of(
@@ -121,7 +121,8 @@ class Regression:
             regressor = TransformedTargetRegressor(each, transformer=StandardScaler()).fit(u, y)
             residuals = y - cross_val_predict(regressor, u, y, cv=min(3, len(y)))
             error = np.abs(residuals).sum(0) * reciprocal(np.abs(y).sum(0))
-            return cls(basis, np.empty(0), np.empty(0), error, None, regressor), residuals
+            ours = cls.of(x, y, basis, None, rng, budget, None, robust)[0]
+            return replace(ours, error=error, regressor=regressor), residuals
         phi, shares = basis(x, basis.sizes[-1]), 1 / basis.distances(x)[:, None]
         if robust:
             shares = _robust(phi[:, : basis.sizes[1]], y, shares)
@@ -137,17 +138,23 @@ class Regression:
         return fitted, y - fitted(x)
 
     def __call__(self, x: Array) -> Array:
-        phi = self.basis(x, len(self.weights))
-        return (
-            phi.dot(self.weights) if self.regressor is None else self.regressor.predict(phi[:, 1:])
-        )
+        if self.regressor is not None:
+            return self.regressor.predict(self.basis(x, 0)[:, 1:])
+        return self.basis(x, len(self.weights)).dot(self.weights)
+
+    def change(self, x: Array, effects: Any, is_noisy: bool) -> Array:
+        """As a model of the dynamics, in episodes with these constants. `Noise` is apart."""
+        return self(x) + effects
 
     def disagreement(self, x: Array) -> Array:
         """The mean distance of the members' predictions from the regression's own."""
-        if self.regressor is not None:
+        if not self.members.size:  # a regressor that was saved in format 2
             return np.zeros((len(x), len(self.error)))
-        offsets = self.basis(x, len(self.weights)).dot(self.members)
-        return np.abs(offsets.reshape(len(x), _N_MEMBERS, -1)).mean(axis=1)
+        phi = self.basis(x, len(self.weights))
+        offsets = phi.dot(self.members).reshape(len(x), _N_MEMBERS, -1)
+        if self.regressor is not None:
+            offsets += (phi.dot(self.weights) - self(x))[:, None]
+        return np.abs(offsets).mean(axis=1)
 
 
 @stored("noise")

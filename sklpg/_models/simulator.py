@@ -1,6 +1,7 @@
 """A simulator that is fitted on logs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,36 +14,24 @@ from sklearn.utils.metadata_routing import UNUSED
 from .._declared import NamedParts
 from .._experience import Batch, Budget, Log
 from .._logs.episodes import as_log
-from .._maths import mean_and_std, ridge, whiten
-from .._parameters import COUNT, Rule
-from .._policies import Memory, Terms
-from .._policies.memory import MEMORY, NAMED_MEMORIES, as_memory
-from .._storage import Stored, stored
-from .._utils import Array, check_size, make_rng, one_thread, warn
+from .._maths import mean_and_std, whiten
+from .._parameters import COUNT, Rule, or_auto
+from .._policies.memory import MEMORY, NAMED_MEMORIES
+from .._storage import Stored
+from .._utils import Array, warn
 from ..simulators import Simulator
-from .dynamics import Guess, Regressions, Steps, Table, episodes_of_rows, pick
-from .starts import more_starts
+from .distance import Distance
+from .dynamics import Guess, pick
+from .gradients import LinearScenarios
+from .learned import Learned, applied_in, is_confounded, learned_from
+from .linear import Linear
+from .steps import Steps, episodes_of_rows
 
-_MOST_ROWS, _STEPS_AHEAD = 20_000, 10
+_STEPS_AHEAD = 10
 _FUNCTION = Rule("a function", callable).or_none()
 _REGRESSOR = Rule(
     "a scikit-learn regressor", lambda x: isinstance(x, BaseEstimator) and is_regressor(x)
 ).or_none()
-
-
-@stored("learned")
-@dataclass(eq=False)
-class Learned:
-    """What a `LearnedSimulator` has learned."""
-
-    terms: Terms
-    dynamics: Any
-    starts: Array  # a state is the terms, and then any constants of its episode
-    visited: Array  # states from all over the episodes
-    good: Array  # those of the better episodes
-    masks: Any  # at the visited
-    horizon: int
-    reward_std: float
 
 
 class LearnedSimulator(Stored, NamedParts, Simulator):
@@ -60,9 +49,11 @@ class LearnedSimulator(Stored, NamedParts, Simulator):
         ``reward(obs, action, next_obs)``, batched, in the place of the learned one.
     terminated : callable, default=None
         ``terminated(next_obs)``, likewise.
-    memory : "pid", Memory or None, default=None
+    memory : "auto", "pid", Memory or None, default=None
         What the model sees of the past, where the observation is not the whole state. It then also
         learns a constant disturbance for each episode, such as a load, if the logs show one.
+        ``"auto"`` tries the regression with and without earlier steps, and a linear model with up
+        to 20 of them, in free runs on stretches of the logs that are held out.
     max_episode_steps : int, default=None
         The time limit. By default, the length of the longest logged episode.
     random_state : int, RandomState, Generator or None, default=None
@@ -193,6 +184,12 @@ class LearnedSimulator(Stored, NamedParts, Simulator):
     def _time_limit(self) -> int:
         return self.max_episode_steps or learned_of(self).horizon
 
+    @property
+    def _scenarios(self) -> Any:  # type: ignore[override]
+        pays = getattr(learned_of(self).dynamics, "pays", None)
+        is_smooth = isinstance(pays, Distance) and not (self.reward or self.terminated)
+        return partial(LinearScenarios, learned_of(self)) if is_smooth else None
+
     def initial(self, noise: Array) -> Array:  # type: ignore[override]
         """Draw starts; see `Simulator`."""
         starts = learned_of(self).starts
@@ -210,36 +207,7 @@ class LearnedSimulator(Stored, NamedParts, Simulator):
 
 
 def learn(simulator: LearnedSimulator, log: Log, budget: Budget) -> LearnedSimulator:
-    """Fit it, unless the budget's deadline passes first."""
-    rng = make_rng(simulator.random_state)
-    terms = Terms(as_memory(simulator.memory) or Memory(), log.observations, log.actions)
-    check_size("The number of inputs", 2 * terms.size, "unknowns", "Use fewer components.")
-    batch = log.remembered(terms).transitions
-    layouts = log.observations, log.actions
-    is_table = log.observations.fixed_std.all() and not log.observations.unit
-    is_table = is_table and not log.actions.n_numeric and simulator.regressor is None
-    rows = np.sort(rng.permutation(len(batch))[: None if is_table else _MOST_ROWS])
-    if not log.has_final_obs and not is_table:  # where a terminal step led is not known
-        batch = _with_terminal_guesses(batch)
-    steps = Steps.of(batch, _applied(log, batch), layouts[0].size, rows)
-    with one_thread():
-        dynamics = (
-            Table.of(steps, rng)
-            if is_table
-            else Regressions.of(steps, layouts[0], simulator.regressor, rng, budget)
-        )
-    effects = np.empty((len(batch.starts), 0))
-    if dynamics.effects is not None:
-        effects = np.resize(dynamics.effects, (len(batch.starts), log.observations.size))
-    first = more_starts(log.batch.obs[log.batch.starts], log.batch.obs[rows[:_MOST_ROWS]], rng)
-    starts = np.hstack([terms.first(first), effects[np.arange(len(first)) % len(effects)]])
-    good = np.hstack([steps.states, effects[steps.episodes]])[steps.focus]
-    good, rows = (rng.permutation(x)[:_MOST_ROWS] for x in (good, rows))
-    masks = None if batch.masks is None else batch.masks[rows]
-    horizon, spread = int(log.batch.lengths.max()), float(steps.paid[steps.focus, 0].std())
-    simulator._learned = Learned(
-        terms, dynamics, starts, batch.obs[rows], good, masks, horizon, spread
-    )
+    simulator._learned = learned_from(log, simulator, budget)
     return simulator
 
 
@@ -253,7 +221,7 @@ def check_simulator(simulator: LearnedSimulator) -> None:
     _REGRESSOR.check("regressor", simulator.regressor)
     _FUNCTION.check("reward", simulator.reward)
     _FUNCTION.check("terminated", simulator.terminated)
-    MEMORY.check("memory", simulator.memory)
+    or_auto(MEMORY).check("memory", simulator.memory)
     COUNT.or_none().check("max_episode_steps", simulator.max_episode_steps)
 
 
@@ -263,12 +231,16 @@ def advance(
     """Without ``noise``, the mean prediction."""
     terms, dynamics = learned_of(simulator).terms, learned_of(simulator).dynamics
     applied = terms.actions.flatten(actions)
-    seen, effects = states[:, : terms.size], states[:, terms.size :]
+    seen, hidden = states[:, : terms.size], states[:, terms.size :]
     uniform = None if noise is None else ndtr(noise)
-    guess = dynamics(seen, applied, uniform, effects if effects.size else 0.0)
+    guess = dynamics(seen, applied, uniform, hidden if hidden.size else 0.0)
     following = guess.obs
-    if terms.size > terms.source.size:
-        following = np.concatenate([terms.after(seen, applied, following), effects], axis=1)
+    if states.shape[1] > terms.source.size:
+        following = np.concatenate(
+            [terms.after(seen, applied, following, applied=applied), hidden], axis=1
+        )
+    if isinstance(dynamics.moves, Linear):
+        following[:, -1] += 1  # its clock
     if simulator.reward:
         rewards = simulator.reward(simulator.observe(states), actions, simulator.observe(following))
         guess.paid[:, 0] = _batched("reward", rewards, len(states))
@@ -297,13 +269,15 @@ def replayable(simulator: LearnedSimulator, logs: Any) -> tuple[Batch, Array]:
             f"logs {log.observations.space} and {log.actions.space}."
         )
     batch = log.remembered(terms).transitions
-    return batch, _applied(log, batch)
+    return batch, applied_in(log, batch)
 
 
 def states_at(simulator: LearnedSimulator, batch: Batch, applied: Array, rows: Array) -> Array:
     """The model's states at logged rows. An episode's constants are measured on all its steps."""
     learned = learned_of(simulator)
-    if learned.dynamics.effects is None:
+    if isinstance(learned.dynamics.moves, Linear):
+        return np.column_stack([batch.obs[rows], 0 * rows, batch.t[rows]])
+    if learned.starts.shape[1] == learned.terms.size:
         return batch.obs[rows]
     steps = Steps.of(batch, applied, learned.terms.source.size, np.arange(len(batch)))
     effects = batch.totals(learned.dynamics.surprises(steps)) / batch.lengths[:, None]
@@ -347,25 +321,3 @@ def _log_of(logs: Any) -> Log:
             "or let sklpg.Dyna run the environment."
         )
     return log
-
-
-def _applied(log: Log, batch: Batch) -> Array:
-    return log.actions.flatten(log.actions.decode(batch.actions))
-
-
-def _with_terminal_guesses(batch: Batch) -> Batch:
-    """Carry the last change on for one more step."""
-    last = np.flatnonzero(batch.ends)
-    change = (batch.obs[last] - batch.obs[last - 1]) * (batch.lengths > 1)[:, None]
-    return replace(batch, final_obs=batch.final_obs + change * batch.terminated[last, None])
-
-
-def is_confounded(log: Log) -> bool:
-    """Whether some action is constant, or a linear function of the observation."""
-    rows = slice(None, None, 1 + len(log.batch) // _MOST_ROWS)
-    obs, actions = log.batch.obs[rows], _applied(log, log.batch)[rows]
-    x = np.column_stack([whiten(obs, *mean_and_std(obs)), np.ones(len(obs))])
-    inside = ((actions > actions.min(axis=0)) & (actions < actions.max(axis=0))).all(axis=1)
-    x, actions = (x[inside], actions[inside]) if inside.mean() > 0.3 else (x, actions)
-    noise = (actions - x @ ridge(x, actions, 1e-12)).std(axis=0)
-    return bool(len(x) > 3 * x.shape[1] and np.any(noise <= 1e-3 * actions.std(axis=0) + 1e-12))

@@ -25,7 +25,10 @@ def _is_component(x: Any) -> bool:
 
 _COMPONENTS = Rule(
     "True, False, or a list of positions or names",
-    lambda x: FLAG.accepts(x) or (np.ndim(x) == 1 and all(map(_is_component, x))),
+    lambda x: (
+        FLAG.accepts(x)
+        or (np.iterable(x) and not isinstance(x, str) and all(map(_is_component, x)))
+    ),
 )
 _SMOOTHING = Rule("a number from 0 to below 1", lambda x: FRACTION.accepts(x) and x < 1)
 
@@ -191,15 +194,31 @@ class Terms:
         gains = np.zeros((self.actions.size, self.size)) if gains is None else gains
         return AntiWindup.of(self.actions, gains[..., self.sums])
 
+    def matrices(self) -> tuple[Array, Array]:
+        """From the new observation, and from the state, to the new terms while no sum is held."""
+        from_obs, terms = np.zeros((self.source.size, self.size)), np.arange(self.size)
+        from_state = np.eye(self.size + self.actions.size, self.size) * self.inertia
+        from_obs[self.column, terms] = self.gain
+        from_state[self.origin, terms] += self.carry
+        return from_obs, from_state
+
     def first(self, obs: Array) -> Array:
         return obs[:, self.column] * self.first_gain
 
     def after(
-        self, terms: Array, outputs: Array, obs: Array, anti_windup: AntiWindup | None = None
+        self,
+        terms: Array,
+        outputs: Array,
+        obs: Array,
+        anti_windup: AntiWindup | None = None,
+        applied: Array | None = None,
     ) -> Array:
+        """``applied`` is the flat action, where the caller has it already."""
         state = terms
         if self.memory.n_actions:
-            state = np.hstack([terms, self.actions.flatten(self.actions.decode(outputs))])
+            actions = self.actions
+            applied = actions.flatten(actions.decode(outputs)) if applied is None else applied
+            state = np.concatenate([terms, applied], axis=1)
         seen = obs[:, self.column]
         new = seen * self.gain + state[:, self.origin] * self.carry
         if self.memory.smoothing:

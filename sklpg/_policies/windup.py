@@ -8,7 +8,9 @@ from .._maths import reciprocal
 from .._spaces import Actions
 from .._utils import Array
 
-HELD_SHARE = 0.5  # of a sum's gains, which must be on blocked actions for it to be held
+# Of a sum's gains, which must be on blocked actions for it to be held. It is well above a half,
+# since of a heater and a cooler that share a sum, one always rests at its bound.
+HELD_SHARE = 0.8
 
 
 @dataclass

@@ -160,7 +160,7 @@ class _Evidence:
         return late and _rise(third, last, self.returns) > 0.08 * abs(np.median(last) - first[0])
 
     def _is_stuck(self) -> bool:
-        if len(returns := self.returns) < _FEWEST_UPDATES:
+        if len(returns := self.returns) < _FEWEST_UPDATES or self.fit.validator.has_clearly_gained:
             return False
         # An off-policy method's training returns are its behaviour's, so validation counts as well.
         trained = _rise(returns[:2], np.array_split(returns, 4)[-1], returns)

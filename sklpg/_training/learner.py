@@ -12,12 +12,21 @@ from gymnasium.spaces import Box
 from .._experience import Experience
 from .._experience.sources import NOT_LOGS, PASS_A_FUNCTION
 from .._policies.policy import INITIAL_STD
+from .._spaces import Actions
 from .._utils import Array
 from .state import Diagnostics, Training
 
 
 class UnsupportedTask(ValueError):
     """The method cannot serve this task. The message names one that can."""
+
+
+def is_real(space: Any) -> bool:
+    return isinstance(space, Box) and space.dtype is not None and space.dtype.kind == "f"
+
+
+def are_switches(actions: Actions) -> bool:
+    return not actions.n_numeric and actions.size == 2 * len(actions.groups)
 
 
 @dataclass(frozen=True)
@@ -29,6 +38,8 @@ class TaskTags:
     logs: bool = False  # it fits on Episodes too
     needs_probabilities: bool = False  # in those Episodes
     needs_simulator: bool = False
+    plans_without_memory: bool = False  # on the states of that simulator
+    dims_switches: bool = False  # on a model with exact derivatives, it takes on/off actions too
     needs_seeds: bool = False  # one for each episode
     functions: bool = False  # it takes a FunctionPolicy
     instead: str = "NPG"  # what to use for other actions
@@ -50,14 +61,20 @@ class TaskTags:
                 f"{name} cannot take policy=, since it needs the policy's derivatives. Use a "
                 "search in parameter space, such as CMAES."
             )
-        if self.needs_simulator and (experience.terms or estimator.cost_limit is not None):
+        if self.plans_without_memory and (experience.terms or estimator.cost_limit is not None):
             raise UnsupportedTask(
                 f"{name} plans on the simulator's own states and rewards, so it takes neither "
                 "memory nor cost_limit. Use NPG."
             )
-        real = isinstance(space, Box) and space.dtype is not None and space.dtype.kind == "f"
-        served = {"Discrete": actions.is_discrete, "Box": not actions.groups, "real": real}
-        if not served.get(self.actions, True):
+        if self.needs_simulator and estimator.cost_limit is not None:
+            raise UnsupportedTask(f"{name} follows the rewards alone, and no cost_limit. Use NPG.")
+        served = {
+            "Discrete": actions.is_discrete,
+            "Box": not actions.groups,
+            "real": is_real(space),
+        }
+        is_dimmed = self.dims_switches and experience.has_gradients and are_switches(actions)
+        if not (served.get(self.actions, True) or is_dimmed):
             raise UnsupportedTask(
                 f"{name} needs {self.actions} actions; got {space}. Use {self.instead}."
             )

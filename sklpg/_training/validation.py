@@ -31,6 +31,7 @@ class Validator:
         self.start: Any = None
         self.best: Any = None
         self.safest: Any = None  # the best with a wide margin to the cost limit
+        self.has_clearly_gained = False  # over the start, in the final race
         self._cost = 0.0  # of the latest screening
         self.saturation: dict[Policy, float] = {}  # the share of actions that were on a bound
 
@@ -104,6 +105,7 @@ class Validator:
 
     def _keep_the_better(self, learned: Candidate, start: Candidate, was_stopped: bool) -> None:
         self.trials.race_on(learned, start, self.experience.budget.left)
+        self.has_clearly_gained = self.judge.is_better(learned, start)
         # A user who stops the fit wants what it has learned, and leaves no steps to prove that.
         is_wanted = (
             was_stopped and start.start == "nothing" and not self.judge.is_better(start, learned)

@@ -59,6 +59,7 @@ class Simulator(PublicName):
     action_mask: Any = None
 
     _names: Any = None, None  # of the observation's and the action's components, as in a log
+    _scenarios: Any = None  # what makes `Scenarios` with exact derivatives
 
     def __init__(
         self,
@@ -105,6 +106,14 @@ class Simulator(PublicName):
         env = _SimulatedEnv(self)
         limit = self._time_limit()
         return env if limit is None else gym.wrappers.TimeLimit(env, int(limit))
+
+
+def names_of(model: Simulator) -> Any:
+    return model._names
+
+
+def scenarios_of(model: Simulator) -> Any:
+    return model._scenarios
 
 
 def time_limit_of(model: Simulator) -> int | None:

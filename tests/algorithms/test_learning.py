@@ -33,7 +33,7 @@ def estimators(*without):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("cls", estimators("DPG", "GuidedPolicySearch", "SARSA"))
+@pytest.mark.parametrize("cls", estimators("DPG", "GuidedPolicySearch", "SARSA", "SVG"))
 def test_cartpole(cls):
     assert cls(random_state=0).fit("CartPole-v1").score("CartPole-v1") >= 475
 

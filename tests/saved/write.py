@@ -24,7 +24,9 @@ SHORT = {"total_steps": 3000, "max_episode_steps": 5, "random_state": 0}
 def cases():
     """A name, a fitted object, the method to call on observations, and the task."""
     for name, cls in sklpg.all_estimators():
-        only = {"SARSA": "CartPole-v1", "DPG": "Pendulum-v1", "GuidedPolicySearch": "Pendulum-v1"}
+        only = {"SARSA": "CartPole-v1"} | dict.fromkeys(
+            ["DPG", "GuidedPolicySearch", "SVG"], "Pendulum-v1"
+        )
         for task in [only[name]] if name in only else ["CartPole-v1", "Pendulum-v1"]:
             for kind in "linear", "rbf", "fourier":
                 size = {} if kind == "linear" else {"features__n_components": 4}
@@ -79,5 +81,11 @@ if __name__ == "__main__":
     space = Dict(b=Tuple(parts), a=Box(-1, 1, (2, 2)))
     fitted = sklpg.NPG(**SHORT).fit(Toy(space, space, lambda obs, action: action["a"].sum()))
     entries["nested"] = entry(fitted, "predict", None, [space.sample() for _ in range(4)])
+    plant = sklpg.simulators.LQR(
+        [[0.9]], [[1.0]], noise_std=0.1, max_action=2, max_episode_steps=20
+    )
+    memory = sklpg.Memory(sums=[0], differences=True, smoothing=0.5)
+    auto = sklpg.AutoPolicy(total_steps=300, memory=memory, random_state=0).fit(plant)
+    entries["a linear model"] = entry(sklpg.Controller(auto), "__call__", plant, [0.3])
     with lzma.open(Path(__file__).with_name(f"format_{FORMAT}.pkl.xz"), "xb") as file:
         pickle.dump(entries, file, 4)

@@ -1,0 +1,117 @@
+"""From a log to all that a learned simulator holds."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._experience import Batch, Budget, Log
+from .._maths import mean_and_std, ridge, whiten
+from .._policies import Memory, Terms
+from .._policies.memory import as_memory
+from .._storage import stored
+from .._utils import Array, check_size, make_rng, one_thread
+from .dynamics import Regressions, Table
+from .linear import N_SCENARIOS, Linear
+from .selection import Choice, choose_model
+from .starts import more_starts
+from .steps import Steps
+
+_MOST_ROWS = 20_000
+
+
+@stored("learned")
+@dataclass(eq=False)
+class Learned:
+    """What a `LearnedSimulator` has learned."""
+
+    terms: Terms
+    dynamics: Any
+    starts: Array  # a state is the terms, and then any hidden columns of its model
+    visited: Array  # states from all over the episodes
+    good: Array  # those of the better episodes
+    masks: Any  # at the visited
+    horizon: int
+    reward_std: float
+    gain_from_the_past: float = 1.0  # see `Choice`
+
+
+def learned_from(log: Log, simulator: Any, budget: Budget) -> Learned:
+    """With the parameters of a `LearnedSimulator`, unless the budget's deadline passes first."""
+    rng, d = make_rng(simulator.random_state), log.observations.size
+    is_table = log.observations.fixed_std.all() and not log.observations.unit
+    is_table = is_table and not log.actions.n_numeric and simulator.regressor is None
+    horizon, applied = int(log.batch.lengths.max()), applied_in(log, log.transitions)
+
+    def transitions(log: Log) -> Batch:  # where a terminal step led may not be known
+        is_known = log.has_final_obs or is_table
+        return log.transitions if is_known else _with_terminal_guesses(log.transitions)
+
+    check_size("The number of inputs", 2 * d, "unknowns", "Use fewer components.")
+    with one_thread():
+        if simulator.memory != "auto":
+            choice = Choice(as_memory(simulator.memory))
+        elif is_table or simulator.regressor is not None:
+            choice = Choice()
+        else:
+            longest = simulator.max_episode_steps or horizon
+            choice = choose_model(log, transitions(log), applied, longest, rng, budget)
+        terms = Terms(choice.memory or Memory(), log.observations, log.actions)
+        check_size("The number of inputs", 2 * terms.size, "unknowns", "Use fewer components.")
+        batch = transitions(log.remembered(terms))
+        rows = np.sort(rng.permutation(len(batch))[: None if is_table else _MOST_ROWS])
+        steps, own = Steps.of(batch, applied, d, rows), simulator.regressor
+        dynamics = (
+            Table.of(steps, rng)
+            if is_table
+            else Regressions.of(steps, log.observations, own, rng, budget, choice.linear)
+        )
+    first = more_starts(log.batch.obs[log.batch.starts], log.batch.obs[rows[:_MOST_ROWS]], rng)
+    starts, good = _with_hidden_columns(dynamics.moves, terms.first(first), steps, batch, rng)
+    good, rows = (rng.permutation(x)[:_MOST_ROWS] for x in (good[steps.focus], rows))
+    masks = None if batch.masks is None else batch.masks[rows]
+    spread, gain = float(steps.paid[steps.focus, 0].std()), choice.gain_from_the_past
+    return Learned(terms, dynamics, starts, batch.obs[rows], good, masks, horizon, spread, gain)
+
+
+def _with_hidden_columns(
+    moves: Any, starts: Array, steps: Steps, batch: Batch, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """The model's states at some starts, and at the logged steps."""
+    if isinstance(moves, Linear):
+        scenarios = np.arange(N_SCENARIOS)
+        starts = starts[np.resize(rng.permutation(len(starts)), N_SCENARIOS)]
+        drawn = rng.integers(N_SCENARIOS, size=len(steps.t))
+        return (
+            np.column_stack([starts, scenarios, 0 * scenarios]),
+            np.column_stack([steps.states, drawn, steps.t]),
+        )
+    if moves is None or moves.effects is None:
+        return starts, steps.states
+    effects = np.resize(moves.effects, (len(batch.starts), moves.effects.shape[1]))
+    return (
+        np.hstack([starts, effects[np.arange(len(starts)) % len(effects)]]),
+        np.hstack([steps.states, effects[steps.episodes]]),
+    )
+
+
+def applied_in(log: Log, batch: Batch) -> Array:
+    return log.actions.flatten(log.actions.decode(batch.actions))
+
+
+def _with_terminal_guesses(batch: Batch) -> Batch:
+    """Carry the last change on for one more step."""
+    last = np.flatnonzero(batch.ends)
+    change = (batch.obs[last] - batch.obs[last - 1]) * (batch.lengths > 1)[:, None]
+    return replace(batch, final_obs=batch.final_obs + change * batch.terminated[last, None])
+
+
+def is_confounded(log: Log) -> bool:
+    """Whether some action is constant, or a linear function of the observation."""
+    rows = slice(None, None, 1 + len(log.batch) // _MOST_ROWS)
+    obs, actions = log.batch.obs[rows], applied_in(log, log.batch)[rows]
+    x = np.column_stack([whiten(obs, *mean_and_std(obs)), np.ones(len(obs))])
+    inside = ((actions > actions.min(axis=0)) & (actions < actions.max(axis=0))).all(axis=1)
+    x, actions = (x[inside], actions[inside]) if inside.mean() > 0.3 else (x, actions)
+    noise = (actions - x @ ridge(x, actions, 1e-12)).std(axis=0)
+    return bool(len(x) > 3 * x.shape[1] and np.any(noise <= 1e-3 * actions.std(axis=0) + 1e-12))

@@ -1,0 +1,226 @@
+"""A linear model with a long memory: ARX (Ljung, 1999), whose residuals are replayed in order."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._experience import Budget
+from .._maths import mean_and_std, reciprocal, ridge
+from .._policies import Memory
+from .._spaces import Actions
+from .._storage import stored
+from .._utils import Array
+from .steps import Steps
+
+N_MEMBERS, N_SCENARIOS = 4, 128
+_OBSERVATION_LAGS, _ACTION_LAGS = (0, 1, 2, 4, 8), (0, 1, 2, 4, 7, 10, 13, 16, 20)
+_MOST_LAGGED = 100  # numbers from earlier observations, and as many from earlier actions
+_PENALTIES = 10.0 ** np.arange(-6, 2)
+_PRIOR, _DECAY = 0.3, 0.7  # the expected size of a weight, and its fall with each earlier change
+_OUTLIER = 3  # in typical residuals
+_LONGEST_TRACK = 1000
+
+
+def longest_memory(n_observed: int, n_outputs: int) -> Memory:
+    """The one that `Linear.of` picks its lags from."""
+    return Memory(
+        n_observations=max(x for x in _OBSERVATION_LAGS if x * n_observed <= _MOST_LAGGED),
+        n_actions=max(x for x in _ACTION_LAGS if x * n_outputs <= _MOST_LAGGED),
+    )
+
+
+@stored("linear")
+@dataclass(eq=False)
+class Linear:
+    """The change of the observation, from it, the action, and earlier ones of both.
+
+    An episode on it is one of ``N_SCENARIOS``. Each has a member, drawn from the posterior, and a
+    track of logged residuals. Since these stay in their order, they bring the plant's loads and
+    drifts along with its noise. A state's hidden columns are its scenario and its time.
+    """
+
+    memory: Memory
+    members: Array  # of shape (N_MEMBERS, inputs and a constant, observation)
+    openings: Array  # for each first step, the effect of the actions before the episode
+    tracks: Array  # of shape (N_SCENARIOS, steps, observation)
+    error: Array  # of each output, over its own mean size
+    dead_time: int
+
+    effects = None
+
+    @classmethod
+    def of(
+        cls, steps: Steps, actions: Actions, horizon: int, rng: np.random.Generator, budget: Budget
+    ) -> "Linear":
+        """The states of the steps are the terms of `longest_memory`."""
+        design = min(
+            (_Design(steps, actions, x) for x in _actions_before(steps, actions)),
+            key=lambda x: x.loss,
+        )
+        fit = design.most_evident(budget)
+        draws = fit.spread @ rng.standard_normal((N_MEMBERS // 2, *fit.weights.shape)) @ fit.noise.T
+        members = fit.weights + np.concatenate([draws, -draws])
+        residuals = (design.y - design.x[:, fit.columns] @ fit.weights) * design.unit
+        error = np.abs(residuals).sum(0) * reciprocal(np.abs(design.y * design.unit).sum(0))
+        # Bumps into a stop are not the noise that a good policy will meet.
+        usual = residuals * np.minimum(2 * design.trust, 1)[:, None]
+        tracks = _tracks(usual, steps.episodes, design.shares**2, horizon, rng)
+        members = design.in_the_logs_units(members, fit)
+        n, (d, m) = fit.memory.n_actions, (steps.obs.shape[1], actions.size)
+        past = members.mean(axis=0)[len(members[0]) - 1 - n * m : -1].reshape(n, m, d)
+        openings = np.vstack([(design.before @ past)[::-1].cumsum(axis=0)[::-1], np.zeros(d)])
+        return cls(fit.memory, members, openings, tracks, error, design.dead_time(fit))
+
+    @cached_property
+    def _side_by_side(self) -> Array:
+        return np.hstack(list(self.members))
+
+    def _each(self, x: Array) -> Array:
+        weights = self._side_by_side
+        return (x.dot(weights[:-1]) + weights[-1]).reshape(len(x), N_MEMBERS, -1)
+
+    def change(self, x: Array, hidden: Any, is_noisy: bool) -> Array:
+        scenarios, t = np.rint(hidden.T).astype(int)
+        if not is_noisy:
+            return self._each(x).mean(axis=1) + self.openings.take(t, axis=0, mode="clip")
+        own = self._each(x)[np.arange(len(x)), scenarios // (N_SCENARIOS // N_MEMBERS)]
+        return own + self.disturbances(scenarios, t)
+
+    def disturbances(self, scenarios: Array, t: Array) -> Array:
+        noise = self.tracks[scenarios, t % self.tracks.shape[1]]
+        return noise + self.openings.take(t, axis=0, mode="clip")
+
+    def disagreement(self, x: Array) -> Array:
+        """The mean distance of the members' predictions from their own mean."""
+        each = self._each(x)
+        return np.abs(each - each.mean(axis=1, keepdims=True)).mean(axis=1)
+
+
+def _actions_before(steps: Steps, actions: Actions) -> Array:
+    """What may have acted before an episode began: nothing, half the range, or what is usual."""
+    usual = steps.actions.mean(axis=0)
+    middle = np.where(np.isfinite(actions.low) & ~actions.unbounded, actions.centre, usual)
+    return np.unique([0 * usual, middle, usual], axis=0)
+
+
+class _Fit(NamedTuple):
+    memory: Memory
+    columns: Array
+    weights: Array
+    spread: Array  # with ``noise``, the roots of the posterior's two covariances
+    noise: Array
+
+
+class _Design:
+    """The regressors: 1, the observation, its earlier changes, and the action with earlier ones.
+
+    Steps count less if they are far from the better ones, or are outliers.
+    """
+
+    def __init__(self, steps: Steps, actions: Actions, before: Array) -> None:
+        (n, d), m = steps.obs.shape, actions.size
+        self.longest, self.sizes, self.before = longest_memory(d, m), (d, m), before
+        n_seen = d * (1 + self.longest.n_observations)
+        seen, past = steps.states[:, :n_seen], steps.states[:, n_seen:].reshape(n, -1, m)
+        past = past + (np.arange(past.shape[1]) >= steps.t[:, None])[..., None] * before
+        obs, rewards = seen[:, :d], steps.paid[:, 0]
+        middle, near = np.median(obs, axis=0), (rewards >= np.median(rewards)) | (steps.t < 3)
+        spread = np.sqrt(np.mean((obs[near] - middle) ** 2, axis=0))
+        self.unit = np.maximum(spread, 0.03 * mean_and_std(obs)[1])
+        factor = reciprocal(self.unit)
+        shares = 1 / (1 + np.mean(((steps.obs - middle) * factor) ** 2, axis=1) / 8)
+        self.y = (steps.obs - obs) * factor
+        self.moves = np.sqrt(np.average(self.y**2, axis=0, weights=shares**2))
+
+        # One matrix leads from the model's inputs to the regressors, and so the weights back.
+        lags, n_acted = np.arange(self.longest.n_observations), m * (1 + past.shape[1])
+        of_changes = _PRIOR * np.outer(_DECAY**lags, factor * reciprocal(self.moves)).ravel()
+        centre, std = mean_and_std(steps.actions)
+        of_actions = _PRIOR * np.tile(reciprocal(2 * std), 1 + past.shape[1])
+        self.matrix = np.diag(np.r_[factor, -of_changes, of_actions, 10.0])
+        self.matrix[np.arange(n_seen - d), np.arange(d, n_seen)] = of_changes
+        self.matrix[-1, :d] = -middle * factor
+        self.matrix[-1, n_seen:-1] = -np.tile(centre, 1 + past.shape[1]) * of_actions
+        inputs = [seen, steps.actions, past.reshape(n, n_acted - m), np.ones((n, 1))]
+        self.x = np.hstack(inputs) @ self.matrix
+        self.trust, self.loss = self._trust(shares)
+        self.shares = shares * self.trust
+
+    def _columns(self, n_observations: int, n_actions: int) -> Array:
+        (d, m), n_seen = self.sizes, self.sizes[0] * (1 + self.longest.n_observations)
+        return np.r_[: d * (1 + n_observations), n_seen : n_seen + m * (1 + n_actions), -1]
+
+    def _trust(self, shares: Array) -> tuple[Array, float]:
+        """In each step, and the mean logarithm of the residuals that it is based on."""
+        columns = self._columns(min(2, self.longest.n_observations), self.longest.n_actions)
+        x, y = self.x[:, columns] * shares[:, None], self.y[:, self.moves > 0] * shares[:, None]
+        trust = np.ones((len(y), 1))
+        for _ in range(4):
+            errors = np.abs(y - x @ ridge(x * trust, y * trust, 1e-5 / len(y)))
+            sizes = (errors * reciprocal(np.median(errors, axis=0))).mean(axis=1, keepdims=True)
+            trust = 1 / np.sqrt(1 + (sizes / _OUTLIER) ** 4)
+        return trust[:, 0], float(np.log(errors.mean(axis=0) + 1e-12).mean())
+
+    def most_evident(self, budget: Budget) -> _Fit:
+        """The lags and the penalty of the greatest marginal likelihood (MacKay, 1992).
+
+        All outputs share them, so that linear relations among the outputs hold on the model too.
+        """
+        live, shares = self.moves > 0, self.shares[:, None]
+        x, y = self.x * shares, self.y[:, live] * shares
+        gram, moments, total = x.T @ x, x.T @ y, y.T @ y
+        total += 1e-11 * np.diag(np.diag(total))
+        n, least = np.sum(shares**2) ** 2 / np.sum(shares**4), np.inf
+        for lags in product(_OBSERVATION_LAGS, _ACTION_LAGS):
+            if lags[0] > self.longest.n_observations or lags[1] > self.longest.n_actions:
+                continue
+            budget.check_time()
+            columns = self._columns(*lags)
+            values, vectors = np.linalg.eigh(gram[np.ix_(columns, columns)])
+            rotated, inverses = (
+                vectors.T @ moments[columns],
+                1 / (values.clip(0) + _PENALTIES[:, None]),
+            )
+            left = total - rotated.T @ (inverses[..., None] * rotated)
+            losses = n * np.linalg.slogdet(left)[1]
+            losses -= live.sum() * np.log(inverses * _PENALTIES[:, None]).sum(axis=1)
+            if losses[i := losses.argmin()] < least:
+                least, best = losses[i], (lags, columns, vectors, rotated, inverses[i], left[i] / n)
+        lags, columns, vectors, rotated, inverse, covariance = best
+        weights, noise = np.zeros((len(columns), len(live))), np.zeros((len(live),) * 2)
+        variances, axes = np.linalg.eigh(covariance)
+        weights[:, live] = vectors * inverse @ rotated
+        noise[np.ix_(live, live)] = axes * variances.clip(0) ** 0.5
+        memory = Memory(n_observations=lags[0], n_actions=lags[1])
+        return _Fit(memory, columns, weights, vectors * inverse**0.5, noise)
+
+    def in_the_logs_units(self, weights: Array, fit: _Fit) -> Array:
+        """For the observation, the action, the rest of a state's terms, and a constant."""
+        (d, m), n_seen = self.sizes, self.sizes[0] * (1 + fit.memory.n_observations)
+        rows = fit.columns[np.r_[:d, n_seen : n_seen + m, d:n_seen, n_seen + m : len(fit.columns)]]
+        return self.matrix[np.ix_(rows, fit.columns)] @ weights * self.unit
+
+    def dead_time(self, fit: _Fit) -> int:
+        """The steps until an action has a good part of its largest direct effect."""
+        (d, m), n = self.sizes, 1 + fit.memory.n_actions
+        effects = np.abs(fit.weights[-1 - n * m : -1] * reciprocal(self.moves)).reshape(n, m * d)
+        return int(np.argmax(effects.sum(axis=1) >= 0.4 * effects.sum(axis=1).max()))
+
+
+def _tracks(
+    residuals: Array, episodes: Array, shares: Array, horizon: int, rng: np.random.Generator
+) -> Any:
+    """Logged episodes' residuals, one episode after another, each with a random sign."""
+    firsts, lengths = np.unique(episodes, return_index=True, return_counts=True)[1:]
+    chances, horizon = np.add.reduceat(shares, firsts) / shares.sum(), min(horizon, _LONGEST_TRACK)
+    tracks, n_pieces = [], int(2 * horizon / (chances @ lengths)) + 2
+    for picks in rng.choice(len(firsts), (N_SCENARIOS, n_pieces), p=chances):
+        sizes = np.minimum(lengths[picks], horizon)
+        offsets = firsts[picks] + rng.integers(lengths[picks] - sizes + 1) - sizes.cumsum() + sizes
+        rows = np.resize(np.arange(sizes.sum()) + offsets.repeat(sizes), horizon)
+        signs = np.resize(rng.choice([-1, 1], n_pieces).repeat(sizes), horizon)
+        tracks.append(residuals[rows] * signs[:, None])
+    return np.array(tracks)

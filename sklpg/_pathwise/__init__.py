@@ -1,0 +1,5 @@
+"""Derivatives of a return along the paths of a model, whose noise is held fixed."""
+
+from .closed_loop import ClosedLoop
+from .differences import ByDifferences
+from .scenarios import Scenarios
