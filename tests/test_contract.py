@@ -10,7 +10,8 @@ CHECKS = {name: check for cls in CLASSES for name, check in estimator_checks(cls
 
 
 @pytest.mark.parametrize("name", CHECKS)
-def test_contract(name):
+def test_contract(name, monkeypatch):
+    monkeypatch.setattr("sklpg.testing._STEPS", 1200)  # enough for a few updates of each of ours
     CHECKS[name]()
 
 

@@ -91,6 +91,7 @@ def quick_auto(**params):
     return AutoPolicy(candidates=candidates, total_steps=300, random_state=0).set_params(**params)
 
 
+@pytest.mark.slow
 @short_fits
 def test_a_lottery_does_not_pass_for_a_target():
     fits = [NPG(target_return=475, total_steps=30_000, random_state=x) for x in range(20)]
@@ -131,6 +132,7 @@ def test_doing_nothing_is_the_action_nearest_to_zero(space, make):
 
 
 @pytest.mark.parametrize("make", [NPG, quick_auto])
+@pytest.mark.slow
 @short_fits
 def test_a_rare_prize_is_within_the_interval(make):
     """Of the many policies, all alike, some win it in their few episodes and most never do."""

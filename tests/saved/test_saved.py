@@ -4,6 +4,7 @@ import lzma
 import pickle
 from pathlib import Path
 
+import numpy as np
 import pytest
 from everyone import short_fits
 from gymnasium.spaces import flatten
@@ -38,7 +39,9 @@ def test_a_saved_object(name):
         assert "Mean return" in str(loaded.report_)
     if entry["task"] and hasattr(loaded, "history_"):
         n_updates = len(loaded.history_["steps"])
-        assert loaded.set_params(warm_start=True).fit(entry["task"]) is loaded
+        enough = max(2 * np.diff(loaded.history_["steps"], prepend=0).max(), 800)  # for an update
+        loaded.set_params(warm_start=True, total_steps=min(loaded.total_steps, enough))
+        assert loaded.fit(entry["task"]) is loaded
         assert len(loaded.history_["steps"]) > n_updates > 0
 
 
