@@ -65,6 +65,7 @@ def test_progress_bar(capsys):
     assert "return=" in capsys.readouterr().err
 
 
+@short_fits
 def test_a_warm_start_refuses_other_spaces_and_loses_nothing():
     npg = NPG(total_steps=3000, warm_start=True).fit("CartPole-v1")
     coef = npg.coef_
