@@ -106,7 +106,7 @@ def test_arrays_give_the_same_as_a_table(table):
 
 
 def test_predict_finds_its_columns_by_name(table):
-    fitted = OffPAC(total_steps=500).fit(read(table))
+    fitted = OffPAC(total_steps=500, random_state=0).fit(read(table))
     assert_array_equal(
         fitted.predict(table[table.columns[::-1]]), fitted.predict(table[["x", "v"]].to_numpy())
     )

@@ -82,9 +82,9 @@ def test_the_pool_keeps_each_episode_under_each_policy():
 @pytest.mark.parametrize("optimizer", ["line_search", "lbfgs"])
 def test_the_floor_holds_on_logs(optimizer):
     logs = rollout(as_estimator(UNIFORM), THREE_STATES.simulator(), n_episodes=2000)
-    pg = ImportanceSampledPG(optimizer=optimizer, min_sample_share=0.6, total_steps=100_000).fit(
-        logs
-    )
+    pg = ImportanceSampledPG(
+        optimizer=optimizer, min_sample_share=0.6, total_steps=100_000, random_state=0
+    ).fit(logs)
     result = evaluate_off_policy(pg, logs)
     assert 0.6 * 2000 <= result.effective_sample_size < 0.8 * 2000
     assert result.mean > logs.returns.mean() + 1
