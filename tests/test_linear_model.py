@@ -120,6 +120,7 @@ def test_a_regressor_of_the_users_is_doubted_far_from_its_data():
 
 
 @pytest.mark.parametrize("on_off", [False, True])
+@pytest.mark.slow
 def test_autopolicy_controls_a_dead_time_from_few_steps(on_off):
     plant = late_tank(on_off=on_off)
     auto = AutoPolicy(total_steps=1200, memory="auto", random_state=0).fit(plant.as_env())

@@ -82,6 +82,7 @@ def test_the_published_step_is_the_gradient_of_the_return():
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_it_finds_the_riccati_gain(seed):
     plant = LQR([[1, 0.2], [0, 1]], [[0.02], [0.2]], max_action=10, max_episode_steps=30)
     svg = SVG(total_steps=400_000, random_state=seed).fit(plant)
@@ -89,6 +90,7 @@ def test_it_finds_the_riccati_gain(seed):
     assert plant.expected_return(svg.coef_, svg.intercept_) / best < 1.01
 
 
+@pytest.mark.slow
 def test_earlier_actions_make_up_for_a_dead_time():
     plant = late_tank()
     model, memories = model_of(logs_of(plant)), ("pid", Memory(sums=True, n_actions=6))

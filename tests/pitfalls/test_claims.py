@@ -124,6 +124,7 @@ def test_the_result_is_no_worse_than_doing_nothing(cls):
 @pytest.mark.parametrize("space", [Box(2, 5, (2,)), Box(-1, 9, (1,)), Discrete(3, start=-1)])
 @pytest.mark.parametrize("make", [NPG, quick_dyna])
 @short_fits
+@pytest.mark.slow
 def test_doing_nothing_is_the_action_nearest_to_zero(space, make):
     nearest = np.clip(0, space.low, space.high) if isinstance(space, Box) else 0
     toy = Toy(None, space, lambda obs, action: -(np.sum(np.abs(action - nearest)) ** 0.1))
@@ -161,6 +162,7 @@ def test_an_imitation_is_judged_on_its_own_episodes():
 
 @pytest.mark.parametrize("make", [NPG, quick_dyna])
 @pytest.mark.parametrize("is_vector", [False, True])
+@pytest.mark.slow
 def test_there_is_no_claim_on_a_moving_scale(make, is_vector):
     env = gym.wrappers.NormalizeReward(PLANT.as_env())
     env = gym.vector.SyncVectorEnv([lambda: env]) if is_vector else env
@@ -193,6 +195,7 @@ def test_a_callback_of_a_named_estimator_gets_no_claim_about_the_last_iterate():
 )
 @pytest.mark.parametrize("fails_at", [7, 77, 333, 580])
 @short_fits
+@pytest.mark.slow
 def test_an_exception_loses_no_step_and_a_warm_start_goes_on(make, fails_at):
     fitted, env, calls = make(total_steps=600, warm_start=True), Counted(PLANT.as_env()), []
     env.fails_at = fails_at
@@ -231,6 +234,7 @@ def test_a_model_stops_when_the_time_is_up(monkeypatch, on_logs):
 
 
 @short_fits
+@pytest.mark.slow
 def test_fits_in_threads_leave_the_warning_filters_alone():
     before = list(warnings.filters)
     Parallel(4, backend="threading")(delayed(quick_auto().fit)(PLANT) for _ in range(4))
@@ -238,6 +242,7 @@ def test_fits_in_threads_leave_the_warning_filters_alone():
 
 
 @pytest.mark.parametrize("make", [lambda: NPG(total_steps=20_000), quick_dyna, quick_auto])
+@pytest.mark.slow
 def test_a_task_that_always_terminates_is_no_failure(make):
     task = Toy(None, None, lambda obs, action: 1 - (action[0] - obs[0]) ** 2, length=20)
     fitted = make().set_params(random_state=0).fit(task)

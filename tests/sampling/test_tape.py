@@ -43,6 +43,7 @@ def test_episodes_are_whole_and_in_order(form, estimator):
     assert form not in ("instance", "function") or len(batch) == estimator.n_steps_
 
 
+@pytest.mark.slow
 def test_workers_send_their_steps_back():
     recordings = recorded(npg := NPG(total_steps=600, max_episode_steps=3, n_jobs=2), Clock)
     assert sum(len(x.batch) for x in recordings) == npg.n_steps_
