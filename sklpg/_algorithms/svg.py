@@ -34,7 +34,7 @@ class SVGLearner(Learner):
     def climb(self, policy: Policy, scenarios: Scenarios, first: ClosedLoop, phi: Array) -> float:
         """L-BFGS, in coordinates where each unit step changes the actions by ``step_size``.
 
-        It gives the share that it has closed of the gap to the best reward at every step.
+        It gives its gain, as a share of the gap to a return with the best reward at every step.
         """
         variances, axes = np.linalg.eigh(phi.T @ phi / len(phi))
         axes = self.step_size * axes / np.sqrt(variances.clip(0) + _RIDGE)

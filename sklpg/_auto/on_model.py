@@ -81,7 +81,7 @@ class OnModel:
     def trained(
         self, recipe: Any, start: Any, campaign: Campaign, effort: float, caution: float | None
     ) -> Candidate:
-        """With its forecast. Without any ``caution``, it learns to seek out new states."""
+        """A candidate with its forecast. ``caution=None`` trains it to seek out new states."""
         estimator = from_the_start(recipe, campaign)
         if start and _can_polish(estimator, start):
             starting_from(estimator, start)
@@ -116,7 +116,7 @@ class OnAnyModel(OnModel):
     def suited(self, campaign: Campaign) -> dict[int, Any]:
         """Gradients, if the model has them.
 
-        The others join if those have not beaten the start, or only dim what is really a switch.
+        The other estimators join if SVG has not beaten the start, or if actions are on or off.
         """
         model, record = campaign.model(), campaign.record
         by_gradients = bool(scenarios_of(model)) and any(map(_follows_gradients, self.recipes))
@@ -192,10 +192,10 @@ def _train(estimator: Any, campaign: Campaign, effort: float, caution: float | N
     )
     # Under a cost limit the iterates swing about it, so the fit must pick one that is within.
     task = Task(as_source(model), supervised=True, validates=estimator.cost_limit is not None)
-    # A population whose episodes end early runs few lanes at a time, and so takes long.
 
     def has_done_enough(fitted: Any) -> bool:
         if not _follows_gradients(fitted) or fitted.published:
+            # A population whose episodes end early runs few lanes at a time, and so takes long.
             return by_returns and model.n_batches > n_batches
         return fitted.history_["gain"][-1] < _LEAST_GAIN / effort or fitted.n_iter_ >= _MOST_UPDATES
 

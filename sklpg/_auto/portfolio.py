@@ -6,6 +6,7 @@ from .._algorithms.cmaes import CMAES
 from .._algorithms.npg import NPG
 from .._algorithms.sarsa import SARSA
 from .._algorithms.svg import SVG
+from .._models.learned import fits_a_table
 from .._policies import Memory
 from .._training.learner import are_switches, is_real
 
@@ -21,9 +22,8 @@ class Row(NamedTuple):
 
 def portfolio() -> list[Row]:
     """In the order in which they are tried."""
-    long = Memory(
-        sums=True, differences=True, n_observations=3, n_actions=4
-    )  # and those of a dead time
+    # It also gets the actions that a dead time still holds back, once the model has found one.
+    long = Memory(sums=True, differences=True, n_observations=3, n_actions=4)
     return [
         Row("model", SVG(), "gradients"),
         Row("model", SVG(memory="pid"), "gradients, may remember"),
@@ -62,5 +62,4 @@ def rows_for(
 
 
 def can_be_modelled(observations: Any, actions: Any) -> bool:
-    is_table = observations.fixed_std.all() and not (observations.unit or actions.n_numeric)
-    return bool(is_table or observations.size + actions.size <= _MOST_MODELLED)
+    return fits_a_table(observations, actions) or observations.size + actions.size <= _MOST_MODELLED

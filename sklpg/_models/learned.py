@@ -36,11 +36,15 @@ class Learned:
     gain_from_the_past: float = 1.0  # see `Choice`
 
 
+def fits_a_table(observations: Any, actions: Any) -> bool:
+    """Whether observations and actions are all categories."""
+    return bool(observations.fixed_std.all() and not (observations.unit or actions.n_numeric))
+
+
 def learned_from(log: Log, simulator: Any, budget: Budget) -> Learned:
     """With the parameters of a `LearnedSimulator`, unless the budget's deadline passes first."""
     rng, d = make_rng(simulator.random_state), log.observations.size
-    is_table = log.observations.fixed_std.all() and not log.observations.unit
-    is_table = is_table and not log.actions.n_numeric and simulator.regressor is None
+    is_table = fits_a_table(log.observations, log.actions) and simulator.regressor is None
     horizon, applied = int(log.batch.lengths.max()), applied_in(log, log.transitions)
 
     def transitions(log: Log) -> Batch:  # where a terminal step led may not be known
