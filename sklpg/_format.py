@@ -34,7 +34,8 @@ PRIVATE_CLASSES = {
     "learner_state": "adam baseline critic had_signal hold penalty pool search "  # noise in actions
     "radius longest gradient_size gain delay kept kept_returns "  # noise in parameters
     "scenario_seed moments root witnesses effort evolution restarts "
-    "value signal count phi_square chi_square mean_reward w h U",  # online rules
+    "value signal count phi_square chi_square mean_reward w h U "  # online rules
+    "values",
     "policy": "observations actions features mean std weights log_std passthrough frozen "
     "terms masked",
     "function_policy": "observations actions features mean std weights log_std passthrough frozen "
@@ -51,12 +52,17 @@ PRIVATE_CLASSES = {
     "value_basis": "indicators mean std frequencies",
     "baseline": "function limits",
     "regressor_critic": "regressor observations mean std",
-    "learned": "terms dynamics starts visited good masks horizon reward_std gain_from_the_past",
+    "learned": "terms dynamics starts visited good masks horizon reward_std gain_from_the_past "
+    "n_steps networks_tried_at",
     "table_model": "code keys obs paid terminated",
     "regression_model": "observations angles moves noise pays ends fence last_paid "
-    "obs_range paid_range move_factor error",
+    "obs_range paid_range move_factor error clocks",
+    "clocks": "columns readings successors",
     "regression": "basis weights members error effects regressor",
     "linear": "memory members openings tracks error dead_time",
+    "networks": "members error",
+    "payoffs": "network n_observed top unit",
+    "network": "weights x_mean x_std y_mean y_std",
     "distance": "columns weights power bend top unit",
     "limits": "low high",
     "odds": "basis weights",

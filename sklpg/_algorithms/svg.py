@@ -1,4 +1,5 @@
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
@@ -6,13 +7,25 @@ from scipy.optimize import minimize
 from .._base import PolicySearch
 from .._experience import Outcome, OutOfBudget
 from .._guides.model import Model
+from .._maths import Adam
+from .._maths.network import Trainer
 from .._parameters import AutoCount, Positive, Steps
-from .._pathwise import ByDifferences, ClosedLoop, Scenarios
+from .._pathwise import (
+    ByDifferences,
+    ClosedLoop,
+    Scenarios,
+    SmoothModel,
+    SmoothPolicy,
+    Windows,
+    critic_for,
+    placed_on,
+)
 from .._policies import Policy
-from .._training import Diagnostics, Learner, Parameter, TaskTags
+from .._training import Diagnostics, Learner, Parameter, State, TaskTags
 from .._utils import Array
 
-_RIDGE = 1e-5  # so that features which barely differ get no huge gains
+_RIDGE, _RIDGE_IN_WINDOWS = 1e-5, 0.02  # so that features which barely differ get no huge gains
+_ADAM_RATE, _WARM_UP = 0.25, 10  # as a share of step_size; and the gradients until it gets there
 
 
 class SVGLearner(Learner):
@@ -21,8 +34,14 @@ class SVGLearner(Learner):
     n_episodes = Parameter(auto=lambda self: self.affordable(1000, 1, 48))
     n_gradients = Parameter(auto=lambda self: self.affordable(40, 2, 20))
 
+    values = State()  # the critic of the windows
+    ascent: Any = None  # what their updates share during one fit
+    windows: Any = None  # the latest
+
     def iterate(self) -> Diagnostics:
         policy, scenarios = self.policy, self.draw_scenarios()
+        if isinstance(scenarios, SmoothModel):
+            return self.climb_in_windows(scenarios)
         run = ClosedLoop(policy, scenarios)
         self.experience.note(Outcome(run.returns, run.alive.sum(axis=0)), None)
         phi = policy.phi(run.seen, adapt=True)
@@ -36,8 +55,7 @@ class SVGLearner(Learner):
 
         It gives its gain, as a share of the gap to a return with the best reward at every step.
         """
-        variances, axes = np.linalg.eigh(phi.T @ phi / len(phi))
-        axes = self.step_size * axes / np.sqrt(variances.clip(0) + _RIDGE)
+        axes = self.step_size * _whitening(phi, _RIDGE)
         start, before = policy.weights, first.returns.mean()
         best, most = start, before
         # Far from the best rewards the loss grows as a logarithm, so a runaway cannot swamp it.
@@ -63,15 +81,41 @@ class SVGLearner(Learner):
             policy.weights = best
         return float((most - before) / (100 * unit))
 
-    def draw_scenarios(self) -> Scenarios:
+    def climb_in_windows(self, model: SmoothModel) -> Diagnostics:
+        """Adam in whitened coordinates, on short windows whose remainder a critic values."""
+        if self.ascent is None:  # the first update of this fit
+            self.policy.restore(placed_on(self.policy, model.logged, self.rng))
+            self.values = critic_for(model, self.values, self.rng)
+            axes = _whitening(self.policy.phi(model.logged), _RIDGE_IN_WINDOWS)
+            self.ascent = SmoothPolicy(self.policy), axes, Adam(), Trainer(self.values)
+        policy, axes, adam, critic = self.ascent
+        rate, budget = _ADAM_RATE * self.step_size * model.action_spread, self.experience.budget
+        for _ in range(self.n_gradients):
+            self.windows = Windows(policy, model, self.values, self.rng, self.windows)
+            slope = self.windows.gradient() @ axes
+            slope /= np.linalg.norm(slope) or 1.0
+            share = min((adam.count + 1) / _WARM_UP, 1 - 0.9 * budget.spent / self.total_steps)
+            policy.weights = policy.weights + adam.step(slope, rate * share) @ axes.T
+            self.windows.teach(critic, self.rng)
+        return {"value": float(self.windows.returns[0].mean())}
+
+    def draw_scenarios(self) -> Scenarios | SmoothModel:
         envs, n = self.experience, self.n_episodes
         task = envs.tasks[self.training.n_iter % envs.n_tasks]
         if task.scenarios:
-            return task.scenarios(n, task.lanes.horizon, self.rng, envs.budget)
+            exact = task.scenarios(n, task.lanes.horizon, self.rng, envs.budget)
+            if isinstance(exact, Scenarios) or not (self.policy.terms or self.published):
+                return exact
         return ByDifferences(Model(task, self.policy.actions, envs.budget), n, self.rng)
 
     def unused(self) -> dict[str, str]:
         return {"n_gradients": "with published=True"} if self.published else {}
+
+
+def _whitening(phi: Array, ridge: float) -> Array:
+    """Axes for the weights, along each of which a unit step changes the outputs by about 1."""
+    variances, axes = np.linalg.eigh(phi.T @ phi / len(phi))
+    return axes / np.sqrt(variances.clip(0) + ridge)
 
 
 class SVG(PolicySearch):
@@ -87,12 +131,17 @@ class SVG(PolicySearch):
     many times faster. On that model, episodes never end early, and actions may also be on or off,
     such as ``Discrete(2)``. It then learns as if they could take any value in between.
 
+    If the learned simulator has chosen its networks, a policy without memory learns from windows
+    of ten steps, and a critic values what follows (Hafner et al., 2020). Its features are then
+    fitted to the logged observations, and it sees the observation itself beside them.
+
     Parameters
     ----------
     step_size : float
         By how much the first step of each update changes the actions, in half their range.
     n_episodes : int or "auto"
         Scenarios for each update. ``"auto"`` is 48, or fewer on a :ref:`small budget <budgets>`.
+        On networks, there are always 96 windows.
     n_gradients : int or "auto"
         About how many gradients an update takes, all on its own scenarios. ``"auto"`` is 20, or
         fewer on a small budget.
@@ -101,8 +150,8 @@ class SVG(PolicySearch):
     -----
     ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
 
-    - L-BFGS in whitened coordinates. An update is then one step of ``step_size`` times the
-      gradient, as in the paper's SVG(∞).
+    - L-BFGS in whitened coordinates, and the windows. An update is then one step of ``step_size``
+      times the gradient, as in the paper's SVG(∞).
 
     Even then, the policy is deterministic, and the paths are the model's own. The paper infers the
     noise of real episodes, and differentiates along those; for that, use ``Dyna(SVG())``, whose
@@ -112,6 +161,8 @@ class SVG(PolicySearch):
     ----------
     - Heess, Wayne, Silver, Lillicrap, Tassa and Erez (2015). Learning continuous control policies
       by stochastic value gradients. NIPS 28.
+    - Hafner, Lillicrap, Ba and Norouzi (2020). Dream to control: learning behaviors by latent
+      imagination. ICLR.
 
     Examples
     --------

@@ -20,6 +20,7 @@ from .._utils import seeded_clone
 from .forecast import forecast
 from .record import Record
 
+_SHARE_FOR_NETWORKS = 0.05  # of the budget, before which steps are cheaper than their training
 _MOST_CONTENDERS = 8  # that a model compares, beside the start
 
 
@@ -60,23 +61,34 @@ class Campaign:
         """Fitted on all the steps so far, or on a ``log`` that is too long for the record."""
         record = self.record
         if record.n_modelled < len(record.results):
-            log = log if log and len(log.batch) > MOST_STEPS else record.log
+            log = log if log and len(log.batch) > MOST_STEPS else record.log_for_models()
             model = seeded_clone(self.simulator or LearnedSimulator(memory="auto"), record.rng)
             model.max_episode_steps = model.max_episode_steps or record.horizon
-            record.model = learn(model, log, self.budget)
+            steps_are_dear = len(log.batch) >= _SHARE_FOR_NETWORKS * self.budget.limit
+            record.model = learn(model, log, self.budget, record.model, steps_are_dear)
             record.n_modelled = len(record.results)
         return record.model
 
     def has_seen_no_reward(self) -> bool:
         """That tells one state from another, and has been given none."""
-        log, own = self.record.log, self.simulator
+        log, own = self.record.log_for_models(), self.simulator
         is_given = own and (own.reward or own.terminated)
         return not (is_given or rewards_tell_states_apart(log.batch, log.actions))
 
-    def should_explore(self) -> bool:
+    @property
+    def may_roam(self) -> bool:
         """A start or a limit of the user's says that the unknown may not be safe."""
-        is_free = self.record.leader.start == "nothing" and self.recipe.cost_limit is None
-        return is_free and self.has_seen_no_reward()
+        start = self.record.start
+        return bool(start and start.start == "nothing" and self.recipe.cost_limit is None)
+
+    def should_explore(self) -> bool:
+        """Not if an action pays by itself: then there is a policy to learn already."""
+        record = self.record
+        if not (self.may_roam and record.leader.start and self.has_seen_no_reward()):
+            return False
+        idle = record.leader.results
+        rate = idle.returns.sum() / idle.lengths.sum() if len(idle) else math.inf
+        return bool(record.log.batch.rewards.max() <= rate + 1e-6 * abs(rate))
 
     def forecast(self, candidates: list[Candidate]) -> None:
         extras = Extras(None, "if there", "required" if self.recipe.mask_actions else None)

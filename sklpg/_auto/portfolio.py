@@ -9,6 +9,7 @@ from .._algorithms.svg import SVG
 from .._models.learned import fits_a_table
 from .._policies import Memory
 from .._training.learner import are_switches, is_real
+from ..features import FourierFeatures
 
 _MOST_MODELLED = 40  # numbers in an observation and an action
 _MOST_FOR_RBF = 8  # components that RBF features can cover
@@ -28,6 +29,7 @@ def portfolio() -> list[Row]:
         Row("model", SVG(), "gradients"),
         Row("model", SVG(memory="pid"), "gradients, may remember"),
         Row("model", SVG(memory=long), "gradients, may remember"),
+        Row("model", SVG(features=FourierFeatures(256, length_scale=0.9)), "gradients, numbers"),
         Row("model", NPG()),
         Row("model", NPG(features="rbf"), "few numbers"),
         Row("model", CMAES(), "numbers"),

@@ -51,14 +51,18 @@ def with_own_settings(fitted: Any, recipe: Any) -> Any:
 
 
 def for_any_task(fitted: Any, campaign: Campaign) -> Any:
-    """The same linear policy in an estimator that can go on learning without a simulator."""
+    """The same policy in an estimator that can go on learning without a simulator."""
     needs = [get_tags(x).task_tags.needs_simulator for x in (fitted, campaign.recipe)]
-    if needs != [True, False] or fitted.features != "linear":
+    if needs != [True, False]:
         return fitted
-    form = {"memory": fitted.memory, "fit_intercept": fitted.fit_intercept, "features": "linear"}
+    form = {x: getattr(fitted, x) for x in ("features", "memory", "fit_intercept")}
     holder = seeded_clone(campaign.recipe, campaign.record.rng)
-    holder.set_params(**form, initial_policy=(fitted.coef_, fitted.intercept_))
-    return holding(holder, episodes_of(campaign.record.log)[-_EPISODES_FOR_UNITS:])
+    return held(holder.set_params(**form, initial_policy=fitted), campaign)
+
+
+def held(estimator: Any, campaign: Campaign) -> Any:
+    """Fit it to its ``initial_policy`` as that is, in the units of the latest episodes."""
+    return holding(estimator, episodes_of(campaign.record.log)[-_EPISODES_FOR_UNITS:])
 
 
 def candidate_of(fitted: Any, origin: str) -> Candidate:

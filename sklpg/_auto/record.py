@@ -25,7 +25,7 @@ class Entry:
     n_steps: int = 0
     since_gain: int = 0  # its steps since one of its policies clearly beat the leader
     best_return: float = math.nan
-    learner: Any = None  # on the real task: the estimator that goes on learning
+    learner: Any = None  # the estimator that goes on learning, on the real task or on networks
     losses: list[int] = field(default_factory=list)  # on a model: in a row, of each estimator
     waits: list[int] = field(default_factory=list)  # and the turns that each sits out
 
@@ -69,6 +69,17 @@ class Record:
     def seen(self) -> tuple[Array, Array]:
         """The returns and lengths of the whole episodes."""
         return self.results.returns[self.results.whole], self.results.lengths[self.results.whole]
+
+    def log_for_models(self) -> Log:
+        """With an ending wherever the task truncated an episode before its usual limit.
+
+        Some tasks report a failure in that way. Either way, it forfeits the remaining rewards.
+        """
+        batch = self.log.batch
+        results = self.results[len(self.results) - len(batch.starts) :]
+        terminated = batch.terminated.copy()
+        terminated[batch.ends] |= results.whole & (batch.lengths < self.horizon)
+        return replace(self.log, batch=replace(batch, terminated=terminated))
 
     def learn_spaces(self, observations: Any, actions: Any) -> None:
         if self.log and (log := with_spaces(self.log, observations, actions)) is not self.log:

@@ -11,6 +11,7 @@ from .campaign import Campaign
 from .on_model import OnModel
 from .on_task import OnTask
 from .real_task import RealTask
+from .rounds import practise
 from .tryout import steps_to_compare, try_out
 
 Proposer = OnModel | OnTask
@@ -58,9 +59,11 @@ class Scheduler:
         entry, leader = self.record.entry(proposer.name), self.record.leader
         before, n_steps = budget.spent, self.turn_size(proposer)
         # What would be left is too little to try another policy on.
-        is_last = budget.left < 1.5 * n_steps + min(task.trials.length(), task.longest_episode)
+        is_last = budget.left < 1.25 * n_steps + min(task.trials.length(), task.longest_episode)
         n_steps = trial_steps = budget.left if is_last else n_steps
         if isinstance(proposer, OnModel):
+            practise(campaign, task, proposer, n_steps)
+            trial_steps = max(n_steps - (budget.spent - before), 1)
             challenger = proposer.propose(campaign, effort=1 + is_last)
         else:
             trial_steps = min(max(_TRIAL_SHARE * n_steps, 2 * steps_to_compare(task)), n_steps / 2)

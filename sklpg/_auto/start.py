@@ -48,13 +48,13 @@ def take_first_steps(campaign: Campaign, task: RealTask, excite: bool) -> None:
             noisy = (
                 _Jolted.around(actor, record.log) if is_given else RandomActor(task.envs.actions)
             )
-            _excite(task, noisy, min(tenth, _MOST_FIRST_STEPS))
+            run_briefly(task, noisy, min(tenth, _MOST_FIRST_STEPS))
     finally:
         if record.log and not record.leader:
             hold_start(campaign, recipe.initial_policy, ran.results)
 
 
-def _excite(task: RealTask, actor: Actor, n_steps: float) -> None:
+def run_briefly(task: RealTask, actor: Actor, n_steps: float) -> None:
     """A few steps from each of several starts."""
     budget, before, until = task.budget, -1, task.budget.spent + n_steps
     while before < budget.spent < until:

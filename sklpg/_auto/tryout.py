@@ -5,8 +5,10 @@ from functools import partial
 from .._experience import NO_SEED
 from .._judge import Candidate
 from .._judge.judge import FEWEST_PAIRS
+from .._policies import RandomActor
 from .campaign import Campaign
 from .real_task import RealTask
+from .start import run_briefly
 
 
 def try_out(campaign: Campaign, task: RealTask, challenger: Candidate, n_steps: float) -> None:
@@ -18,6 +20,11 @@ def try_out(campaign: Campaign, task: RealTask, challenger: Candidate, n_steps: 
     leader, few = record.leader, steps_to_compare(task)
     longest = max(2 * n_steps, task.longest_episode)  # steps, after which episodes are cut
     if challenger.forecast and campaign.should_explore():  # there is nothing to race for yet
+        # A reward may also wait near some of the starts, which a policy would rush away from.
+        n_random = min(n_steps / 2, n_steps - task.trials.length())
+        run_briefly(task, RandomActor(task.envs.actions), n_random)
+        if not campaign.should_explore():
+            return
         task.within(longest, partial(_run_until, task, challenger, spent + n_steps))
     elif challenger.forecast and n_steps < 2 * few:
         task.within(longest, partial(_run_until, task, challenger, spent + min(n_steps, few / 2)))

@@ -11,9 +11,11 @@ from .._spaces import Observations
 from .._storage import stored
 from .._utils import Array
 from .angles import changed, changes, find_angles
+from .clocks import Clocks
 from .distance import Distance
 from .endings import Limits, fit_endings
 from .linear import Linear
+from .networks import Networks, Payoffs
 from .regression import Basis, Noise, Regression
 from .steps import Steps, inputs_of
 
@@ -73,9 +75,9 @@ class Regressions:
 
     observations: Observations
     angles: Array
-    moves: Regression | Linear
+    moves: Regression | Linear | Networks
     noise: Noise | None
-    pays: Regression | Distance
+    pays: Regression | Distance | Payoffs
     ends: Any  # None unless some steps terminated, and some did not
     fence: Any  # where lasting pays, the Limits of what is credible, which end an episode too
     last_paid: Array  # what a step that terminates is paid beyond the others
@@ -83,6 +85,7 @@ class Regressions:
     paid_range: Array
     move_factor: Array
     error: float  # the share of a step's change that is not predicted
+    clocks: Clocks | None = None
 
     @classmethod
     def of(
@@ -96,38 +99,73 @@ class Regressions:
     ) -> "Regressions":
         """A ``linear`` model takes the place of the regression for the change."""
         d, ended = observations.size, steps.terminated
-        obs, x = steps.states[:, :d], inputs_of(steps.states, steps.actions, d)
-        angles = find_angles(obs)
-        change = changes(obs, steps.obs, angles)
-        is_smooth, noise = not _categories(observations), None
+        x, angles = inputs_of(steps.states, steps.actions, d), find_angles(steps.states[:, :d])
         moves: Any = linear
+        noise = None
         if moves is None:
             moves, residuals = fit_moves(steps, observations, angles, regressor, rng, budget)
             # Categories are drawn by their chances, and the numbers beside them have no noise.
-            if is_smooth and moves.error.max() > 1e-4:
+            if not _categories(observations) and moves.error.max() > 1e-4:
                 noise = Noise.of(x, residuals, moves.basis)
-
-        # A prize or a fine at the end is a jump, which no smooth function follows.
-        x, usual = np.hstack([steps.obs, x]), ~ended if ended.mean() < 0.5 else ended | True
+        x, usual = np.hstack([steps.obs, x]), _usual(ended)
         pays = _fit_pays(x, steps, usual, regressor, bool(linear), rng, budget)
-        paid_range, last_paid = _paid_range(steps.paid[usual]), np.zeros(steps.paid.shape[1])
+        last_paid = np.zeros(steps.paid.shape[1])
         if not usual.all():
-            last_paid = np.mean(steps.paid[ended] - pays(x[ended]).clip(*paid_range), axis=0)
+            expected = pays(x[ended]).clip(*_paid_range(steps.paid[usual]))
+            last_paid = np.mean(steps.paid[ended] - expected, axis=0)
+        return cls._with_limits(steps, observations, angles, moves, noise, pays, last_paid, rng)
 
-        ends = fit_endings(steps.obs, ended, rng)
+    @classmethod
+    def of_networks(
+        cls,
+        steps: Steps,
+        observations: Observations,
+        earlier: tuple[Networks, Payoffs | None],
+        n_updates: int,
+        rng: np.random.Generator,
+        budget: Budget,
+    ) -> "Regressions":
+        """They go on from the ``earlier`` ones. They have no memory."""
+        angles, ended = find_angles(steps.states), steps.terminated
+        moves = Networks.of(steps, angles, earlier[0], n_updates, rng, budget)
+        last_paid = np.zeros(steps.paid.shape[1])
+        if not _usual(ended).all():  # beyond the step before, which is paid about the same
+            before = steps.paid[np.flatnonzero(~ended)[np.maximum((~ended).cumsum()[ended] - 1, 0)]]
+            last_paid = np.mean(steps.paid[ended] - before, axis=0)
+        pays = Payoffs.of(steps, last_paid, earlier[1], n_updates, rng, budget)
+        return cls._with_limits(steps, observations, angles, moves, None, pays, last_paid, rng)
+
+    @classmethod
+    def _with_limits(
+        cls,
+        steps: Steps,
+        observations: Observations,
+        angles: Array,
+        moves: Any,
+        noise: Noise | None,
+        pays: Any,
+        last_paid: Array,
+        rng: np.random.Generator,
+    ) -> "Regressions":
+        """Add the endings, and the ranges that predictions stay within."""
+        obs, paid = steps.states[:, : observations.size], steps.paid[_usual(steps.terminated)]
+        change, ends = (
+            changes(obs, steps.obs, angles),
+            fit_endings(steps.obs, steps.terminated, rng),
+        )
         obs_range = _obs_range(seen := np.vstack([obs, steps.obs]), observations)
         obs_range[:, angles] = np.reshape([-1, 1], (2, 1, 1))
         factor = reciprocal(mean_and_std(change[steps.focus])[1])
         moving = np.mean(change != 0, axis=0) >= np.mean(change != 0, axis=0).max() / 2
         error = float(moves.error[moving].clip(max=1).mean())  # rare jumps say little of the rest
         fence = None
-        if ends and steps.paid[usual, 0].min() > 0:  # or a policy could lean on the range's edge
-            fence = Limits(*np.where(moving & is_smooth, _widened(seen), [[-np.inf], [np.inf]]))
+        if ends and paid[:, 0].min() > 0:  # or a policy could lean on the range's edge
+            is_fenced = moving & (not _categories(observations))
+            fence = Limits(*np.where(is_fenced, _widened(seen), [[-np.inf], [np.inf]]))
             fence.low[angles], fence.high[angles] = -np.inf, np.inf
-        ranges = obs_range, paid_range
-        return cls(
-            observations, angles, moves, noise, pays, ends, fence, last_paid, *ranges, factor, error
-        )
+        parts = moves, noise, pays, ends, fence, last_paid, obs_range, _paid_range(paid)
+        clocks = None if isinstance(moves, Linear) else Clocks.of(obs, steps.obs)
+        return cls(observations, angles, *parts, factor, error, clocks)
 
     def doubt(self, states: Array, actions: Array) -> Array:
         """From 0, where the data vouch for a step, to 1."""
@@ -147,7 +185,10 @@ class Regressions:
         change = self.moves.change(x, hidden, uniform is not None)
         if uniform is not None and self.noise:
             change += self.noise(x, uniform[:, 0])
-        obs = self._members(free := changed(states[:, :d], change, self.angles), uniform)
+        free = changed(states[:, :d], change, self.angles)
+        if self.clocks:
+            self.clocks.advance(states, free)
+        obs = self._members(free, uniform)
         paid = self.pays(np.concatenate([obs, x], axis=1))
         paid = np.minimum(np.maximum(paid, self.paid_range[0]), self.paid_range[1])
         if self.ends is None:
@@ -217,6 +258,11 @@ def _fit_pays(
     if distance and missed < min(_TOLERATED * regression.error[0] * size, _OF_SOME_USE * spread):
         return distance
     return regression
+
+
+def _usual(ended: Array) -> Array:
+    """The steps without a prize or a penalty for ending, which no smooth function follows."""
+    return ~ended if ended.mean() < 0.5 else ended | True
 
 
 def _categories(observations: Observations) -> list[Any]:

@@ -10,9 +10,12 @@ from .._maths import mean_and_std, ridge, whiten
 from .._policies import Memory, Terms
 from .._policies.memory import as_memory
 from .._storage import stored
+from .._training.learner import is_real
 from .._utils import Array, check_size, make_rng, one_thread
+from .distance import Distance
 from .dynamics import Regressions, Table
 from .linear import N_SCENARIOS, Linear
+from .networks import FEWEST_STEPS, Networks, n_updates_for
 from .selection import Choice, choose_model
 from .starts import more_starts
 from .steps import Steps
@@ -34,6 +37,8 @@ class Learned:
     horizon: int
     reward_std: float
     gain_from_the_past: float = 1.0  # see `Choice`
+    n_steps: int = 0  # in the log
+    networks_tried_at: int = 0  # the steps that it had when they last lost to another model
 
 
 def fits_a_table(observations: Any, actions: Any) -> bool:
@@ -41,8 +46,18 @@ def fits_a_table(observations: Any, actions: Any) -> bool:
     return bool(observations.fixed_std.all() and not (observations.unit or actions.n_numeric))
 
 
-def learned_from(log: Log, simulator: Any, budget: Budget) -> Learned:
-    """With the parameters of a `LearnedSimulator`, unless the budget's deadline passes first."""
+def learned_from(
+    log: Log, simulator: Any, budget: Budget, earlier: Learned | None, wants_networks: bool
+) -> Learned:
+    """With the parameters of a `LearnedSimulator`, unless the budget's deadline passes first.
+
+    Networks take seconds to train. So those of an ``earlier`` model, of the first part of this log,
+    go on learning without a new contest, and those that have lost wait for twice the steps.
+    """
+    n_steps, tried_at = len(log.batch), earlier.networks_tried_at if earlier else 0
+    is_smooth = is_real(log.actions.space) and not log.observations.fixed_std.any()
+    may_try_networks = wants_networks and is_smooth and n_steps >= max(FEWEST_STEPS, 2 * tried_at)
+    known: Any = earlier and earlier.dynamics
     rng, d = make_rng(simulator.random_state), log.observations.size
     is_table = fits_a_table(log.observations, log.actions) and simulator.regressor is None
     horizon, applied = int(log.batch.lengths.max()), applied_in(log, log.transitions)
@@ -57,25 +72,37 @@ def learned_from(log: Log, simulator: Any, budget: Budget) -> Learned:
             choice = Choice(as_memory(simulator.memory))
         elif is_table or simulator.regressor is not None:
             choice = Choice()
+        elif known and isinstance(known.moves, Networks):
+            choice = Choice(networks=known.moves)
         else:
             longest = simulator.max_episode_steps or horizon
-            choice = choose_model(log, transitions(log), applied, longest, rng, budget)
+            was_linear = bool(known) and isinstance(known.moves, Linear)
+            hints = may_try_networks, was_linear and not isinstance(known.pays, Distance)
+            choice = choose_model(log, transitions(log), applied, longest, *hints, rng, budget)
         terms = Terms(choice.memory or Memory(), log.observations, log.actions)
         check_size("The number of inputs", 2 * terms.size, "unknowns", "Use fewer components.")
         batch = transitions(log.remembered(terms))
         rows = np.sort(rng.permutation(len(batch))[: None if is_table else _MOST_ROWS])
         steps, own = Steps.of(batch, applied, d, rows), simulator.regressor
-        dynamics = (
-            Table.of(steps, rng)
-            if is_table
-            else Regressions.of(steps, log.observations, own, rng, budget, choice.linear)
-        )
+        if is_table:
+            dynamics: Any = Table.of(steps, rng)
+        elif choice.networks:
+            pays = known.pays if known and choice.networks is known.moves else None
+            n_updates = n_updates_for(n_steps - (earlier.n_steps if earlier and pays else 0))
+            start = choice.networks, pays
+            dynamics = Regressions.of_networks(
+                steps, log.observations, start, n_updates, rng, budget
+            )
+        else:
+            dynamics = Regressions.of(steps, log.observations, own, rng, budget, choice.linear)
     first = more_starts(log.batch.obs[log.batch.starts], log.batch.obs[rows[:_MOST_ROWS]], rng)
     starts, good = _with_hidden_columns(dynamics.moves, terms.first(first), steps, batch, rng)
     good, rows = (rng.permutation(x)[:_MOST_ROWS] for x in (good[steps.focus], rows))
     masks = None if batch.masks is None else batch.masks[rows]
     spread, gain = float(steps.paid[steps.focus, 0].std()), choice.gain_from_the_past
-    return Learned(terms, dynamics, starts, batch.obs[rows], good, masks, horizon, spread, gain)
+    counts = n_steps, n_steps if choice.networks_lost else tried_at
+    states = starts, batch.obs[rows], good
+    return Learned(terms, dynamics, *states, masks, horizon, spread, gain, *counts)
 
 
 def _with_hidden_columns(

@@ -161,7 +161,7 @@ class _Design:
         for _ in range(4):
             errors = np.abs(y - x @ ridge(x * trust, y * trust, 1e-5 / len(y)))
             sizes = (errors * reciprocal(np.median(errors, axis=0))).mean(axis=1, keepdims=True)
-            trust = 1 / np.sqrt(1 + (sizes / _OUTLIER) ** 4)
+            trust = 1 / np.sqrt(1 + np.minimum(sizes / _OUTLIER, 1e9) ** 4)
         return trust[:, 0], float(np.log(errors.mean(axis=0) + 1e-12).mean())
 
     def most_evident(self, budget: Budget) -> _Fit:

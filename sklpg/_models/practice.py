@@ -1,5 +1,6 @@
 """The version of a learned simulator that policies train on."""
 
+from functools import partial
 from typing import Any
 
 from scipy.spatial.distance import cdist
@@ -10,7 +11,7 @@ from .._utils import Array
 from ..simulators import Simulator
 from ..simulators._simulator import names_of, scenarios_of
 from .dynamics import pick
-from .simulator import LearnedSimulator, learned_of
+from .simulator import LearnedSimulator, has_networks, learned_of
 
 _MOST_KNOWN = 256  # logged states, drawn at random, from which novelty is measured
 
@@ -77,4 +78,7 @@ def practice(
             rewards = rewards - caution * learned.reward_std * doubt
         return following, rewards - penalty * ended, ended, *rest
 
-    return (task := Variant(model, initial, step, horizon))
+    task = Variant(model, initial, step, horizon)
+    if has_networks(model):
+        task._scenarios = partial(scenarios_of(model), penalty=penalty)
+    return task

@@ -4,13 +4,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._base.action_noise import rewards_tell_states_apart
 from .._experience import Batch, Budget, Log
 from .._maths import mean_and_std, reciprocal
 from .._policies import Memory, Terms
 from .._utils import Array
 from .angles import changed, find_angles
+from .clocks import Clocks
 from .dynamics import fit_moves
+from .endings import ends_by_failing
 from .linear import Linear, longest_memory
+from .networks import Networks, n_updates_for
 from .steps import Steps, inputs_of
 
 _MOST_ROWS, _FEWEST_ROWS = 9000, 60
@@ -25,12 +29,25 @@ class Choice(NamedTuple):
     memory: Memory | None = None
     linear: Linear | None = None
     gain_from_the_past: float = 1.0  # times less error than the regression without memory
+    networks: Networks | None = None  # to go on training, with all the steps
+    networks_lost: bool = False
 
 
 def choose_model(
-    log: Log, batch: Batch, applied: Array, horizon: int, rng: np.random.Generator, budget: Budget
+    log: Log,
+    batch: Batch,
+    applied: Array,
+    horizon: int,
+    may_try_networks: bool,
+    had_no_distance: bool,
+    rng: np.random.Generator,
+    budget: Budget,
 ) -> Choice:
-    """The linear model, the regression, or the regression with a memory."""
+    """The linear model, the regression with or without a memory, or the networks.
+
+    The first and the last may predict less well, since they give gradients. The linear model gives
+    none if, in an earlier fit, its reward ``had_no_distance`` that fitted.
+    """
     d, rows = log.observations.size, np.arange(len(batch))
     # The first steps were taken to explore, and the latest are those of the best policies.
     rows = rows[(rows < _MOST_ROWS / 3) | (rows >= len(rows) - 2 * _MOST_ROWS / 3)]
@@ -40,20 +57,23 @@ def choose_model(
     if len(rows) < _FEWEST_ROWS or steps.t.max() < 2 or never_moves:
         return Choice()
 
+    clocks = Clocks.of(steps.states, steps.obs)
+
     def with_lags(memory: Memory) -> Steps:
         return steps.with_lags(memory, batch, applied)
 
     def error_of(moves: Any, memory: Memory) -> float:
         terms = Terms(memory, log.observations, log.actions)
-        return _free_run_error(moves, terms, with_lags(memory), is_held_out, angles) + _NEARLY_EXACT
+        runs = with_lags(memory), is_held_out
+        return _free_run_error(moves, terms, *runs, angles, clocks) + _NEARLY_EXACT
 
     def error_of_regression(memory: Memory) -> float:
         known = with_lags(memory).take(~is_held_out)
         return error_of(fit_moves(known, log.observations, angles, None, rng, budget)[0], memory)
 
     plain = best = error_of_regression(Memory())
-    choice, is_numbers = Choice(), not (log.observations.fixed_std.any() or angles.size)
-    if is_numbers:
+    choice, of_linear = Choice(), np.inf
+    if not (log.observations.fixed_std.any() or angles.size or clocks):
         long = with_lags(longest_memory(d, log.actions.size))
         linear = Linear.of(long.take(~is_held_out), log.actions, 1, rng, budget)
         best = min(plain, of_linear := error_of(linear, linear.memory))
@@ -62,14 +82,25 @@ def choose_model(
         error = error_of_regression(memory := Memory(n_observations=lags, n_actions=lags))
         if error < plain / _CLEAR_GAIN:
             choice, best = Choice(memory, None, plain / error), min(best, error)
-    if is_numbers and of_linear <= _WORTH_THE_GRADIENTS * best:
+    # Gradients need a reward with a slope, and know nothing of a goal that ends an episode.
+    has_slope = rewards_tell_states_apart(batch, log.actions)
+    has_slope &= ends_by_failing(batch) or not batch.terminated.any()
+    allowance = _WORTH_THE_GRADIENTS if has_slope else 1.0
+    if tries_networks := may_try_networks and (had_no_distance or of_linear > _CLEAR_GAIN * best):
+        known = steps.take(~is_held_out)
+        networks = Networks.of(known, angles, None, n_updates_for(len(known.t)), rng, budget)
+        # They see no past, so their gradients do not make up for a state that is hidden.
+        error, is_hidden = error_of(networks, Memory()), best < plain / _CLEAR_GAIN
+        if error <= best * (_CLEAR_GAIN if is_hidden else _WORTH_THE_GRADIENTS):
+            choice, best = Choice(networks=networks), min(best, error)
+    if of_linear <= allowance * best and not (choice.networks and had_no_distance):
         linear = Linear.of(long, log.actions, horizon, rng, budget)
-        return Choice(linear.memory, linear, plain / of_linear)
-    return choice
+        choice = Choice(linear.memory, linear, plain / of_linear)
+    return choice._replace(networks_lost=tries_networks and not choice.networks)
 
 
 def _free_run_error(
-    moves: Any, terms: Terms, steps: Steps, is_held_out: Array, angles: Array
+    moves: Any, terms: Terms, steps: Steps, is_held_out: Array, angles: Array, clocks: Any
 ) -> float:
     """The share of the observations' changes that it misses, given only the logged actions."""
     d, goes_on = terms.source.size, np.append(np.diff(steps.t) == 1, False)
@@ -85,6 +116,9 @@ def _free_run_error(
         x, truth = inputs_of(states, steps.actions[rows], d), steps.obs[rows]
         change = moves.change(x, hidden_at(moves, steps.take(rows)), False)
         obs = changed(states[:, :d], change, angles).clip(low, high)
+        if clocks:
+            clocks.advance(states, obs)
+            first[:, clocks.columns] = obs[:, clocks.columns]  # any model gets them right
         missed += shares @ np.abs(obs - truth) @ factor
         total += shares @ np.abs(first - truth) @ factor
         states, stay = terms.after(states, steps.actions[rows], obs), goes_on[rows]

@@ -25,6 +25,8 @@ from .dynamics import Guess, pick
 from .gradients import LinearScenarios
 from .learned import Learned, applied_in, is_confounded, learned_from
 from .linear import Linear
+from .networks import Payoffs
+from .smooth import SmoothNetworks
 from .steps import Steps, episodes_of_rows
 
 _STEPS_AHEAD = 10
@@ -187,8 +189,9 @@ class LearnedSimulator(Stored, NamedParts, Simulator):
     @property
     def _scenarios(self) -> Any:  # type: ignore[override]
         pays = getattr(learned_of(self).dynamics, "pays", None)
-        is_smooth = isinstance(pays, Distance) and not (self.reward or self.terminated)
-        return partial(LinearScenarios, learned_of(self)) if is_smooth else None
+        kind = {Distance: LinearScenarios, Payoffs: SmoothNetworks}.get(type(pays))
+        is_learned = not (self.reward or self.terminated)
+        return partial(kind, learned_of(self)) if kind and is_learned else None
 
     def initial(self, noise: Array) -> Array:  # type: ignore[override]
         """Draw starts; see `Simulator`."""
@@ -206,8 +209,16 @@ class LearnedSimulator(Stored, NamedParts, Simulator):
         return following, guess.paid[:, 0], guess.terminated, *guess.paid.T[1:]
 
 
-def learn(simulator: LearnedSimulator, log: Log, budget: Budget) -> LearnedSimulator:
-    simulator._learned = learned_from(log, simulator, budget)
+def learn(
+    simulator: LearnedSimulator,
+    log: Log,
+    budget: Budget,
+    earlier: LearnedSimulator | None = None,
+    wants_networks: bool = True,
+) -> LearnedSimulator:
+    """``earlier`` was fitted on the first part of this log."""
+    known = earlier and learned_of(earlier)
+    simulator._learned = learned_from(log, simulator, budget, known, wants_networks)
     return simulator
 
 
@@ -215,6 +226,11 @@ def learned_of(simulator: LearnedSimulator) -> Learned:
     if not simulator.__sklearn_is_fitted__():
         raise NotFittedError("This LearnedSimulator is not fitted yet. Call fit with Episodes.")
     return simulator._learned
+
+
+def has_networks(simulator: LearnedSimulator) -> bool:
+    """Whether gradients can pass through networks, which takes their own rewards and endings."""
+    return getattr(simulator._scenarios, "func", None) is SmoothNetworks
 
 
 def check_simulator(simulator: LearnedSimulator) -> None:

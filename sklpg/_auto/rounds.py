@@ -1,0 +1,68 @@
+"""Networks need many rounds of training and noisy experiments, so a turn on them holds several."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from .._experience import Batch
+from .._policies import Act, Actor, Policy
+from .._predictor import policy_of
+from .._utils import Array
+from .campaign import Campaign
+from .on_model import OnModel
+from .real_task import RealTask
+
+_N_ROUNDS, _SHORTEST = 18, 400  # in a whole budget, at most; and the steps of one, at least
+_PIECES = 1 / 8, 1 / 8, 1 / 4, 1 / 2  # of a round, each from a new start
+_TRIAL_SHARE = 0.25  # of a turn, in which its policy is then tried
+_NOISE, _PERSISTENCE = 0.5, 0.8  # of the spread of the policy's actions; from step to step
+
+
+def practise(campaign: Campaign, task: RealTask, proposer: OnModel, n_steps: float) -> None:
+    """Spend the part of a turn that trying out its policy does not need."""
+    if campaign.should_explore() or not proposer.student(campaign):
+        return
+    n_steps -= max(_TRIAL_SHARE * n_steps, task.trials.length())
+    n_rounds = round(n_steps / max(task.total_steps / _N_ROUNDS, _SHORTEST))
+    for _ in range(n_rounds):
+        policy = policy_of(proposer.study(campaign))
+        actor = _Drifting.around(policy, campaign.record.log.batch.obs[-int(n_steps) :])
+        wild = replace(actor, std=policy.actions.scale)
+        for share in _PIECES:
+            until = task.budget.spent + share * n_steps / n_rounds
+            while (left := until - task.budget.spent) >= 1 and task.budget.left >= 1:
+                task.budget.check_time()
+                seeds = task.trials.new_seeds(1)
+                seed = seeds[[len(campaign.record.results) % len(seeds)]]
+                is_lost = campaign.may_roam and _earned_nothing(campaign.record.log.batch)
+                task.within(left, partial(task.play, wild if is_lost else actor, seed))
+
+
+def _earned_nothing(batch: Batch) -> bool:
+    """Whether the latest episode was paid the least there is, at every step."""
+    return bool(batch.rewards[batch.starts[-1] :].max() == batch.rewards.min())
+
+
+@dataclass
+class _Drifting(Actor):
+    """Adds noise that changes slowly, which moves a plant further than white noise does."""
+
+    actor: Actor
+    std: Array
+
+    @classmethod
+    def around(cls, policy: Policy, obs: Array) -> "_Drifting":
+        actor, actions = policy.actor(), policy.actions
+        spread = actor.outputs(obs).clip(actions.low, actions.high).std(axis=0)
+        return cls(actor, _NOISE * np.maximum(spread, 0.1 * actions.scale))
+
+    def start(self, n_lanes: int, rng: np.random.Generator) -> Act:
+        act, drift = self.actor.start(n_lanes, rng), rng.standard_normal((n_lanes, len(self.std)))
+
+        def noisy(obs: Array, episodes: Array) -> Array:
+            fresh = rng.standard_normal(drift.shape)
+            drift[:] = _PERSISTENCE * drift + (1 - _PERSISTENCE**2) ** 0.5 * fresh
+            return act(obs, episodes) + self.std * drift[: len(obs)]
+
+        return noisy
