@@ -358,6 +358,31 @@ class Dosing(Plant):
         return np.array([level, x[:, 1]]).T, -((level - 2e-4) ** 2), False
 
 
+class Office(Plant):
+    """A room whose comfort counts only in office hours. It sees the hour and the weekday."""
+
+    actions, gains, horizon, n_noises = box(0, 1, 1), [[0, 0, 0]], 168, 1
+
+    def start(self, noise):
+        return np.column_stack([17 + noise[:, 0], 0 * noise[:, 0]])
+
+    def measure(self, x):
+        return np.column_stack([x[:, 0], x[:, 1] % 24, x[:, 1] // 24 % 7])
+
+    def move(self, x, heat, noise):
+        warmth, hour, day = self.measure(x).T
+        warmth = warmth + 0.06 * (4 - warmth) + 3 * heat[:, 0] + 0.05 * noise[:, 0]
+        discomfort = np.maximum(np.abs(warmth - 22) - 2, 0) ** 2 / 2
+        cost = heat[:, 0] + (hour >= 8) * (hour < 18) * (day < 5) * discomfort
+        return np.column_stack([warmth, x[:, 1] + 1]), -cost, False
+
+    def reference(self, obs):
+        """A thermostat on a timetable."""
+        warmth, hour, day = np.moveaxis(obs, -1, 0)
+        heat = np.clip((20.3 - warmth - 0.06 * (4 - warmth)) / 3, 0, 1)
+        return (heat * (hour >= 2) * (hour < 17) * (day < 5))[..., None]
+
+
 TUNING = [FourTanks, ServoTerms, Stage, Runaway, Thermostat, Motor, Inventory, Docking]
 HELD_OUT = [Follower, Levitator, Ship, Dosing]
 HIDDEN = [Servo, Oven, Spring]

@@ -64,26 +64,26 @@ class SmoothPolicy:
         excess = (wanted - applied) / actions.scale
         return applied, Acted(obs, features, angles, excess)
 
-    def pull_back(self, by_actions: Array, acted: Acted, cost: float) -> tuple[Array, Array]:
-        """The derivatives by the weights and by the observations.
+    def pull_back(
+        self, by_actions: Array, acted: Acted, shares: Array, cost: float
+    ) -> tuple[Array, Array]:
+        """The derivatives by the weights, summed over rows by their ``shares``, and by ``obs``.
 
         A clipped action has no slope, and would stay clipped for ever. So here its slope fades
         with its excess over the bound, whose square has a small ``cost``.
         """
         policy, d, (obs, features, angles, excess) = self.policy, self.d, acted
-        by_outputs = (
-            by_actions * self.actions.scale * np.exp(-_FADING * np.abs(excess)) - cost * excess
-        )
+        fading = np.exp(-_FADING * np.abs(excess))
+        by_outputs = by_actions * self.actions.scale * fading - cost * excess
+        shared = by_outputs.T * shares
         if angles is None:
-            return by_outputs.T @ features, self._by_obs(by_outputs, obs)
-        single, z = by_outputs.astype(np.float32), (obs - policy.mean[:d]) * self.factor[:d]
-        by_angles = single.dot(self.of_cosines)
+            return shared @ features, self._by_obs(by_outputs, obs)
+        by_angles = by_outputs.astype(np.float32).dot(self.of_cosines)
         by_angles *= np.sin(angles)
-        total = by_outputs.sum(axis=0)
-        by_cosines = (single.T @ features - np.outer(total, policy.mean[d:])) * self.factor[d:]
-        by_weights = by_outputs.T @ z, by_cosines, total
         by_z = by_outputs.dot(self.weights[:, :d]) - by_angles @ self.waves.T
-        return np.column_stack(by_weights), by_z * self.factor[:d]
+        total, raw = shared.sum(axis=1), [shared @ obs, shared.astype(np.float32) @ features]
+        by_slopes = (np.hstack(raw) - np.outer(total, policy.mean)) * self.factor
+        return np.column_stack([by_slopes, total]), by_z * self.factor[:d]
 
     def _by_obs(self, by_outputs: Array, obs: Array) -> Array:
         actor, by_actions = self.policy.actor(), by_outputs / self.actions.scale

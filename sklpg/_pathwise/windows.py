@@ -96,11 +96,12 @@ class Windows:
         paid_obs, paid_actions = (x.reshape(*shape, -1) for x in by_payoffs)
         gradient, by_obs = 0.0 * self.policy.weights, self.by_value
         cost = _SATURATION_COST * self.model.reward_std
+        shares = np.vstack([np.ones(shape[1]), self.discounts[:-1]]).cumprod(axis=0)
         for t in reversed(range(LENGTH)):
             acted, pull_back = self.steps[t]
             by_obs, by_actions = pull_back(paid_obs[t] + self.discounts[t, :, None] * by_obs)
             by_weights, through_policy = self.policy.pull_back(
-                by_actions + paid_actions[t], acted, cost
+                by_actions + paid_actions[t], acted, shares[t], cost
             )
             gradient += by_weights
             by_obs += through_policy
