@@ -1,6 +1,6 @@
-"""Each rule of Dyna and AutoPolicy that has no source is taken out in turn.
+"""Each model, proposer and rule of Dyna and AutoPolicy is taken out in turn.
 
-Usage: python ablation.py [model] [penalty] [curiosity] [portfolio]
+Usage: python ablation.py [plants] [tasks] [penalty]. The tasks need dm-control.
 """
 
 import sys
@@ -10,18 +10,21 @@ from unittest.mock import patch
 
 import gymnasium as gym
 import numpy as np
+import plants as suite
 from common import report
+from control_suite import SUITE, SuiteTask
 from fresh_plants import METHODS, measure
 from generated import Plant
 from joblib import Parallel, delayed
 
-from sklpg import AutoPolicy, evaluate, simulators
-from sklpg._auto import forecast, on_model, portfolio
+from sklpg import AutoPolicy, evaluate
+from sklpg._auto import forecast, on_model, portfolio, scheduler, training
 from sklpg._auto.campaign import Campaign
-from sklpg._models import selection
+from sklpg._models import learned, selection
+from sklpg._models.clocks import Clocks
+from sklpg._pathwise import windows
 
-PLANTS, STEPS, SEEDS = range(100, 130), 1000, range(100, 103)
-CLASSIC = {"CartPole-v1": "linear", "Pendulum-v1": "rbf"}
+PLANTS, STEPS = range(100, 130), 1000
 
 
 def without_rows(is_left_out):
@@ -41,61 +44,112 @@ def replacing(module, name, value):
     return lambda: patch.object(module, name, value)
 
 
+def in_the_portfolio(is_left_out):
+    return lambda: without_rows(is_left_out)
+
+
+def has_features(where):
+    return lambda row: (
+        row.where == where
+        and isinstance(row.estimator.features, str)
+        and (row.estimator.features != "linear")
+    )
+
+
 RULES = {
-    ("Dyna", "nothing"): nullcontext,
-    ("Dyna", "the linear model"): replacing(selection, "_WORTH_THE_GRADIENTS", 0),
-    ("Dyna", "starts in mid-episode"): replacing(on_model, "_ANYWHERE", 0.0),
-    ("Dyna", "the penalty for failing"): replacing(on_model, "failure_penalty", lambda *_: 0.0),
-    ("Dyna", "real episodes in a forecast"): replacing(forecast, "_correct", lambda *_: None),
-    ("AutoPolicy", "nothing"): nullcontext,
-    ("AutoPolicy", "SVG"): lambda: without_rows(named("SVG", "model")),
-    ("AutoPolicy", "SVG's long memory"): lambda: without_rows(has_a_long_memory),
+    "nothing": nullcontext,
+    "the linear model": replacing(selection, "_WORTH_THE_GRADIENTS", 0),
+    "SVG": in_the_portfolio(named("SVG", "model")),
+    "SVG's long memory": in_the_portfolio(has_a_long_memory),
+    "the choice of sums": replacing(on_model, "with_fewest_sums", lambda _, full: full),
+    "real episodes in a forecast": replacing(forecast, "_correct", lambda *_: None),
+    "the penalty for failing": replacing(training, "failure_penalty", lambda *_: 0.0),
+    "the networks": replacing(learned, "FEWEST_STEPS", np.inf),
+    "rounds with noise": replacing(scheduler, "practise", lambda *_: None),
+    "windows that go on": replacing(windows, "_GOING_ON", 0.0),
+    "clocks": replacing(Clocks, "of", lambda *_: None),
+    "the regression's memory": replacing(selection, "_MOST_COMPONENTS", 0),
+    "seeking new states": replacing(Campaign, "should_explore", lambda _: False),
+    "CMAES on the model": in_the_portfolio(named("CMAES", "model")),
+    "RBF features on the model": in_the_portfolio(has_features("model")),
+    "SARSA": in_the_portfolio(named("SARSA", "task")),
 }
-ROWS = {("FrozenLake-v1", 0.6, "SARSA"): named("SARSA", "task")}
+ON_PLANTS = list(RULES)[:6]
+# Rules that the generated plants seldom call on: a task, its budget, its seeds, and the rules.
+ON_TASKS = [
+    ("cartpole-swingup", 12_500, 1, ["the networks", "rounds with noise", "windows that go on"]),
+    ("reacher-easy", 12_500, 1, ["the networks", "rounds with noise"]),
+    ("Office", 5000, 1, ["the networks", "clocks"]),
+    ("Servo", 3000, 2, ["the regression's memory"]),
+    ("Pendulum-v1", 900, 3, ["RBF features on the model"]),
+    ("InvertedDoublePendulum-v5", 900, 3, ["CMAES on the model"]),
+    ("Acrobot-v1", 1000, 3, ["seeking new states"]),
+    ("MountainCarContinuous-v0", 900, 3, ["seeking new states"]),
+    ("FrozenLake-v1", 100_000, 3, ["SARSA"]),
+]
 
 
 def on_a_plant(rule, seed):
+    auto = METHODS["AutoPolicy"](Plant(seed).hides_state).set_params(total_steps=STEPS)
     with RULES[rule]():
-        return measure(
-            METHODS[rule[0]](Plant(seed).hides_state).set_params(total_steps=STEPS), seed
-        )
+        row = measure(auto, seed)
+    terms = auto.coef_.shape[1] if auto.best_estimator_.features == "linear" else np.nan
+    return row | {"terms": terms}
 
 
-def on_a_classic_task(rule, task, seed):
-    warnings.simplefilter("ignore")
-    estimator = METHODS[rule[0]](False).set_params(total_steps=STEPS, random_state=seed)
-    if rule[0] == "Dyna":
-        estimator.set_params(estimator__features=CLASSIC[task])
-    with RULES[rule]():
-        estimator.fit(gym.make(task))
-    return evaluate(estimator, getattr(simulators, task[:-3])(), n_episodes=200).mean
-
-
-def model():
-    rows, whole = [], {}
-    for rule in RULES:
+def plants():
+    rows, whole = [], None
+    for rule in ON_PLANTS:
         fits = Parallel(-1)(delayed(on_a_plant)(rule, seed) for seed in PLANTS)
         losses = np.log1p([max(x["shortfall"], 0) for x in fits])
-        gaps = losses - whole.setdefault(rule[0], losses)
+        gaps = losses - (whole := losses if whole is None else whole)
         change = f"{gaps.mean():+.2f} ± {gaps.std(ddof=1) / len(gaps) ** 0.5:.2f}"
-        jobs = (delayed(on_a_classic_task)(rule, task, seed) for task in CLASSIC for seed in SEEDS)
-        returns = np.reshape(Parallel(-1)(jobs), (len(CLASSIC), -1)).mean(axis=1)
         counts = (sum(x[name] for x in fits) for name in ("solved", "harmed"))
-        rows.append([*rule, *counts, change * bool(gaps.any()), *(f"{x:.0f}" for x in returns)])
-        print(rows[-1], flush=True)
-    report("ablation", ["Estimator", "Without", "Solved", "Harmed", "Loss", *CLASSIC], rows)
+        terms = f"{np.nanmean([x['terms'] for x in fits]):.1f}"
+        rows.append([rule, *counts, change * bool(gaps.any()), terms])
+    report("ablation", ["Without", "Solved", "Harmed", "Loss", "Mean number of terms"], rows)
+
+
+def on_a_task(task, n_steps, rule, seed):
+    warnings.simplefilter("ignore")
+    if plant := getattr(suite, task, None):
+        env = plant().as_env()
+    else:
+        env = SuiteTask(task) if task in SUITE else gym.make(task)
+    memory = "auto" if plant in suite.HIDDEN else None
+    with RULES[rule]():
+        auto = AutoPolicy(total_steps=n_steps, memory=memory, random_state=200 + seed).fit(env)
+    return f"{evaluate(auto, env, n_episodes=10 if task in SUITE else 50).mean:.4g}"
+
+
+def tasks():
+    jobs = [
+        (task, n_steps, rule, seed)
+        for task, n_steps, n_seeds, rules in ON_TASKS
+        for rule in ["nothing", *rules]
+        for seed in range(n_seeds)
+    ]
+    returns = {}
+    for job, x in zip(jobs, Parallel(-1, batch_size=1)(delayed(on_a_task)(*x) for x in jobs)):
+        returns.setdefault((job[0], job[2]), []).append(x)
+    rows = [
+        [rule, task, f"{n_steps:,}", *(", ".join(returns[task, x]) for x in ("nothing", rule))]
+        for task, n_steps, _, rules in ON_TASKS
+        for rule in rules
+    ]
+    report("ablation_tasks", ["Rule", "Task", "Steps", "With it", "Without it"], rows)
 
 
 def with_a_small_penalty(rule, seed):
     estimator = METHODS["Dyna"](Plant(seed).hides_state).set_params(total_steps=STEPS)
-    with RULES["Dyna", rule]():
+    with RULES[rule]():
         return measure(estimator, seed, penalty=0.01)["shortfall"]
 
 
 def penalty():
     """On plants whose own penalty for failing is too small. They are measured with the full one."""
-    plants = map(Plant, range(100, 400))
-    seeds = [x.seed for x in plants if x.limit < np.inf and x.reward != "bounded"][:30]
+    drawn = map(Plant, range(100, 400))
+    seeds = [x.seed for x in drawn if x.limit < np.inf and x.reward != "bounded"][:30]
     rules = "nothing", "the penalty for failing"
     jobs = (delayed(with_a_small_penalty)(rule, seed) for rule in rules for seed in seeds)
     shortfalls = np.reshape(Parallel(-1)(jobs), (2, -1))
@@ -105,45 +159,7 @@ def penalty():
     report("ablation_penalty", ["Solved with the rule", "Solved without it", "Loss"], [row])
 
 
-def with_a_sparse_reward(task, is_curious, seed):
-    warnings.simplefilter("ignore")
-    with nullcontext() if is_curious else patch.object(Campaign, "should_explore", lambda _: False):
-        auto = AutoPolicy(total_steps=2000, random_state=seed).fit(gym.make(task))
-    return f"{evaluate(auto, getattr(simulators, task[:-3])(), n_episodes=200).mean:.0f}"
-
-
-def curiosity():
-    rows = []
-    for task in "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0":
-        jobs = (delayed(with_a_sparse_reward)(task, x, seed) for x in (1, 0) for seed in SEEDS)
-        returns = Parallel(-1)(jobs)
-        rows.append([task, ", ".join(returns[:3]), ", ".join(returns[3:])])
-    report("ablation_curiosity", ["Task", "With it", "Without it"], rows)
-
-
-def with_a_large_budget(row, is_left_out, seed):
-    warnings.simplefilter("ignore")
-    with without_rows(ROWS[row]) if is_left_out else nullcontext():
-        auto = AutoPolicy(total_steps=150_000, target_return=row[1], random_state=seed).fit(row[0])
-    return f"{evaluate(auto, row[0], n_episodes=100).mean:.3g}"
-
-
-def rows_of_the_portfolio():
-    rows = []
-    for row in ROWS:
-        jobs = (delayed(with_a_large_budget)(row, x, seed) for x in (0, 1) for seed in SEEDS)
-        returns = Parallel(-1)(jobs)
-        rows.append([row[0], row[2], ", ".join(returns[:3]), ", ".join(returns[3:])])
-    report("ablation_portfolio", ["Task", "Row", "With it", "Without it"], rows)
-
-
 if __name__ == "__main__":
-    parts = {
-        "model": model,
-        "penalty": penalty,
-        "curiosity": curiosity,
-        "portfolio": rows_of_the_portfolio,
-    }
-    for name, part in parts.items():
-        if name in sys.argv[1:] or not sys.argv[1:]:
+    for part in plants, tasks, penalty:
+        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()

@@ -14,7 +14,7 @@ from joblib import Parallel, delayed
 
 from sklpg import AutoPolicy, evaluate
 
-SUITE = "cartpole-swingup pendulum-swingup reacher-easy ball_in_cup-catch cheetah-run".split()
+SUITE = ["cartpole-swingup", "pendulum-swingup", "reacher-easy", "ball_in_cup-catch", "cheetah-run"]
 STEPS = dict.fromkeys(SUITE, 12_500) | {"Reacher-v5": 5000}
 SEEDS, REPEAT = range(100, 103), 2
 

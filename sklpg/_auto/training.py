@@ -19,7 +19,6 @@ _N_LANES = 128  # on a model, where more lanes cost little more
 _BATCHES = 20  # of model steps, times the square root of the number of real ones
 _MOST_BATCHES = 800
 _FEWEST_FOR_LANES = 40_000  # steps, below which so many lanes would leave too few updates
-_ANYWHERE = 0.5  # the share of episodes on the model that begin in the middle of a real one
 _FOR_RETURNS = 5  # times as many steps for a search by returns, which learns less from each
 _LONGEST_EPISODE = 250  # steps on the model, for a method that needs whole episodes
 _LEAST_GAIN, _MOST_UPDATES = 0.08, 6  # by gradients, training ends at the first of these
@@ -41,11 +40,11 @@ def trains_in_windows(estimator: Any, model: Any) -> bool:
 
 def train(estimator: Any, campaign: Campaign, effort: float, caution: float) -> None:
     """``caution`` is the penalty for steps that the data do not support."""
-    model, horizon, anywhere = campaign.model(), campaign.record.horizon, _ANYWHERE
+    model, horizon = campaign.model(), campaign.record.horizon
     if searches_by_returns(estimator) or follows_gradients(estimator):
-        horizon, anywhere = min(horizon, _LONGEST_EPISODE), 0.0  # a return means most from a start
+        horizon = min(horizon, _LONGEST_EPISODE)
     penalty = failure_penalty(campaign.record.log_for_models().batch, horizon)
-    _fit(estimator, practice(model, horizon, anywhere, caution, penalty), campaign, effort)
+    _fit(estimator, practice(model, horizon, caution, penalty), campaign, effort)
 
 
 def train_to_explore(estimator: Any, campaign: Campaign) -> None:

@@ -37,38 +37,38 @@ class Variant(Simulator):
 
 
 def curiosity(model: LearnedSimulator, horizon: int) -> Variant:
-    """It pays for the distance from the nearest logged state (Lehman and Stanley, 2011)."""
+    """It pays for the distance from the nearest logged state (Lehman and Stanley, 2011).
+
+    Half of its episodes begin in the middle of a logged one, and so nearer to the unknown.
+    """
     learned = learned_of(model)
     visited = learned.visited[:, : learned.terms.source.size]
     mean, std = mean_and_std(visited)
     known = whiten(visited[:_MOST_KNOWN], mean, std)
+
+    def initial(noise: Array) -> Array:
+        states, moved = model.initial(noise), noise[:, 1] < 0
+        states[moved] = learned.good[pick(ndtr(noise[moved, 0]), len(learned.good))]
+        return states
 
     def step(states: Array, actions: Any, noise: Array) -> tuple[Any, ...]:
         task.n_batches += 1
         following, _, *rest = model.step(states, actions, noise)
         return following, cdist(whiten(following[:, : len(mean)], mean, std), known).min(1), *rest
 
-    task = Variant(model, practice(model, horizon, 0.5, 0.0, 0.0).initial, step, horizon)
+    task = Variant(model, initial, step, horizon)
     task._scenarios = None  # those have the model's own reward
     return task
 
 
-def practice(
-    model: LearnedSimulator, horizon: int, anywhere: float, caution: float, penalty: float
-) -> Variant:
-    """A share of its episodes begin anywhere in the better logged ones, so that few starts will do.
+def practice(model: LearnedSimulator, horizon: int, caution: float, penalty: float) -> Variant:
+    """Where the data do not support a step, ``caution`` deviations come off its reward.
 
-    Where the data do not support a step, ``caution`` deviations come off its reward (Yu et al.,
-    2020). An ending costs a further ``penalty``: or else a poor policy learns to fail at once, and
-    never finds its way back.
+    That is as in Yu et al. (2020). An ending costs a further ``penalty``: or else a poor policy
+    learns to fail at once, and never finds its way back.
     """
     learned = learned_of(model)
     terms = learned.terms
-
-    def initial(noise: Array) -> Array:
-        states, moved = model.initial(noise), ndtr(noise[:, 1]) < anywhere
-        states[moved] = learned.good[pick(ndtr(noise[moved, 0]), len(learned.good))]
-        return states
 
     def step(states: Array, actions: Any, noise: Array) -> tuple[Any, ...]:
         task.n_batches += 1
@@ -78,7 +78,7 @@ def practice(
             rewards = rewards - caution * learned.reward_std * doubt
         return following, rewards - penalty * ended, ended, *rest
 
-    task = Variant(model, initial, step, horizon)
+    task = Variant(model, model.initial, step, horizon)
     if has_networks(model):
         task._scenarios = partial(scenarios_of(model), penalty=penalty)
     return task

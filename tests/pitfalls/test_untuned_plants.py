@@ -17,7 +17,9 @@ def test_the_hour_and_the_weekday_run_exactly_on_the_model():
     rng = np.random.default_rng(0)
     logs = rollout(lambda obs: rng.random(1), Office(), n_episodes=3)
     model = LearnedSimulator(random_state=0).fit(logs)
-    frames = [rollout(Office().reference, x, n_episodes=1).to_dataframe() for x in (model, Office())]
+    frames = [
+        rollout(Office().reference, x, n_episodes=1).to_dataframe() for x in (model, Office())
+    ]
     assert_array_equal(*(frame[["x1", "x2"]][:168] for frame in frames))
 
 
