@@ -54,8 +54,9 @@ class LearnedSimulator(Stored, NamedParts, Simulator):
     memory : "auto", "pid", Memory or None, default=None
         What the model sees of the past, where the observation is not the whole state. It then also
         learns a constant disturbance for each episode, such as a load, if the logs show one.
-        ``"auto"`` tries the regression with and without earlier steps, and a linear model with up
-        to 20 of them, in free runs on stretches of the logs that are held out.
+        ``"auto"`` tries the regression with and without earlier steps, a linear model with up to
+        20 of them, and an ensemble of small networks. It compares them in free runs on stretches of
+        the logs that are held out.
     max_episode_steps : int, default=None
         The time limit. By default, the length of the longest logged episode.
     random_state : int, RandomState, Generator or None, default=None
