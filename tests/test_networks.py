@@ -130,3 +130,20 @@ def test_svg_swings_a_pendulum_up_on_the_networks(seed):
     model = model_of(Pendulum(), 20)[0]
     svg = SVG(features=FourierFeatures(128), total_steps=900_000, random_state=seed).fit(model)
     assert evaluate(svg, Pendulum(), n_episodes=100).mean > -250
+
+
+def test_a_network_forgets_an_input_that_had_hardly_varied():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(2, 50, 2))
+    moved = Network.drawn(1, x * [1, 1e-30], y, rng).in_units_of(x, y)
+    assert np.abs(moved(x)[0]).max() < 2
+
+
+def test_the_networks_keep_the_plants_noise():
+    plant, move = dial(), dial().step
+    plant.step = lambda x, action, noise: move(x + noise * [0, 0.025], action, noise)
+    plant.n_step_noise = 1
+    model = model_of(plant, 40)[0]
+    noise = np.random.default_rng(0).normal(size=(500, 3))
+    following = model.step(np.tile([1.0, 0, 0], (500, 1)), np.zeros((500, 1)), noise)[0]
+    assert has_networks(model) and 0.015 < following[:, 2].std() < 0.025

@@ -89,7 +89,8 @@ class SVGLearner(Learner):
             axes = _whitening(self.policy.phi(model.logged), _RIDGE_IN_WINDOWS)
             self.ascent = SmoothPolicy(self.policy), axes, Adam(), Trainer(self.values)
         policy, axes, adam, critic = self.ascent
-        rate, budget = _ADAM_RATE * self.step_size * model.action_spread, self.experience.budget
+        spread = (model.action_std / self.policy.actions.scale)[:, None]
+        rate, budget = _ADAM_RATE * self.step_size * spread, self.experience.budget
         for _ in range(self.n_gradients):
             self.windows = Windows(policy, model, self.values, self.rng, self.windows)
             slope = self.windows.gradient() @ axes

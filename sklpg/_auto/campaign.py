@@ -61,11 +61,13 @@ class Campaign:
         """Fitted on all the steps so far, or on a ``log`` that is too long for the record."""
         record = self.record
         if record.n_modelled < len(record.results):
+            # A fit on logs must pay for leaving them, and training on networks cannot do that.
+            wants_networks = log is None and self.recipe.memory is None
             log = log if log and len(log.batch) > MOST_STEPS else record.log_for_models()
             model = seeded_clone(self.simulator or LearnedSimulator(memory="auto"), record.rng)
             model.max_episode_steps = model.max_episode_steps or record.horizon
-            steps_are_dear = len(log.batch) >= _SHARE_FOR_NETWORKS * self.budget.limit
-            record.model = learn(model, log, self.budget, record.model, steps_are_dear)
+            wants_networks &= len(log.batch) >= _SHARE_FOR_NETWORKS * self.budget.limit
+            record.model = learn(model, log, self.budget, record.model, wants_networks)
             record.n_modelled = len(record.results)
         return record.model
 
@@ -74,6 +76,11 @@ class Campaign:
         log, own = self.record.log_for_models(), self.simulator
         is_given = own and (own.reward or own.terminated)
         return not (is_given or rewards_tell_states_apart(log.batch, log.actions))
+
+    @property
+    def is_half_time(self) -> bool:
+        """Whether half of ``max_time`` is spent, so that a new policy should soon be tried."""
+        return perf_counter() > (self.began + self.budget.deadline) / 2
 
     @property
     def may_roam(self) -> bool:

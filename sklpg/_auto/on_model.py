@@ -1,7 +1,6 @@
 """The proposer that trains on a model of the record."""
 
 from copy import deepcopy
-from time import perf_counter
 from types import SimpleNamespace
 from typing import Any
 
@@ -73,8 +72,8 @@ class OnModel:
                 train(estimator, campaign, effort, caution)
             trained[i] = self._candidate(estimator, recipe, campaign)
             best = campaign.judge.choose([best, trained[i]])
-            if perf_counter() > (campaign.began + campaign.budget.deadline) / 2:
-                break  # half of max_time is spent, and the policy has yet to be tried
+            if campaign.is_half_time:
+                break
         winner = campaign.judge.choose(list(trained.values()))
         for i, candidate in trained.items():
             entry.losses[i] = 0 if candidate is best else entry.losses[i] + 1

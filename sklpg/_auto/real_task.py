@@ -80,6 +80,12 @@ class RealTask:
             if candidate:
                 candidate.results += results
 
+    def play_briefly(self, actor: Actor, n_steps: float) -> None:
+        """Run one new episode, for ``n_steps`` at most. The tasks of a list take turns."""
+        seeds = self.trials.new_seeds(1)
+        seed = seeds[[len(self.record.results) % len(seeds)]]
+        self.within(n_steps, lambda: self.play(actor, seed))
+
     def _run(self, candidate: Candidate, seeds: Array) -> None:
         self.play(actor_of(candidate), seeds, candidate)
 

@@ -71,14 +71,19 @@ class Record:
         return self.results.returns[self.results.whole], self.results.lengths[self.results.whole]
 
     def log_for_models(self) -> Log:
-        """With an ending wherever the task truncated an episode before its usual limit.
+        """With an ending wherever the task has truncated an episode for leaving some range.
 
-        Some tasks report a failure in that way. Either way, it forfeits the remaining rewards.
+        Some tasks report a failure in that way. Time limits of several lengths are no such thing.
         """
         batch = self.log.batch
         results = self.results[len(self.results) - len(batch.starts) :]
+        is_early = results.whole & ~results.terminated & (batch.lengths < self.horizon)
+        last = batch.final_obs[is_early]
+        is_outside = ((last < batch.obs.min(axis=0)) | (last > batch.obs.max(axis=0))).any(axis=1)
+        if 2 * is_outside.sum() <= len(last):
+            return self.log
         terminated = batch.terminated.copy()
-        terminated[batch.ends] |= results.whole & (batch.lengths < self.horizon)
+        terminated[batch.ends] |= is_early
         return replace(self.log, batch=replace(batch, terminated=terminated))
 
     def learn_spaces(self, observations: Any, actions: Any) -> None:

@@ -1,7 +1,6 @@
 """Networks need many rounds of training and noisy experiments, so a turn on them holds several."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -26,17 +25,17 @@ def practise(campaign: Campaign, task: RealTask, proposer: OnModel, n_steps: flo
     n_steps -= max(_TRIAL_SHARE * n_steps, task.trials.length())
     n_rounds = round(n_steps / max(task.total_steps / _N_ROUNDS, _SHORTEST))
     for _ in range(n_rounds):
+        if campaign.is_half_time:
+            break
         policy = policy_of(proposer.study(campaign))
         actor = _Drifting.around(policy, campaign.record.log.batch.obs[-int(n_steps) :])
         wild = replace(actor, std=policy.actions.scale)
         for share in _PIECES:
-            until = task.budget.spent + share * n_steps / n_rounds
-            while (left := until - task.budget.spent) >= 1 and task.budget.left >= 1:
-                task.budget.check_time()
-                seeds = task.trials.new_seeds(1)
-                seed = seeds[[len(campaign.record.results) % len(seeds)]]
+            before, until = -1, task.budget.spent + share * n_steps / n_rounds
+            while before < task.budget.spent <= until - 1:
+                before = task.budget.spent
                 is_lost = campaign.may_roam and _earned_nothing(campaign.record.log.batch)
-                task.within(left, partial(task.play, wild if is_lost else actor, seed))
+                task.play_briefly(wild if is_lost else actor, until - before)
 
 
 def _earned_nothing(batch: Batch) -> bool:

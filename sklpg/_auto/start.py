@@ -58,9 +58,8 @@ def run_briefly(task: RealTask, actor: Actor, n_steps: float) -> None:
     """A few steps from each of several starts."""
     budget, before, until = task.budget, -1, task.budget.spent + n_steps
     while before < budget.spent < until:
-        before, seeds = budget.spent, task.trials.new_seeds(1)
-        seed = seeds[[len(task.record.results) % len(seeds)]]  # the tasks of a list take turns
-        task.within(n_steps / _N_FIRST_EPISODES, partial(task.play, actor, seed))
+        before = budget.spent
+        task.play_briefly(actor, n_steps / _N_FIRST_EPISODES)
 
 
 def hold_start(campaign: Campaign, initial: Any, results: Results) -> None:

@@ -9,9 +9,13 @@ from .._storage import stored
 from .._utils import Array
 from .moments import mean_and_std, reciprocal
 
-_WIDTH = 64
+_WIDTH, _MOST_GROWTH = 64, 100
 _SINGLE = np.float32
 Tape = list[Array]  # what a backward pass needs: each layer's input, and its activation's slope
+
+
+def had_hardly_varied(old_std: Array, new_std: Array) -> Array:
+    return _MOST_GROWTH * old_std < new_std
 
 
 @stored("network")
@@ -52,13 +56,18 @@ class Network:
         return reciprocal(self.x_std)
 
     def in_units_of(self, x: Array, y: Array) -> "Network":
-        """A copy that computes the same function, in the standard units of other data."""
+        """A copy that computes the same function, in the standard units of other data.
+
+        Of an input that had hardly varied, it has learned nothing that would hold at the new size.
+        """
         new = Network(self.weights.copy(), *mean_and_std(x), *mean_and_std(y))
         (first, first_bias), _, (last, last_bias) = new.layers
-        first_bias += ((new.x_mean - self.x_mean) * self._x_factor @ first)[:, None]
-        first *= np.where(self.x_std > 0, new.x_std * self._x_factor, 0.1)[:, None]
-        last *= self.y_std * reciprocal(new.y_std)
-        last_bias[:] = (last_bias * self.y_std + self.y_mean - new.y_mean) * reciprocal(new.y_std)
+        factor = self._x_factor * ~had_hardly_varied(self.x_std, new.x_std)
+        first_bias += ((new.x_mean - self.x_mean) * factor @ first)[:, None]
+        first *= np.where(factor > 0, new.x_std * factor, 0.1)[:, None]
+        factor = reciprocal(new.y_std) * ~had_hardly_varied(new.y_std, self.y_std)
+        last *= self.y_std * factor
+        last_bias[:] = (last_bias * self.y_std + self.y_mean - new.y_mean) * factor
         return new
 
     def __call__(self, x: Array) -> tuple[Array, Tape]:

@@ -128,12 +128,18 @@ class Regressions:
         """They go on from the ``earlier`` ones. They have no memory."""
         angles, ended = find_angles(steps.states), steps.terminated
         moves = Networks.of(steps, angles, earlier[0], n_updates, rng, budget)
+        x, change = (
+            np.hstack([steps.states, steps.actions]),
+            changes(steps.states, steps.obs, angles),
+        )
+        basis = Basis.around(x, steps.focus, (0, x.shape[1]), rng)
+        noise = Noise.of(x, change - moves.change(x, 0.0, False), basis)
         last_paid = np.zeros(steps.paid.shape[1])
         if not _usual(ended).all():  # beyond the step before, which is paid about the same
             before = steps.paid[np.flatnonzero(~ended)[np.maximum((~ended).cumsum()[ended] - 1, 0)]]
             last_paid = np.mean(steps.paid[ended] - before, axis=0)
         pays = Payoffs.of(steps, last_paid, earlier[1], n_updates, rng, budget)
-        return cls._with_limits(steps, observations, angles, moves, None, pays, last_paid, rng)
+        return cls._with_limits(steps, observations, angles, moves, noise, pays, last_paid, rng)
 
     @classmethod
     def _with_limits(

@@ -56,6 +56,7 @@ def learned_from(
     """
     n_steps, tried_at = len(log.batch), earlier.networks_tried_at if earlier else 0
     is_smooth = is_real(log.actions.space) and not log.observations.fixed_std.any()
+    is_smooth &= not (simulator.reward or simulator.terminated)  # those would give no gradients
     may_try_networks = wants_networks and is_smooth and n_steps >= max(FEWEST_STEPS, 2 * tried_at)
     known: Any = earlier and earlier.dynamics
     rng, d = make_rng(simulator.random_state), log.observations.size

@@ -31,8 +31,7 @@ class SmoothNetworks(SmoothModel):
         self.last_paid = self.dynamics.last_paid[0] - penalty
         pools = learned.visited, learned.good
         self.logged = np.vstack([x[rng.integers(len(x), size=_MOST_LOGGED)] for x in pools])
-        spread = self.dynamics.moves.members.x_std[learned.terms.size :]
-        self.action_spread = float(np.mean(spread / learned.terms.actions.scale))
+        self.action_std = self.dynamics.moves.members.x_std[learned.terms.size :]
         pays = self.dynamics.pays
         middle, width = pays.network.y_mean[0], pays.network.y_std[0]
         low, high = pays.top + pays.unit * np.sinh([middle - width, middle + width])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._maths import mean_and_std, reciprocal
+from .._maths.network import had_hardly_varied
 from .._policies import Policy, as_function
 from .._utils import Array
 from ..features import FourierFeatures
@@ -99,8 +100,10 @@ def placed_on(policy: Policy, obs: Array, rng: np.random.Generator) -> Policy:
 
     Beside any features, it has the observation itself.
     """
+    policy = policy.copy()
+    is_stale = had_hardly_varied(policy.std, mean_and_std(policy.raw_features(obs))[1])
+    policy.weights = policy.weights * np.append(~is_stale, True)
     if policy.features is None:
-        policy = policy.copy()
         policy.follow(*mean_and_std(obs), rate=1.0)
         return policy
     features = fit_on_arrays(policy.features, obs, rng, policy.observations.flat_names())

@@ -27,7 +27,7 @@ class SmoothModel(ABC):
     """What a model must do for windows to run on it."""
 
     logged: Array  # observations, to draw starts from
-    action_spread: float  # in the better logged episodes, in half ranges
+    action_std: Array  # in the better logged episodes
     mean_reward: float
     reward_std: float
 
@@ -66,9 +66,8 @@ class Windows:
             )
             seen[0][goes_on] = earlier.obs[-1, goes_on]
         shape = LENGTH, len(seen[0])
-        for noise in (
-            _NOISE * model.action_spread * rng.standard_normal((*shape, policy.actions.size))
-        ):
+        std = _NOISE * model.action_std / policy.actions.scale
+        for noise in std * rng.standard_normal((*shape, policy.actions.size)):
             action, acted = policy.act(seen[-1], noise)
             following, pull_back = model.step(seen[-1], action)
             seen.append(following)

@@ -8,9 +8,9 @@ from gymnasium.spaces import Box, Discrete
 from numpy.testing import assert_array_equal
 from plants import Office
 
-from sklpg import SVG, AutoPolicy, Dyna, Simulator, evaluate, rollout
+from sklpg import NPG, SVG, AutoPolicy, Dyna, Simulator, evaluate, rollout
 from sklpg._models.clocks import Clocks
-from sklpg.simulators import LearnedSimulator
+from sklpg.simulators import LQR, LearnedSimulator
 
 
 def test_the_hour_and_the_weekday_run_exactly_on_the_model():
@@ -60,6 +60,13 @@ def test_an_early_truncation_is_a_failure_on_the_model(seed):
     result = evaluate(dyna, Ledge())
     assert result.lengths.min() == 40 and result.mean > 85
     assert not dyna.episodes_.to_dataframe()["terminated"].any()  # the record is as it happened
+
+
+@short_fits
+def test_time_limits_of_two_lengths_are_no_endings():
+    plants = [LQR([[0.8]], [[1]], max_action=1, max_episode_steps=n) for n in (15, 20)]
+    dyna = Dyna(NPG(total_steps=2000), total_steps=300, random_state=0).fit(plants)
+    assert not dyna._record.log_for_models().batch.terminated.any()
 
 
 class Keys(gym.Env):
