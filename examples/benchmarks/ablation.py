@@ -81,6 +81,7 @@ ON_TASKS = [
     ("reacher-easy", 12_500, 1, ["the networks", "rounds with noise"]),
     ("Office", 5000, 1, ["the networks", "clocks"]),
     ("Servo", 3000, 2, ["the regression's memory"]),
+    ("Pendulum-v1, no speed", 3000, 2, ["the regression's memory"]),
     ("Pendulum-v1", 900, 3, ["RBF features on the model"]),
     ("InvertedDoublePendulum-v5", 900, 3, ["CMAES on the model"]),
     ("Acrobot-v1", 1000, 3, ["seeking new states"]),
@@ -114,9 +115,12 @@ def on_a_task(task, n_steps, rule, seed):
     warnings.simplefilter("ignore")
     if plant := getattr(suite, task, None):
         env = plant().as_env()
+    elif task.endswith("no speed"):
+        space = gym.spaces.Box(-1, 1, (2,))
+        env = gym.wrappers.TransformObservation(gym.make("Pendulum-v1"), lambda x: x[:2], space)
     else:
         env = SuiteTask(task) if task in SUITE else gym.make(task)
-    memory = "auto" if plant in suite.HIDDEN else None
+    memory = "auto" if plant in suite.HIDDEN or task.endswith("no speed") else None
     with RULES[rule]():
         auto = AutoPolicy(total_steps=n_steps, memory=memory, random_state=200 + seed).fit(env)
     return f"{evaluate(auto, env, n_episodes=10 if task in SUITE else 50).mean:.4g}"

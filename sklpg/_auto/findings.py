@@ -5,10 +5,9 @@ import numpy as np
 from .._judge import Finding
 from .._judge.findings import ending_early_pays, kept_start, shortfalls
 from .._models.endings import ends_by_failing
+from .._models.selection import HIDDEN_STATE
 from .._models.simulator import learned_of
 from .campaign import Campaign
-
-_HIDDEN_STATE = 1.6  # times less error with the past than without
 
 
 def conclude(
@@ -66,7 +65,7 @@ def _symptom(campaign: Campaign, advice: str) -> Finding | None:
     if (
         campaign.may_lack_memory
         and record.model
-        and learned_of(record.model).gain_from_the_past > _HIDDEN_STATE
+        and learned_of(record.model).gain_from_the_past > HIDDEN_STATE
     ):
         message = (
             "Earlier steps help to predict the next observation, so some state may be hidden. "

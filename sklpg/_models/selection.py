@@ -21,6 +21,7 @@ _MOST_ROWS, _FEWEST_ROWS = 9000, 60
 _STRETCH, _ONE_IN, _RUN, _MOST_RUNS = 20, 4, 10, 300  # one stretch in four is held out
 _ROWS_PER_LAG, _FEWEST_LAGS, _MOST_LAGS = 300, 2, 8
 _MOST_COMPONENTS = 12  # beyond these, the past would bring more unknowns than few steps can fix
+HIDDEN_STATE = 1.6  # times less error with the past than without
 _NEARLY_EXACT = 0.02  # an error that no other model need mend
 _CLEAR_GAIN, _WORTH_THE_GRADIENTS = 1.15, 2.0  # times less error, to beat a plain or a linear model
 
@@ -86,14 +87,16 @@ def choose_model(
     has_slope = rewards_tell_states_apart(batch, log.actions)
     has_slope &= ends_by_failing(batch) or not batch.terminated.any()
     allowance = _WORTH_THE_GRADIENTS if has_slope else 1.0
-    if tries_networks := may_try_networks and (had_no_distance or of_linear > _CLEAR_GAIN * best):
+    # No distance describes a reward that is at its lowest on most steps.
+    lacks_distance = had_no_distance or np.median(batch.rewards) == batch.rewards.min()
+    if tries_networks := may_try_networks and (lacks_distance or of_linear > _CLEAR_GAIN * best):
         known = steps.take(~is_held_out)
         networks = Networks.of(known, angles, None, n_updates_for(len(known.t)), rng, budget)
         # They see no past, so their gradients do not make up for a state that is hidden.
-        error, is_hidden = error_of(networks, Memory()), best < plain / _CLEAR_GAIN
+        error, is_hidden = error_of(networks, Memory()), best < plain / HIDDEN_STATE
         if error <= best * (_CLEAR_GAIN if is_hidden else _WORTH_THE_GRADIENTS):
             choice, best = Choice(networks=networks), min(best, error)
-    if of_linear <= allowance * best and not (choice.networks and had_no_distance):
+    if of_linear <= allowance * best and not (choice.networks and lacks_distance):
         linear = Linear.of(long, log.actions, horizon, rng, budget)
         choice = Choice(linear.memory, linear, plain / of_linear)
     return choice._replace(networks_lost=tries_networks and not choice.networks)
