@@ -82,16 +82,14 @@ class Campaign:
         """Whether half of ``max_time`` is spent, so that a new policy should soon be tried."""
         return perf_counter() > (self.began + self.budget.deadline) / 2
 
-    @property
-    def may_roam(self) -> bool:
-        """A start or a limit of the user's says that the unknown may not be safe."""
-        start = self.record.start
-        return bool(start and start.start == "nothing" and self.recipe.cost_limit is None)
-
     def should_explore(self) -> bool:
-        """Not if an action pays by itself: then there is a policy to learn already."""
+        """Only while there is nothing to learn, which is not so if an action pays by itself.
+
+        A start or a limit of the user's says that the unknown may not be safe.
+        """
         record = self.record
-        if not (self.may_roam and record.leader.start and self.has_seen_no_reward()):
+        is_free = record.leader.start == "nothing" and self.recipe.cost_limit is None
+        if not (is_free and self.has_seen_no_reward()):
             return False
         idle = record.leader.results
         rate = idle.returns.sum() / idle.lengths.sum() if len(idle) else math.inf

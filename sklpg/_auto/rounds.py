@@ -1,10 +1,9 @@
 """Networks need many rounds of training and noisy experiments, so a turn on them holds several."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from .._experience import Batch
 from .._policies import Act, Actor, Policy
 from .._predictor import policy_of
 from .._utils import Array
@@ -13,9 +12,9 @@ from .on_model import OnModel
 from .real_task import RealTask
 
 _N_ROUNDS, _SHORTEST = 18, 400  # in a whole budget, at most; and the steps of one, at least
-_PIECES = 1 / 8, 1 / 8, 1 / 4, 1 / 2  # of a round, each from a new start
+_PIECES = 1 / 2, 1 / 4, 1 / 8, 1 / 8  # of a round, each from a new start
 _TRIAL_SHARE = 0.25  # of a turn, in which its policy is then tried
-_NOISE, _PERSISTENCE = 0.5, 0.8  # of the spread of the policy's actions; from step to step
+_NOISE, _PERSISTENCE = 0.5, 0.7  # of the spread of the policy's actions; from step to step
 
 
 def practise(campaign: Campaign, task: RealTask, proposer: OnModel, n_steps: float) -> None:
@@ -29,18 +28,11 @@ def practise(campaign: Campaign, task: RealTask, proposer: OnModel, n_steps: flo
             break
         policy = policy_of(proposer.study(campaign))
         actor = _Drifting.around(policy, campaign.record.log.batch.obs[-int(n_steps) :])
-        wild = replace(actor, std=policy.actions.scale)
         for share in _PIECES:
             before, until = -1, task.budget.spent + share * n_steps / n_rounds
             while before < task.budget.spent <= until - 1:
                 before = task.budget.spent
-                is_lost = campaign.may_roam and _earned_nothing(campaign.record.log.batch)
-                task.play_briefly(wild if is_lost else actor, until - before)
-
-
-def _earned_nothing(batch: Batch) -> bool:
-    """Whether the latest episode was paid the least there is, at every step."""
-    return bool(batch.rewards[batch.starts[-1] :].max() == batch.rewards.min())
+                task.play_briefly(actor, until - before)
 
 
 @dataclass

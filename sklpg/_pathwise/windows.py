@@ -14,7 +14,7 @@ from .smooth_policy import SmoothPolicy
 
 LENGTH, GAMMA, LAMBDA = 10, 0.98, 0.9
 _NOISE = 0.25  # in the actions, as a share of their spread. It smooths the return.
-_LONGEST_GRADIENT = 2  # of one window, in means over all windows
+_LONGEST_GRADIENT = 3  # of one window, in means over all windows
 _SATURATION_COST = 0.003  # of an output's squared excess over its bound, in the reward's deviations
 _CRITIC_UPDATES, _CRITIC_BATCH, _CRITIC_RATE = 3, 256, 1e-2
 _GOING_ON = 0.8  # the share of windows that begin where the last ones ended, as the policy would
