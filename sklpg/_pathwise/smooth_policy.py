@@ -15,7 +15,8 @@ from .differences import steps_for
 
 _RIDGE = 1e-4
 _FADING = 2.0  # of the slope of a clipped action, for each half range beyond its bound
-_LARGEST_OUTPUT = 3  # in half ranges. Copying larger ones would waste the features.
+# In half ranges. A policy that keeps its outputs far beyond the bounds can no longer be changed.
+_LARGEST_OUTPUT = 1.1
 
 
 class Acted(NamedTuple):
@@ -112,7 +113,7 @@ def placed_on(policy: Policy, obs: Array, rng: np.random.Generator) -> Policy:
     new.set_whitening(*mean_and_std(new.raw_features(obs)))
     phi, outputs = new.phi(obs), policy.phi(obs) @ policy.weights.T
     gram = phi.T @ phi / len(phi) + _RIDGE * np.eye(phi.shape[1])
-    weights = np.linalg.solve(
-        gram, phi.T @ outputs.clip(-_LARGEST_OUTPUT, _LARGEST_OUTPUT) / len(phi)
-    ).T
+    actions = policy.actions
+    largest = np.where(actions.unbounded | (not actions.centred), np.inf, _LARGEST_OUTPUT)
+    weights = np.linalg.solve(gram, phi.T @ outputs.clip(-largest, largest) / len(phi)).T
     return replace(new, weights=weights, masked=policy.masked, frozen=policy.frozen)
