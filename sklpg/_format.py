@@ -61,7 +61,7 @@ PRIVATE_CLASSES = {
     "regression": "basis weights members error effects regressor",
     "linear": "memory members openings tracks error dead_time",
     "networks": "members error",
-    "payoffs": "network n_observed top unit",
+    "payoffs": "network n_observed top unit lowest",
     "network": "weights x_mean x_std y_mean y_std",
     "distance": "columns weights power bend top unit",
     "limits": "low high",

@@ -90,6 +90,11 @@ class Judge:
             # Doing nothing is no harder to beat for having done worse than the model expected.
             of_start = max(old.forecast.error, 0 if old.start == "nothing" else -old.forecast.error)
             error = abs(new.forecast.error) + of_start if old.start else 0.0
+            if old.start == "nothing" and new.forecast.error > 0 and len(new.episodes) > 1:
+                # A model that underrates a policy is no reason to doubt its real episodes.
+                level = old.episodes.returns.max(initial=old.forecast.mean + of_start)
+                if new.episodes.returns.min() > level:
+                    return True
             return new.forecast.mean - old.forecast.mean - handicap > error
         if old.start:
             return self._beats_the_start(new, old, gaps)

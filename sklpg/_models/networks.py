@@ -17,7 +17,7 @@ from .steps import Steps
 N_MEMBERS, FEWEST_STEPS = 3, 1000
 _BATCH, _LEARNING_RATE = 128, 2e-2
 _UPDATES_PER_STEP, _FEWEST_UPDATES, _MOST_UPDATES = 2.5, 600, 3000  # for each step that is new
-_MOST_MEASURED = 2000
+_MOST_MEASURED, _HIGHEST = 2000, 0.5
 
 
 def n_updates_for(n_new_steps: int) -> int:
@@ -107,6 +107,7 @@ class Payoffs:
     n_observed: int
     top: float
     unit: float
+    lowest: float  # of the network's targets
 
     @classmethod
     def of(
@@ -124,7 +125,7 @@ class Payoffs:
         unit = -np.quantile(gaps[steps.focus], 0.25) or np.ptp(gaps) or 1.0
         y[:, 0], start = np.arcsinh(gaps / unit), earlier.network if earlier else None
         network = _trained(start, 1, (x, y, steps.focus), n_updates, rng, budget)
-        return cls(network, steps.obs.shape[1], float(top), float(unit))
+        return cls(network, steps.obs.shape[1], float(top), float(unit), float(y[:, 0].min()))
 
     def __call__(self, x: Array) -> Array:
         """``x`` is the next observation, the observation and the action."""
@@ -133,7 +134,9 @@ class Payoffs:
 
     def with_tape(self, obs: Array, actions: Array) -> tuple[Array, Tape]:
         outputs, tape = self.network(np.concatenate([obs, actions], axis=1))
-        outputs[0, :, 0] = self.top + self.unit * np.sinh(outputs[0, :, 0].clip(-40, 40))
+        # Away from the data, the sinh of a wild guess would have a slope that swamps all others.
+        guesses = outputs[0, :, 0].clip(self.lowest, _HIGHEST)
+        outputs[0, :, 0] = self.top + self.unit * np.sinh(guesses)
         return outputs[0], tape
 
     def pull_back(self, by_outputs: Array, outputs: Array, tape: Tape) -> Array:
