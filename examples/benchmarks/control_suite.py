@@ -16,7 +16,7 @@ from sklpg import AutoPolicy, evaluate
 
 SUITE = ["cartpole-swingup", "pendulum-swingup", "reacher-easy", "ball_in_cup-catch", "cheetah-run"]
 STEPS = dict.fromkeys(SUITE, 12_500) | {"Reacher-v5": 5000}
-SEEDS, REPEAT = range(310, 313), 2
+SEEDS, REPEAT = range(320, 323), 2
 
 
 class SuiteTask(gym.Env):
