@@ -1,6 +1,6 @@
 """Policy search for Gymnasium environments, as scikit-learn estimators."""
 
-from . import base, critics, export, features, model_selection, plotting, simulators
+from . import base, critics, export, features, model_selection, plotting, simulators, wrappers
 from ._algorithms.actor_critic import ActorCritic
 from ._algorithms.ars import ARS
 from ._algorithms.cmaes import CMAES
@@ -34,6 +34,7 @@ from ._logs.episodes import Episodes
 from ._models.simulator import LearnedSimulator
 from ._off_policy import OffPolicyEvaluation, evaluate_off_policy
 from ._policies import FunctionPolicy, Memory
+from ._robustness import Robustness, robustness
 from ._saving import save
 from ._storage import unpickle as unpickle
 from .model_selection import make_envs
@@ -76,6 +77,7 @@ __all__ = [
     "OffPolicyEvaluation",
     "PoWER",
     "Report",
+    "Robustness",
     "Simulator",
     "all_estimators",
     "base",
@@ -87,7 +89,9 @@ __all__ = [
     "make_envs",
     "model_selection",
     "plotting",
+    "robustness",
     "rollout",
     "save",
     "simulators",
+    "wrappers",
 ]

@@ -8,7 +8,7 @@ from pathlib import Path
 import sklpg
 
 FILE = Path(__file__).with_name("released.json")
-MODULES = "base critics export features model_selection plotting simulators testing"
+MODULES = "base critics export features model_selection plotting simulators testing wrappers"
 
 
 def arguments(function):

@@ -23,7 +23,9 @@ ROOT = Path(sklpg.__file__).parent
 LAYERS = [
     "__init__",
     "base export model_selection plotting testing",
-    "_auto",
+    "_auto _robustness",
+    "wrappers",
+    "_perturbations",
     "_models",
     "_algorithms",
     "_base _pathwise",

@@ -30,6 +30,9 @@ from sklpg.model_selection import GridSearchCV
 pytestmark = short_fits
 
 C_TYPES = {"double": np.float64, "float": np.float32, "int": np.intc, "long long": np.longlong}
+STANDARD_HEADERS = """assert complex ctype errno fenv float inttypes iso646 limits locale setjmp
+signal stdalign stdarg stdatomic stdbool stddef stdint stdio stdlib stdnoreturn string threads time
+uchar wchar wctype"""
 MIXED = Dict(
     b=Tuple([Discrete(3, start=-1), MultiBinary(2), MultiDiscrete([2, 3]), Box(0, 9, (2,), int)]),
     a=Box(-1, 1, (2, 2)),
@@ -287,7 +290,14 @@ def test_a_name_is_refused_if_gcc_would_reject_it():
     source = "".join(f"int {name}{body}" for name in sorted(names) if accepted(name))
     for mode in "", "-std=c99":
         assert gcc(f"{mode} -Wall -Werror -fsyntax-only", source).stderr == ""
-    assert all(map(accepted, ["step", "read", "time", "select", "signal", "exit_lane", "absf"]))
+    assert all(map(accepted, ["step", "read", "timer", "control", "exit_lane", "absf", "ENGINE"]))
+
+    # The caller's file may include any standard header. Macros in capitals are left to the user.
+    headers = "".join(f"#include <{x}.h>\n" for x in STANDARD_HEADERS.split())
+    names = set(re.findall(r"\b[a-z]\w*", gcc("-E -dD", headers).stdout))
+    assert {"time", "signal", "rand", "clock"} <= names
+    source = "".join(f"int {name}{body}" for name in sorted(names) if accepted(name))
+    assert gcc("-Wall -Werror -fsyntax-only", headers + source).stderr == ""
 
 
 @pytest.mark.parametrize("name", ["output", "action", "i", "output_coef"])
@@ -356,7 +366,8 @@ def assert_both_follow_the_controller(model, steps, folder):
         assert not library.policy(*(ctypes.c_void_p(x.ctypes.data) for x in arrays))
         feed = {"observation": np.array([numbers(obs) if isinstance(obs, dict) else obs])}
         feed |= {"state": state} | ({"action_mask": mask[None]} if masks else {})
-        theirs, state = session.run(None, feed)
+        theirs, state, status = session.run(None, feed)
+        assert not status.any()
         assert_allclose([result, theirs.ravel()], [numbers(action)] * 2, rtol=1e-5, atol=1e-5)
     assert n_steps > 20
 
@@ -412,3 +423,26 @@ def test_a_pid_in_closed_loop(tmp_path):
 
     assert_both_follow_the_controller(model, steps(), tmp_path)
     assert "terms[1]  sum of angle" in to_c(model, feature_names=["angle"])
+
+
+@pytest.mark.parametrize("case", ["real units", "categories", "table"])
+def test_onnx_flags_a_bad_row_and_keeps_its_state(case):
+    model = trained(SPACES[case], npg(memory="pid"))
+    masked = model._training.active.masked = case != "real units"
+    session = onnxruntime.InferenceSession(to_onnx(model).SerializeToString())
+    space, ports = SPACES[case][0], {x.name: x.shape[1:] for x in session.get_inputs()}
+    space.seed(0)
+    feed = {"observation": np.array([space.sample() for _ in range(4)])}
+    feed["state"] = np.zeros((4, *ports["state"]))
+    if masked:
+        feed["action_mask"] = np.ones((4, *ports["action_mask"]), bool)
+    feed["state"] = session.run(["next_state"], feed)[0]
+    good_action, good_state, _ = session.run(None, feed)
+    rows = feed["observation"].reshape(4, -1)
+    rows[1, 0], rows[2, -1] = (2, 43) if case == "table" else (np.nan, np.inf)
+    if masked:
+        feed["action_mask"][3, -2 if case == "table" else 0 :] = False  # all of the last component
+    action, state, status = session.run(None, feed)
+    assert status.tolist() == [0, 1, 1, masked]
+    assert_allclose(state, np.where(status[:, None], feed["state"], good_state))
+    assert np.isfinite(action).all() and np.all(action[0] == good_action[0])

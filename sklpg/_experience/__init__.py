@@ -4,6 +4,7 @@ from .batch import Batch, Outcome, join
 from .environments import Environments
 from .extras import NO_MASK, Extras, costs_if_any
 from .interface import Budget, Experience, OutOfBudget
+from .lanes import NotFinite
 from .logs import Log, Replay
 from .results import NO_SEED, Results
 from .rollouts import Stream

@@ -26,6 +26,10 @@ DEFAULT_EPISODE_STEPS = 1000
 Step = tuple[Array, Array, Array, Array]
 
 
+class NotFinite(ValueError):
+    """An observation or a reward is NaN, or so large that it overflows."""
+
+
 class Lanes(ABC):
     """Runs one episode in each lane. Every array that it returns is the caller's to keep."""
 
@@ -177,7 +181,7 @@ class Lanes(ABC):
         if not math.isfinite(
             np.vdot(flat, flat) + (0 if rewards is None else np.vdot(rewards, rewards))
         ):
-            raise ValueError(self._complaint(obs, rewards))
+            raise NotFinite(self._complaint(obs, rewards))
         return self.transform(obs) if self.transform else obs
 
     def _complaint(self, obs: Array, rewards: Array | None) -> str:

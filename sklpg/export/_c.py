@@ -53,8 +53,8 @@ def to_c(
         A fitted estimator, Pipeline or search, with linear, RBF or Fourier features,
         ``StandardScaler`` or ``PolynomialFeatures``.
     name : str, default="policy"
-        The function's name. It must be a C identifier that C, ``math.h`` and gcc's built-in
-        functions leave free.
+        The function's name. It must be a C identifier that C, its standard headers and gcc's
+        built-in functions leave free.
     dtype : {"double", "float"}, default="double"
         The type of real numbers. ``"float"`` suits a microcontroller, and agrees with ``predict``
         to about five digits, even on observations far from 0.

@@ -30,11 +30,14 @@ def to_onnx(policy: Any) -> Any:
 
     The input ``"observation"`` and the output ``"action"`` have a leading batch axis, then the
     shape and dtype of their space. A ``Tuple`` or ``Dict`` space becomes a row of float64: its
-    numbers in the order of the space, each category as its value. The model computes in float64,
-    and does not check its input.
+    numbers in the order of the space, each category as its value. The model computes in float64.
+
+    The last output, ``"status"``, has an integer for each row, as `to_c` returns one. It is 1 if
+    the observation is not finite or has an unknown category, or if a mask allows nothing. That
+    row's action is then the zero action, which you should not send, and its state stays as it was.
 
     With ``memory``, there is also an input ``"state"`` of float64: give zeros at the start of an
-    episode, and afterwards the last output ``"next_state"``. With ``mask_actions``, there is a
+    episode, and afterwards the previous ``"next_state"``. With ``mask_actions``, there is a
     boolean input ``"action_mask"``.
 
     Parameters
@@ -62,24 +65,45 @@ def to_onnx(policy: Any) -> Any:
     x = graph.add("Cast", "observation", to=graph.double)
     x = graph.add("Reshape", x, np.array([-1, program.observations.n_components]))
     inputs, outputs = [source], [target]
+    n_faults = [_n_not_finite(graph, x)]
     for stage in program.stages:
         x = _apply(graph, stage, x)
         if isinstance(stage, Remember):
             terms = x
+        elif isinstance(stage, OneHot):
+            n_known = graph.add("MatMul", x, 1.0 * stage.is_category[:, None])
+            n_categories = len(np.unique(stage.source[stage.is_category]))
+            n_faults.append(graph.add("Sub", float(n_categories), n_known))
+    n_faults.append(_n_not_finite(graph, x))
     if program.masked:
         inputs.append(graph.row("action_mask", bool, program.actions.size))
         ruled_out = graph.add("Cast", graph.add("Not", "action_mask"), to=graph.double)
         x = graph.add("Add", x, graph.add("Mul", ruled_out, RULED_OUT))
+        for group in program.actions.groups:
+            flags = graph.add("Gather", ruled_out, np.arange(group.start, group.stop), axis=1)
+            n_faults.append(graph.add("ReduceMin", flags, axes=[1]))
+    is_valid = graph.add("Less", reduce(partial(graph.add, "Add"), n_faults), 0.5)
+    x = graph.add("Where", is_valid, x, program.actions.zero)
     x = graph.add("Concat", *(_decode(graph, part, x) for part in program.parts), axis=1)
     if memory := program.memory:
         size = memory.terms.size + program.actions.size + 1  # the last says that it has started
         inputs.insert(1, graph.row("state", float, size))
         outputs.append(graph.row("next_state", float, size))
         state = graph.add("Concat", terms, _apply(graph, memory.applied, x), axis=1)
-        graph.add("Pad", state, np.array([0, 0, 0, 1]), 1.0, output="next_state")
+        state = graph.add("Pad", state, np.array([0, 0, 0, 1]), 1.0)
+        graph.add("Where", is_valid, state, "state", output="next_state")
     x = graph.add("Reshape", x, np.array([-1, *_form(program.actions)[0]]))
     graph.add("Cast", x, to=target.type.tensor_type.elem_type, output="action")
+    whole, is_faulty = graph.onnx.TensorProto.INT32, graph.add("Not", is_valid)
+    graph.add("Cast", graph.add("Reshape", is_faulty, np.array([-1])), to=whole, output="status")
+    outputs.append(graph.onnx.helper.make_tensor_value_info("status", whole, ["batch"]))
     return graph.model(inputs, outputs)
+
+
+def _n_not_finite(graph: "_Graph", x: str) -> str:
+    """In each row, as a column. A NaN fails every comparison."""
+    flags = graph.add("Not", graph.add("Less", graph.add("Abs", x), np.inf))
+    return graph.add("ReduceSum", graph.add("Cast", flags, to=graph.double), np.array([1]))
 
 
 def _form(layout: Layout) -> tuple[tuple[int, ...], Any]:

@@ -1,0 +1,3 @@
+"""How much a plant may change before a policy fails on it."""
+
+from .margins import Robustness, robustness

@@ -1,0 +1,72 @@
+"""A linear policy as a python-control system."""
+
+from typing import Any
+
+import numpy as np
+
+from .._parameters import POSITIVE
+from .._utils import require
+from ._program import Linear, Numbers, Program, Remember, Scale
+
+
+def to_control(policy: Any, dt: float) -> Any:
+    """Convert a linear policy, with its memory, to a state-space system of python-control.
+
+    It needs the extra ``control``. The system maps observations to actions as they are, so close
+    the loop with ``control.feedback(plant, law, sign=+1)``. For margins, the loop gain is
+    ``-law * plant``.
+
+    What is not linear is left out: the intercept, the clipping of actions and anti-windup. The
+    system starts at rest, as if all earlier observations had been 0. A `~sklpg.Controller` takes
+    them to have been the first one instead.
+
+    Parameters
+    ----------
+    policy : estimator
+        A fitted estimator, Pipeline or search, with linear features and real numbers as its
+        observations and actions. A ``StandardScaler`` may come first.
+    dt : float
+        The time that one step of the environment takes.
+
+    Returns
+    -------
+    law : control.StateSpace
+        In discrete time, with the inputs ``y[i]`` and the outputs ``u[i]``.
+
+    Examples
+    --------
+    >>> from sklpg import NPG, Memory
+    >>> from sklpg.export import to_control
+    >>> policy = NPG(memory=Memory(sums=[1]), total_steps=2000).fit("Pendulum-v1")
+    >>> law = to_control(policy, dt=0.05)
+    >>> law.ninputs, law.nstates, law.noutputs
+    (3, 1, 1)
+    """
+    POSITIVE.check("dt", dt)
+    control, program = require("control", "control"), Program.of(policy)
+    is_linear = all(
+        isinstance(x, Scale | Remember) or (isinstance(x, Linear) and not x.cosine)
+        for x in program.stages
+    )
+    if not (is_linear and all(isinstance(x, Numbers) and not x.whole for x in program.parts)):
+        raise ValueError(
+            "to_control needs a linear policy, with real numbers as its observations and actions. "
+            "Fit with features='linear', or use sklpg.robustness, which takes any policy."
+        )
+    before, gains = None, np.eye(program.observations.size)  # of the memory; and from there on
+    for stage in program.stages:
+        if isinstance(stage, Scale):
+            gains = stage.factor[:, None] * gains
+        elif isinstance(stage, Linear):
+            gains = stage.coef @ gains
+        elif isinstance(stage, Remember):
+            before, gains = gains, np.eye(stage.terms.size)
+    if program.memory is None:
+        matrices: Any = [], [], [], gains
+    else:
+        # terms = from_obs @ y + placing @ state, where the state is what the past adds to them.
+        from_obs, from_last = (x.T for x in program.memory.terms.matrices())
+        placing, from_obs = np.eye(len(from_last))[:, from_last.any(axis=1)], from_obs @ before
+        keeping = placing.T @ from_last @ np.vstack([np.eye(len(placing)), gains])
+        matrices = keeping @ placing, keeping @ from_obs, gains @ placing, gains @ from_obs
+    return control.ss(*matrices, dt=float(dt), input_prefix="y", output_prefix="u")

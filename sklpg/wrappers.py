@@ -1,0 +1,90 @@
+"""Wrappers that make a plant differ from its model, as the real one will."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from ._perturbations import Perturbation, PerturbedSimulator
+from .simulators import Simulator
+
+__all__ = ["Perturb"]
+
+
+class Perturb(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
+    """Change a plant's gain, delay its actions, and give its sensors noise and an offset.
+
+    Fit on it to get a controller that works for all these variations. Each parameter is a value,
+    or a tuple ``(low, high)`` from which every episode draws uniformly. Apart from ``delay``, a
+    value may be an array with a number for each component.
+
+    The spaces stay as they are, and actions and observations are clipped to them. For the same
+    seed, the plant itself starts in the same state and meets the same noise as without the wrapper.
+
+    Parameters
+    ----------
+    env : gymnasium.Env or Simulator
+        For a `~sklpg.Simulator`, the result is a Simulator too, and stays batched.
+    gain : float or tuple, default=1
+        A factor on the action. It needs a ``Box`` of floats. All components share one draw.
+    delay : int or tuple, default=0
+        The steps until an action reaches the plant. Both ends of a range can be drawn. Until the
+        first action arrives, the plant gets the zero action.
+    noise : float or tuple, default=0
+        The standard deviation of Gaussian noise on the observations, in their own units.
+    offset : float or tuple, default=0
+        A constant that is added to the observations. Each sensor draws its own.
+
+    Examples
+    --------
+    >>> import gymnasium as gym
+    >>> from sklpg.wrappers import Perturb
+    >>> plant = Perturb(gym.make("Pendulum-v1"), gain=(0.8, 1.3), delay=(0, 1), noise=0.01)
+    >>> plant.reset(seed=0)[0].shape
+    (3,)
+    """
+
+    def __new__(
+        cls, env: Any = None, *, gain: Any = 1, delay: Any = 0, noise: Any = 0, offset: Any = 0
+    ) -> Any:
+        if isinstance(env, Simulator):
+            return PerturbedSimulator(env, Perturbation(env, gain, delay, noise, offset))
+        return super().__new__(cls)
+
+    def __init__(
+        self, env: Any, *, gain: Any = 1, delay: Any = 0, noise: Any = 0, offset: Any = 0
+    ) -> None:
+        if not isinstance(env, gym.Env):
+            raise TypeError(
+                f"Perturb wraps one gymnasium.Env or sklpg.Simulator; got {env!r}. For an id, "
+                "write Perturb(gymnasium.make(id), ...)."
+            )
+        settings = {"gain": gain, "delay": delay, "noise": noise, "offset": offset}
+        gym.utils.RecordConstructorArgs.__init__(self, **settings)
+        gym.Wrapper.__init__(self, env)
+        self._perturbation = Perturbation(env, **settings)
+        self._rng = np.random.default_rng()
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        """Draw this episode's values, and reset the plant."""
+        obs, info = self.env.reset(seed=seed, options=options)
+        if seed is not None:  # a stream of its own, so that the plant's draws do not shift
+            self._rng = np.random.default_rng([seed, 1])
+        perturbation = self._perturbation
+        self._drawn = perturbation.drawn(self._rng.random((1, perturbation.n_draws)))
+        self._line = np.tile(perturbation.idle, (1, perturbation.longest_delay, 1))
+        return self._measured(obs), info
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        """Send the plant the action that arrives now."""
+        actions = self._perturbation.actions
+        batch = actions.unflatten(actions.flatten_list([action]))
+        applied, self._line = self._perturbation.applied(self._drawn, self._line, batch)
+        obs, reward, terminated, truncated, info = self.env.step(actions.split(applied, 1)[0])
+        return self._measured(obs), reward, terminated, truncated, info
+
+    def _measured(self, obs: Any) -> Any:
+        if not self._perturbation.has_sensor_errors:
+            return obs
+        normal = self._rng.standard_normal(self._drawn.noise.shape)
+        return self._perturbation.measured(self._drawn, obs, normal)[0]
