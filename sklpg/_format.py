@@ -70,7 +70,7 @@ PRIVATE_CLASSES = {
     "basis": "mean factor pairs kinks frequencies phases",
     "record": "rng log results contenders controller asked entries model n_modelled report history "
     "n_steps time_limit n_attempts",
-    "entry": "n_steps since_gain best_return learner losses waits",
+    "entry": "n_steps since_gain n_misses best_return learner losses waits",
     "candidate": "policy origin start complexity results n_choosing attempt forecast",
     "results": "seeds returns costs lengths whole terminated last_rewards checksums starts",
     "forecast": "mean cost error",

@@ -108,11 +108,13 @@ class Campaign:
         learned = [x for x in record.contenders if x is not start]
         best = judge.choose(learned) if learned else start
         if start and best is not start and (leader is start or not judge.stays_ahead(best, start)):
-            is_stale = record.model and record.n_modelled < len(record.results)
+            is_stale = best.forecast and record.n_modelled < len(record.results)
             if is_stale and len(judge.gaps(best, start)) < FEWEST_PAIRS:
                 with suppress(OutOfBudget):
                     self.forecast(record.contenders)
             best = judge.choose([best, start])
+            if best is start and leader is not start and judge.stays_ahead(leader, start):
+                best = leader  # a newcomer that cannot prove itself must not cost the lead as well
         if best is not leader:
             best.pick()
         others = [x for x in learned if x is not best][-_MOST_CONTENDERS:]

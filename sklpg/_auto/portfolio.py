@@ -39,7 +39,9 @@ def portfolio() -> list[Row]:
             "task", SARSA(step_size=0.5, trace_decay=0.3, epsilon=0.1, fit_intercept=False), "table"
         ),
         Row("leader", NPG()),
+        Row("task", NPG()),
         Row("leader", CMAES(), "numbers"),
+        Row("task", CMAES(), "numbers"),
         Row("task", NPG(features="rbf"), "few numbers"),
         Row("task", NPG(features="fourier"), "many numbers"),
         Row("task", NPG(memory="pid"), "may remember"),

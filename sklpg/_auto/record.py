@@ -24,6 +24,7 @@ class Entry:
 
     n_steps: int = 0
     since_gain: int = 0  # its steps since one of its policies clearly beat the leader
+    n_misses: int = 0  # its turns since then
     best_return: float = math.nan
     learner: Any = None  # the estimator that goes on learning, on the real task or on networks
     losses: list[int] = field(default_factory=list)  # on a model: in a row, of each estimator

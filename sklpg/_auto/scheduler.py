@@ -7,6 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 from .._experience import OutOfBudget
+from .._judge.judge import estimate
 from .campaign import Campaign
 from .on_model import OnModel
 from .on_task import OnTask
@@ -18,6 +19,10 @@ Proposer = OnModel | OnTask
 
 _GROWTH = 0.5  # of a proposer's steps so far, which its next turn takes
 _FEWEST_STEPS, _FEWEST_EPISODES = 10_000, 20  # from which an estimator learns without a model
+_DEAR_STEPS = 50_000  # a budget up to which computing counts for nothing beside a step
+_PRICE = 0.03  # of the budget beyond that, for a turn on the model
+_MOST_MISSES = 30  # that are counted, so that doubling cannot overflow
+_LEAST_RISE = 0.05  # of the leader's lead over the start
 _TRIAL_SHARE = 0.2  # of such an estimator's turn, in which its policy is tried
 
 
@@ -41,15 +46,29 @@ class Scheduler:
         return False
 
     def next_proposer(self) -> Proposer:
-        """The one whose next gain is expected to cost the fewest steps (Wang et al., 2021).
-
-        That cost is the steps that it has taken since its last gain, and those of its next turn.
-        """
         able = [x for x in self.proposers if self.fewest_steps(x) <= self.budget.left]
-        return min(
-            able or self.proposers,
-            key=lambda x: self.record.entry(x.name).since_gain + self.turn_size(x),
-        )
+        return min(able or self.proposers, key=self.cost_of_a_gain)
+
+    def cost_of_a_gain(self, proposer: Proposer) -> float:
+        """The steps that its next gain is expected to take (Wang et al., 2021).
+
+        They are those since its last gain and those of its next turn. On the task, each miss in a
+        row doubles them. On a model, the price of its computing is added.
+        """
+        entry = self.record.entry(proposer.name)
+        steps = entry.since_gain + self.turn_size(proposer)
+        if isinstance(proposer, OnModel):
+            return steps + self.price_of_computing(proposer)
+        return steps * 2.0**entry.n_misses
+
+    def price_of_computing(self, proposer: OnModel) -> float:
+        """In real steps. It is 0 until a miss, and then about doubles with each miss in a row.
+
+        Training takes seconds however short the turn is. A large budget says that steps are cheap,
+        and so that those seconds would buy many of them.
+        """
+        n_misses = self.record.entry(proposer.name).n_misses
+        return _PRICE * max(self.task.total_steps - _DEAR_STEPS, 0) * (2.0**n_misses - 1)
 
     def turn_size(self, proposer: Proposer) -> float:
         return max(self.fewest_steps(proposer), _GROWTH * self.record.entry(proposer.name).n_steps)
@@ -57,7 +76,7 @@ class Scheduler:
     def take_turn(self, proposer: Proposer) -> None:
         campaign, task, budget = self.campaign, self.task, self.budget
         entry, leader = self.record.entry(proposer.name), self.record.leader
-        before, n_steps = budget.spent, self.turn_size(proposer)
+        before, n_steps, before_turn = budget.spent, self.turn_size(proposer), estimate(leader)
         # What would be left is too little to try another policy on.
         is_last = budget.left < 1.25 * n_steps + min(task.trials.length(), task.longest_episode)
         n_steps = trial_steps = budget.left if is_last else n_steps
@@ -72,15 +91,28 @@ class Scheduler:
         expected = challenger.forecast.mean if challenger.forecast else math.nan
         try_out(campaign, task, challenger, budget.left if is_last else trial_steps)
         has_gained = self.record.leader is challenger and self.judge.is_better(challenger, leader)
+        if isinstance(proposer, OnTask):
+            earlier = before_turn if proposer.refines else entry.best_return
+            rises = (earlier, challenger.mean), proposer.training_returns
+            has_gained = any(self.is_catching_up(*x) for x in rises)
         entry.n_steps += budget.spent - before
         entry.since_gain = 0 if has_gained else entry.since_gain + budget.spent - before
+        entry.n_misses = 0 if has_gained else min(entry.n_misses + 1, _MOST_MISSES)
         entry.best_return = float(np.fmax(entry.best_return, challenger.mean))
         campaign.note_turn(challenger, expected)
+
+    def is_catching_up(self, earlier: float, now: float) -> bool:
+        """Whether a return has risen clearly, and two more such rises would reach the leader's."""
+        best = estimate(self.record.leader)
+        floor = estimate(self.record.start) if self.record.start else earlier
+        rise = now - np.fmax(earlier, floor)
+        return bool(rise > max(_LEAST_RISE * (best - floor), (best - now) / 2, 0))
 
     def fewest_steps(self, proposer: Proposer) -> float:
         """That its turn is worth. Where no model can stand in, a small budget is shared."""
         if isinstance(proposer, OnModel):
-            return 1
+            # Where steps are cheap, a race decides, and not a model that has missed.
+            return max(min(2 * steps_to_compare(self.task), self.price_of_computing(proposer)), 1)
         steps: float = _FEWEST_STEPS
         if not any(isinstance(x, OnModel) for x in self.proposers):
             steps = min(steps, self.task.total_steps / len(self.proposers) / 4)
