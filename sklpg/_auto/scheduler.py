@@ -8,6 +8,7 @@ import numpy as np
 
 from .._experience import OutOfBudget
 from .._judge.judge import estimate
+from .._models.simulator import learned_of
 from .campaign import Campaign
 from .on_model import OnModel
 from .on_task import OnTask
@@ -20,7 +21,8 @@ Proposer = OnModel | OnTask
 _GROWTH = 0.5  # of a proposer's steps so far, which its next turn takes
 _FEWEST_STEPS, _FEWEST_EPISODES = 10_000, 20  # from which an estimator learns without a model
 _DEAR_STEPS = 50_000  # a budget up to which computing counts for nothing beside a step
-_PRICE = 0.03  # of the budget beyond that, for a turn on the model
+_PRICE = 0.15  # of the budget beyond that, for a turn on a model, times that model's error
+_ERRORS = 0.01, 0.3  # the range in which that error counts
 _MOST_MISSES = 30  # that are counted, so that doubling cannot overflow
 _LEAST_RISE = 0.05  # of the leader's lead over the start
 _TRIAL_SHARE = 0.2  # of such an estimator's turn, in which its policy is tried
@@ -65,10 +67,13 @@ class Scheduler:
         """In real steps. It is 0 until a miss, and then about doubles with each miss in a row.
 
         Training takes seconds however short the turn is. A large budget says that steps are cheap,
-        and so that those seconds would buy many of them.
+        and so that those seconds would buy many of them. An accurate model is forgiven more misses.
         """
         n_misses = self.record.entry(proposer.name).n_misses
-        return _PRICE * max(self.task.total_steps - _DEAR_STEPS, 0) * (2.0**n_misses - 1)
+        if not (n_misses and self.record.model):
+            return 0.0
+        share = float(np.clip(learned_of(self.record.model).dynamics.error, *_ERRORS)) * _PRICE
+        return share * max(self.task.total_steps - _DEAR_STEPS, 0) * (2.0**n_misses - 1)
 
     def turn_size(self, proposer: Proposer) -> float:
         return max(self.fewest_steps(proposer), _GROWTH * self.record.entry(proposer.name).n_steps)
@@ -93,8 +98,8 @@ class Scheduler:
         has_gained = self.record.leader is challenger and self.judge.is_better(challenger, leader)
         if isinstance(proposer, OnTask):
             earlier = before_turn if proposer.refines else entry.best_return
-            rises = (earlier, challenger.mean), proposer.training_returns
-            has_gained = any(self.is_catching_up(*x) for x in rises)
+            has_gained = self.is_catching_up(earlier, challenger.mean)
+            has_gained |= self.is_catching_up(*proposer.training_returns)
         entry.n_steps += budget.spent - before
         entry.since_gain = 0 if has_gained else entry.since_gain + budget.spent - before
         entry.n_misses = 0 if has_gained else min(entry.n_misses + 1, _MOST_MISSES)
@@ -103,10 +108,9 @@ class Scheduler:
 
     def is_catching_up(self, earlier: float, now: float) -> bool:
         """Whether a return has risen clearly, and two more such rises would reach the leader's."""
-        best = estimate(self.record.leader)
-        floor = estimate(self.record.start) if self.record.start else earlier
-        rise = now - np.fmax(earlier, floor)
-        return bool(rise > max(_LEAST_RISE * (best - floor), (best - now) / 2, 0))
+        best, rise = estimate(self.record.leader), now - earlier
+        lead = max(best - estimate(self.record.start or self.record.leader), 0)
+        return bool(rise > max(_LEAST_RISE * lead, (best - now) / 2))
 
     def fewest_steps(self, proposer: Proposer) -> float:
         """That its turn is worth. Where no model can stand in, a small budget is shared."""

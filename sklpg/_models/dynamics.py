@@ -51,7 +51,7 @@ class Table:
         order = np.argsort(keys := x @ code, kind="stable")
         return cls(code, *(a[order] for a in (keys, steps.obs, steps.paid, steps.terminated)))
 
-    moves, error = None, 0.0
+    moves, error = None, 1.0  # it predicts nothing of a step that it has not seen
 
     def doubt(self, states: Array, actions: Array) -> Array:
         """From 0, where the data vouch for a step, to 1."""
