@@ -94,7 +94,11 @@ def choose_model(
         networks = Networks.of(known, angles, None, n_updates_for(len(known.t)), rng, budget)
         # They see no past, so their gradients do not make up for a state that is hidden.
         error, is_hidden = error_of(networks, Memory()), best < plain / HIDDEN_STATE
-        if error <= best * (_CLEAR_GAIN if is_hidden else _WORTH_THE_GRADIENTS):
+        tolerated = _CLEAR_GAIN if is_hidden else _WORTH_THE_GRADIENTS
+        # A loop that holds a set point needs precise gains, which the other models give better.
+        if np.isfinite(of_linear) and not lacks_distance:
+            tolerated = 1 / _CLEAR_GAIN
+        if error <= best * tolerated:
             choice, best = Choice(networks=networks), min(best, error)
     if of_linear <= allowance * best and not (choice.networks and lacks_distance):
         linear = Linear.of(long, log.actions, horizon, rng, budget)
