@@ -1,6 +1,7 @@
 """How long, and in which batches, an estimator trains on a model."""
 
 import math
+from copy import deepcopy
 from time import perf_counter
 from typing import Any
 
@@ -12,8 +13,10 @@ from .._experience import Task
 from .._experience.sources import as_source
 from .._models.endings import failure_penalty
 from .._models.practice import Variant, curiosity, practice
+from .._models.runaways import steps_to_run_away
 from .._models.simulator import has_networks
 from .campaign import Campaign
+from .recipes import starting_from
 
 _N_LANES = 128  # on a model, where more lanes cost little more
 _BATCHES = 20  # of model steps, times the square root of the number of real ones
@@ -43,7 +46,13 @@ def train(estimator: Any, campaign: Campaign, effort: float, caution: float) -> 
     model, horizon = campaign.model(), campaign.record.horizon
     if searches_by_returns(estimator) or follows_gradients(estimator):
         horizon = min(horizon, _LONGEST_EPISODE)
-    penalty = failure_penalty(campaign.record.log_for_models().batch, horizon)
+    logged = campaign.record.log_for_models().batch
+    penalty = failure_penalty(logged, horizon)
+    # Once a run has hit the model's bounds it has no slope, so a policy first learns on short ones.
+    is_whole = follows_gradients(estimator) and not trains_in_windows(estimator, model)
+    if is_whole and (short := steps_to_run_away(logged) / 2) < horizon:
+        _fit(estimator, practice(model, math.ceil(short), caution, penalty), campaign, effort)
+        starting_from(estimator, deepcopy(estimator).set_params(initial_policy=None))
     _fit(estimator, practice(model, horizon, caution, penalty), campaign, effort)
 
 

@@ -16,6 +16,7 @@ from .distance import Distance
 from .dynamics import Regressions, Table
 from .linear import N_SCENARIOS, Linear
 from .networks import FEWEST_STEPS, Networks, n_updates_for
+from .runaways import without_runaways
 from .selection import Choice, choose_model
 from .starts import more_starts
 from .steps import Steps
@@ -61,7 +62,8 @@ def learned_from(
     known: Any = earlier and earlier.dynamics
     rng, d = make_rng(simulator.random_state), log.observations.size
     is_table = fits_a_table(log.observations, log.actions) and simulator.regressor is None
-    horizon, applied = int(log.batch.lengths.max()), applied_in(log, log.transitions)
+    horizon, log = int(log.batch.lengths.max()), without_runaways(log)
+    applied = applied_in(log, log.transitions)
 
     def transitions(log: Log) -> Batch:  # where a terminal step led may not be known
         is_known = log.has_final_obs or is_table

@@ -8,8 +8,10 @@ from gymnasium.spaces import Box, Discrete
 from numpy.testing import assert_array_equal
 from plants import Office
 
-from sklpg import NPG, SVG, AutoPolicy, Dyna, Simulator, evaluate, rollout
+from sklpg import NPG, SVG, AutoPolicy, Dyna, Episodes, Simulator, evaluate, rollout
+from sklpg._logs.episodes import as_log
 from sklpg._models.clocks import Clocks
+from sklpg._models.runaways import without_runaways
 from sklpg.simulators import LQR, LearnedSimulator
 
 
@@ -118,3 +120,22 @@ def test_only_the_sum_that_pays_is_kept(seed):
     candidates = [Dyna(SVG(memory="pid"))]
     auto = AutoPolicy(candidates=candidates, memory="auto", total_steps=800, random_state=seed)
     assert auto.fit(cart_with_a_spare_sensor().as_env()).best_estimator_.memory.sums == [0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_an_unstable_plant_with_no_stops_is_stabilised(seed):
+    A, B = [[1.25, 0.2], [0, 1.1]], [[0.2], [0.5]]
+    plant = LQR(A, B, initial_std=0.3, noise_std=0.02, max_action=5, max_episode_steps=60)
+    auto = AutoPolicy(total_steps=600, random_state=seed).fit(plant.as_env())
+    assert np.abs(np.linalg.eigvals(plant.A + plant.B @ auto.coef_)).max() < 1
+    assert evaluate(auto, plant, n_episodes=50).mean > 3 * plant.expected_return(
+        plant.optimal_gain()
+    )
+
+
+@pytest.mark.parametrize("growth, length", [(2.0 ** np.arange(60), 9), (np.arange(60.0) ** 3, 60)])
+def test_only_exponential_growth_is_cut_from_a_models_log(growth, length):
+    logs = Episodes(growth, np.zeros(60), np.zeros(60), episode=[0] * 60)
+    kept = without_runaways(as_log(logs)).batch
+    assert kept.lengths == [length] and kept.final_obs == [[growth[min(length, 59)]]]

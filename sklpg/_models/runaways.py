@@ -1,0 +1,45 @@
+"""An unstable plant with no stops grows without limit, and those steps would swamp all others."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._experience import Batch, Log
+from .._utils import Array
+
+_GROWTH = 4  # from each third of an episode to the next. A cubic ramp grows by less.
+_N_EARLY = 5  # steps, whose sizes are taken for the usual ones
+_FARTHEST = 30  # times those
+
+
+def without_runaways(log: Log) -> Log:
+    """Cut each episode that grows exponentially, where it leaves the usual sizes far behind."""
+    batch, lengths = log.batch, _lengths_kept(log.batch)
+    if not (is_cut := lengths < batch.lengths).any():
+        return log
+    final_obs, ends = batch.final_obs.copy(), batch.ends.copy()
+    final_obs[is_cut] = batch.obs[(batch.starts + lengths)[is_cut]]
+    ends[batch.starts + lengths - 1] = True
+    rows = np.arange(len(batch)) < np.repeat(batch.starts + lengths, batch.lengths)
+    return replace(log, batch=replace(batch, ends=ends).take(np.flatnonzero(rows), final_obs))
+
+
+def steps_to_run_away(batch: Batch) -> float:
+    """The median of the episodes that do. It is infinite if there are none."""
+    lengths = _lengths_kept(batch)
+    return float(np.median(cut)) if len(cut := lengths[lengths < batch.lengths]) else np.inf
+
+
+def _lengths_kept(batch: Batch) -> Array:
+    sizes = np.abs(batch.obs - np.median(batch.obs[batch.starts], axis=0))
+    usual = np.median([sizes[rows][:_N_EARLY].max(axis=0) for rows in batch.segments], axis=0)
+    return np.array([_steps_kept(sizes[rows], usual) for rows in batch.segments])
+
+
+def _steps_kept(sizes: Array, usual: Array) -> int:
+    if len(sizes) < 3 * _N_EARLY:
+        return len(sizes)
+    first, second, third = (x.max(axis=0) for x in np.array_split(sizes, 3))
+    grows = (second > _GROWTH * first) & (third > _GROWTH * second) & (usual > 0)
+    is_far = grows.any() & (sizes > _FARTHEST * usual)[:, grows].all(axis=1)
+    return max(int(is_far.argmax()), _N_EARLY) if is_far.any() else len(sizes)
