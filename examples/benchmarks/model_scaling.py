@@ -35,7 +35,8 @@ def cost(winner, n_steps, size):
     logs, measure = logs_of(n_steps, size), selection._free_run_error
 
     def biased(moves, *rest):
-        return measure(moves, *rest) + 100 * (not isinstance(moves, winner))
+        penalty = 1000 if isinstance(moves, Linear) else 100  # a poor linear model lets networks in
+        return measure(moves, *rest) + penalty * (not isinstance(moves, winner))
 
     with patch.object(selection, "_free_run_error", biased):
         tracemalloc.start()
