@@ -13,7 +13,7 @@ from sklpg._experience import Budget
 from sklpg._models.distance import Distance
 from sklpg._models.linear import Linear
 from sklpg._models.simulator import learned_of
-from sklpg.simulators import LearnedSimulator
+from sklpg.simulators import LQR, LearnedSimulator
 
 DEAD_TIME = 6
 
@@ -71,6 +71,14 @@ def test_its_episodes_meet_loads_like_the_logged_ones():
         levels(x, 0.0, 200)[:, -1].std() for x in (plant, model_of(logs_of(plant, 30)))
     )
     assert modelled == pytest.approx(real, rel=0.3)
+
+
+def test_without_noise_a_few_exciting_steps_count_beside_many_under_one_controller():
+    plant = LQR(np.diag([0.95, 1.02]), np.diag([1, 0.5]), max_action=4, max_episode_steps=15)
+    gain, excited = plant.optimal_gain(), logs_of(plant, 2)
+    logs = excited + rollout(lambda obs: gain @ obs, plant, n_episodes=16)
+    members = learned_of(model_of(logs)).dynamics.moves.members
+    assert_allclose(members.mean(axis=0)[2:4], plant.B.T, atol=0.02)
 
 
 def test_the_scenarios_for_gradients_are_the_simulators_own_episodes():

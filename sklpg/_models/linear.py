@@ -21,6 +21,7 @@ _MOST_LAGGED = 100  # numbers from earlier observations, and as many from earlie
 _PENALTIES = 10.0 ** np.arange(-6, 2)
 _PRIOR, _DECAY = 0.3, 0.7  # the expected size of a weight, and its fall with each earlier change
 _OUTLIER = 3  # in typical residuals
+_EXACT = 0.003  # of a typical change, which is the least that a typical residual is taken for
 _LONGEST_TRACK = 1000
 
 
@@ -160,7 +161,9 @@ class _Design:
         trust = np.ones((len(y), 1))
         for _ in range(4):
             errors = np.abs(y - x @ ridge(x * trust, y * trust, 1e-5 / len(y)))
-            sizes = (errors * reciprocal(np.median(errors, axis=0))).mean(axis=1, keepdims=True)
+            # Without noise, the median is about 0, and every informative step would be an outlier.
+            typical = np.maximum(np.median(errors, axis=0), _EXACT * self.moves[self.moves > 0])
+            sizes = (errors / typical).mean(axis=1, keepdims=True)
             trust = 1 / np.sqrt(1 + np.minimum(sizes / _OUTLIER, 1e9) ** 4)
         return trust[:, 0], float(np.log(errors.mean(axis=0) + 1e-12).mean())
 
