@@ -10,6 +10,7 @@ from everyone import short_fits
 from gymnasium.spaces import flatten
 from gymnasium.vector.utils import batch_space
 from numpy.testing import assert_allclose
+from saved.write import call
 
 from sklpg import Controller, all_estimators
 from sklpg._format import FORMAT
@@ -28,7 +29,7 @@ SAVED = {
 def test_a_saved_object(name):
     entry = SAVED[name]
     loaded = pickle.loads(entry["pickle"])
-    results = getattr(loaded, entry["method"])(entry["obs"]), entry["result"]
+    results = call(loaded, entry["method"], entry["obs"]), entry["result"]
     if entry["task"] is None:
         space = batch_space(loaded.action_space_, len(entry["obs"]))
         results = [flatten(space, result) for result in results]

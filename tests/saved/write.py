@@ -66,17 +66,23 @@ def cases():
         yield type(step).__name__, step.fit(task), "transform", task
 
 
+def call(fitted, method, obs):
+    """A Controller takes rows of observations one after another, so that its memory shows."""
+    if method == "__call__" and np.ndim(obs) == 2:
+        return np.array([fitted(x) for x in obs])
+    return getattr(fitted, method)(obs)
+
+
 def entry(fitted, method, task, obs):
     saved = {"pickle": pickle.dumps(fitted, 4), "method": method, "task": task}
-    result = getattr(fitted, method)(obs)
-    return saved | {"obs": obs, "result": result}
+    return saved | {"obs": obs, "result": call(fitted, method, obs)}
 
 
 if __name__ == "__main__":
     entries, rng = {}, np.random.default_rng(0)
     for name, fitted, method, task in cases():
         obs = rng.uniform(-1, 1, (16, *gym.make(task).observation_space.shape))
-        entries[name] = entry(fitted, method, task, obs[0] if method == "__call__" else obs)
+        entries[name] = entry(fitted, method, task, obs)
     parts = [Discrete(3, start=-1), MultiBinary(2), MultiDiscrete([2, 3]), Box(0, 9, (2,), int)]
     space = Dict(b=Tuple(parts), a=Box(-1, 1, (2, 2)))
     fitted = sklpg.NPG(**SHORT).fit(Toy(space, space, lambda obs, action: action["a"].sum()))
