@@ -24,11 +24,12 @@ class Perturb(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
     Parameters
     ----------
     env : gymnasium.Env or Simulator
-        For a `~sklpg.Simulator`, the result is a Simulator too, and stays batched.
+        For a `~sklpg.Simulator`, the result is a Simulator too, which steps many episodes at once.
     gain : float or tuple, default=1
-        A factor on the action. It needs a ``Box`` of floats. All components share one draw.
+        A factor on the action. It needs a ``Box`` of floats. All components share one draw. The
+        product is clipped, so a gain above 1 adds no power at the actuator's limit.
     delay : int or tuple, default=0
-        The steps until an action reaches the plant. Both ends of a range can be drawn. Until the
+        The steps until an action reaches the plant. A range includes both its ends. Until the
         first action arrives, the plant gets the zero action.
     noise : float or tuple, default=0
         The standard deviation of Gaussian noise on the observations, in their own units.

@@ -31,8 +31,8 @@ class Robustness(PublicName):
     max_delay : int
         The most steps of further delay that passed, with all smaller ones. The search ends at 30.
     settles : bool or None
-        Whether a small disturbance dies down on the plant as it is. If not, as in a gait, the
-        limits rest on the return and on nothing growing. None if the task cannot tell.
+        Whether a small disturbance dies down on the plant as it is. None if the task cannot tell.
+        If it does not, as in a gait, a change passes if the return holds and no motion grows.
     holds : bool or None
         Whether it still does well after ten times an episode's length. None if the task cannot run
         that long.

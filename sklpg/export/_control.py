@@ -12,8 +12,8 @@ from ._program import Linear, Numbers, Program, Remember, Scale
 def to_control(policy: Any, dt: float) -> Any:
     """Convert a linear policy, with its memory, to a state-space system of python-control.
 
-    It needs the extra ``control``. The system maps observations to actions as they are, so close
-    the loop with ``control.feedback(plant, law, sign=+1)``. For margins, the loop gain is
+    It needs the extra ``control``. The system maps observations to actions with no change of sign,
+    so close the loop with ``control.feedback(plant, law, sign=+1)``. For margins, the loop gain is
     ``-law * plant``.
 
     What is not linear is left out: the intercept, the clipping of actions and anti-windup. The
