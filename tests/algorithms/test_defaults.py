@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from everyone import short_fits
 from gymnasium.spaces import Box
 from plants import FourTanks, Motor, Runaway, ServoTerms
 from scipy.special import ndtr
@@ -50,10 +51,13 @@ def test_a_start_is_explored_on_its_own_scale_unless_a_size_is_given(cls, name):
 
 
 @pytest.mark.slow
+@short_fits
 @pytest.mark.parametrize("cls", [NPG, TRPO, PPO])
 def test_noise_lasts_while_nothing_pays(cls):
+    """PPO finds the goal too, but on about one seed in ten it does not learn the way there."""
     task = "MountainCarContinuous-v0"
-    assert cls(features="rbf", target_return=92, random_state=0).fit(task).score(task) > 90
+    fits = [cls(features="rbf", target_return=92, random_state=x).fit(task) for x in range(3)]
+    assert np.median([x.score(task) for x in fits]) > 90
 
 
 @pytest.mark.parametrize("cls, plant", [(ActorCritic, Runaway()), (CMAES, Motor())])

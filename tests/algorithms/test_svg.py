@@ -91,6 +91,7 @@ def test_it_finds_the_riccati_gain(seed):
 
 
 @pytest.mark.slow
+@short_fits
 def test_earlier_actions_make_up_for_a_dead_time():
     plant = late_tank()
     model, memories = model_of(logs_of(plant)), ("pid", Memory(sums=True, n_actions=6))

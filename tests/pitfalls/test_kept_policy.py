@@ -41,6 +41,7 @@ def test_rewards_whose_scale_moves():
 
 
 @pytest.mark.slow
+@short_fits  # a fit that misses the target says so, and counts as a failure below
 def test_a_target_that_was_reached_holds_on_new_episodes():
     fits = [
         cls(target_return=-100, random_state=seed).fit("Acrobot-v1")
