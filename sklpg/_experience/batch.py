@@ -1,7 +1,7 @@
 """What rollouts return."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -90,6 +90,14 @@ class Batch:
         shifts = self.starts[segments] - np.cumsum(lengths) + lengths
         rows = np.repeat(shifts, lengths) + np.arange(lengths.sum())
         return self.take(rows, self.final_obs[segments])
+
+    def shortened(self, lengths: Array) -> "Batch":
+        """The first ``lengths`` steps of each segment. One with none is dropped."""
+        stops, final_obs, ends = self.starts + lengths, self.final_obs.copy(), self.ends.copy()
+        is_cut, is_kept = lengths < self.lengths, lengths > 0
+        final_obs[is_cut], ends[stops[is_kept] - 1] = self.obs[stops[is_cut]], True
+        rows = np.flatnonzero(np.arange(len(self)) < stops.repeat(self.lengths))
+        return replace(self, ends=ends).take(rows, final_obs[is_kept])
 
     def take(self, rows: Array, final_obs: Array) -> "Batch":
         """A batch of some rows, whose segments end on ``final_obs``."""

@@ -72,12 +72,10 @@ class Log:
     def transitions(self) -> Batch:
         """The steps whose next observation is known or does not matter."""
         batch = self.batch
-        unknown = batch.ends & ~batch.terminated & (not self.has_final_obs)
-        rows = np.flatnonzero(~unknown)
-        if not len(rows):
+        is_unknown = ~batch.terminated[batch.ends] & (not self.has_final_obs)
+        if not (lengths := batch.lengths - is_unknown).any():
             raise ValueError("No step has a next observation. Give next_observation or terminated.")
-        ends = (batch.ends | np.append(unknown[1:], False))[rows]
-        return replace(batch.take(rows, batch.final_obs[~unknown[batch.starts]]), ends=ends)
+        return batch.shortened(lengths)
 
     def through(self, transform: Transform, observations: Observations) -> "Log":
         obs, final_obs = transform(self.batch.obs), transform(self.batch.final_obs)
