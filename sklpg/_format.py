@@ -59,7 +59,7 @@ PRIVATE_CLASSES = {
     "obs_range paid_range move_factor error clocks",
     "clocks": "columns readings successors",
     "regression": "basis weights members error effects regressor",
-    "linear": "memory members openings tracks error dead_time",
+    "linear": "memory members openings tracks error dead_time has_corners",
     "networks": "members error",
     "payoffs": "network n_observed top unit lowest",
     "network": "weights x_mean x_std y_mean y_std",
@@ -71,9 +71,10 @@ PRIVATE_CLASSES = {
     "record": "rng log results contenders controller asked entries model n_modelled report history "
     "n_steps time_limit n_attempts",
     "entry": "n_steps since_gain n_misses best_return learner losses waits",
-    "candidate": "policy origin start complexity results n_choosing attempt forecast",
+    "candidate": "policy origin start complexity n_sums results n_choosing attempt forecast "
+    "diverges",
     "results": "seeds returns costs lengths whole terminated last_rewards checksums starts",
-    "forecast": "mean cost error",
+    "forecast": "mean cost error settled",
     "report": "mean_return interval n_episodes target findings",
     "finding": "code message",
     "guides": "states actions gains roots",

@@ -9,7 +9,7 @@ from scipy.special import ndtr
 from ._spaces import Actions, Observations
 from ._utils import Array, check_size
 from .simulators import Simulator
-from .simulators._simulator import names_of, time_limit_of
+from .simulators._simulator import ActuatorRanges, names_of, ranges_of, time_limit_of
 
 
 class Drawn(NamedTuple):
@@ -75,6 +75,14 @@ class Perturbation:
         self.n_draws = 3 + d
         self.idle = actions.flatten(actions.decode(actions.zero[None]))[0]
 
+    def actuator_ranges(self) -> ActuatorRanges | None:
+        """With the gain of the action whose range is widest. What never varies is the plant's."""
+        low, high = np.sort(np.abs(self.gain[:, np.ptp(self.gain, axis=0).argmax()]))
+        if low == high or np.prod(self.gain, axis=0).min() <= 0:
+            low = high = 1.0
+        delay = int(np.ptp(self.delay))
+        return ActuatorRanges(float(low), float(high), delay) if low < high or delay else None
+
     def drawn(self, uniform: Array) -> Drawn:
         """From ``n_draws`` columns. Each sensor has its own draw for its offset."""
         parts = (self.gain, self.delay + [[0], [1]], self.noise, self.offset)
@@ -109,6 +117,7 @@ class PerturbedSimulator(Simulator):
         self.plant, self.perturbation, self._names = plant, perturbation, names_of(plant)
         self.observation_space, self.action_space = plant.observation_space, plant.action_space
         self.max_episode_steps = time_limit_of(plant)
+        self.actuator_ranges = perturbation.actuator_ranges() or ranges_of(plant)
         self._n_sensors = perturbation.observations.size * perturbation.has_sensor_errors
         sizes = (
             perturbation.n_draws,

@@ -64,6 +64,7 @@ class Perturb(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
         gym.utils.RecordConstructorArgs.__init__(self, **settings)
         gym.Wrapper.__init__(self, env)
         self._perturbation = Perturbation(env, **settings)
+        self.actuator_ranges = self._perturbation.actuator_ranges()  # which a model trains for
         self._rng = np.random.default_rng()
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:

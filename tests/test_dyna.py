@@ -129,6 +129,7 @@ def test_a_fit_on_logs_keeps_their_names_and_its_warnings():
     assert_array_equal(dyna.predict(frame[["x0", "x1"]]), dyna.predict(frame[["x1", "x0"]]))
 
 
+@short_fits
 def test_a_warm_start_keeps_the_steps_for_another_memory_and_refuses_other_spaces():
     dyna = small(warm_start=True).fit(PLANT).set_params(estimator__memory="pid")
     assert dyna.fit(PLANT).coef_.shape == (1, 6) and dyna.n_steps_ == 300

@@ -129,6 +129,30 @@ def test_the_limit_comes_first_and_the_simpler_of_two_equals_wins():
     assert judge_of(target=-100.5).choose([linear, rich]) is rich
 
 
+def expected(mean, settled=np.nan, **params):
+    return Candidate(None, forecast=Forecast(mean, 0, 0, settled), **params)
+
+
+@pytest.mark.parametrize("mean, wins", [(-104, True), (-106, False)])
+def test_a_sum_that_removes_a_steady_error_may_cost_a_twentieth(mean, wins):
+    plain, summing = expected(-100, -20), expected(mean, -2, complexity=1, n_sums=1)
+    assert judge_of().prefers(summing, plain) is wins
+    assert not judge_of().prefers(expected(-99, -20, complexity=1, n_sums=1), plain)
+
+
+@pytest.mark.parametrize("mean, wins", [(-101.5, True), (-102.5, False)])
+def test_each_further_sum_must_gain_a_hundredth(mean, wins):
+    assert judge_of().prefers(expected(mean, n_sums=1), expected(-100, n_sums=3)) is wins
+
+
+@pytest.mark.parametrize("mean, wins", [(-180, True), (-200, False)])
+def test_a_bounded_policy_may_give_up_a_tenth_of_the_lead(mean, wins):
+    judge, bounded = judge_of(), expected(mean, diverges=False)
+    judge.return_of_start, diverging = -1000, expected(-100, diverges=True)
+    assert judge.prefers(bounded, diverging) is wins
+    assert judge.prefers(diverging, bounded) is not wins
+
+
 def test_a_race_ends_as_soon_as_it_is_settled():
     def run(candidate, seeds):
         candidate.results += results(np.sin(seeds) + candidate.policy, seeds=seeds)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from everyone import short_fits
 from gymnasium.spaces import Box, Discrete
+from gymnasium.wrappers import TimeLimit
 from numpy.testing import assert_allclose
 from problems import Counted
 from sklearn.linear_model import Ridge
@@ -12,8 +13,9 @@ from sklpg import NPG, SVG, AutoPolicy, Dyna, Episodes, Simulator, evaluate, rol
 from sklpg._experience import Budget
 from sklpg._models.distance import Distance
 from sklpg._models.linear import Linear
-from sklpg._models.simulator import learned_of
+from sklpg._models.simulator import learned_of, steps_to_grow
 from sklpg.simulators import LQR, LearnedSimulator
+from sklpg.wrappers import Perturb
 
 DEAD_TIME = 6
 
@@ -160,3 +162,42 @@ def test_dyna_refuses_at_once_what_no_model_would_allow_and_gets_by_without_grad
         Dyna(SVG(cost_limit=1)).fit(env)
     assert env.n == 0
     assert Dyna(SVG(), total_steps=50, random_state=0).fit(late_tank(on_off=True)).n_iter_
+
+
+def effects_of_an_action(model):
+    """For each member, the weights of the present action and of the earlier ones."""
+    linear = learned_of(model).dynamics.moves
+    return np.delete(linear.members[:, 1:-1, 0], 1 + np.arange(linear.memory.n_observations), 1)
+
+
+def test_gains_and_delays_that_differ_between_episodes_give_the_corners():
+    logs = logs_of(Perturb(late_tank(), gain=(0.5, 1), delay=(0, 1)), n_episodes=40)
+    effects = effects_of_an_action(model_of(logs))
+    assert effects.argmax(axis=1).tolist() == [DEAD_TIME, DEAD_TIME + 1] * 2
+    assert_allclose(effects.max(axis=1), 0.2 * np.repeat([0.5 / 1.15, 1.15], 2), rtol=0.15)
+
+
+def test_a_plant_that_stays_the_same_has_no_corners():
+    assert not learned_of(model_of(logs_of(late_tank(load=0.3), 40))).dynamics.moves.has_corners
+
+
+@short_fits
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda **ranges: Perturb(late_tank(), **ranges),
+        lambda **ranges: Perturb(late_tank(), **ranges).as_env(),
+        lambda **ranges: TimeLimit(Perturb(late_tank().as_env(), **ranges), 40),
+    ],
+)
+def test_the_ranges_of_perturb_reach_the_model_of_a_fit(wrap):
+    dyna = Dyna(NPG(total_steps=500), total_steps=160, random_state=0)
+    effects = effects_of_an_action(dyna.fit(wrap(gain=(0.8, 1.3), delay=(2, 3))).simulator_)
+    assert_allclose(effects[3, 1:].sum() / effects[0].sum(), 1.3 / 0.8 * 1.15**2, rtol=0.25)
+    assert not effects[[1, 3], 0].any() and not effects[[0, 2], -1].any()
+
+
+def test_its_growth_is_the_largest_eigenvalue():
+    plant = LQR([[1.1, 0.2], [0, 0.5]], [[0], [1]], max_action=1, max_episode_steps=10)
+    assert steps_to_grow(model_of(logs_of(plant)), 1.1**7) == pytest.approx(7, rel=0.02)
+    assert steps_to_grow(model_of(logs_of(late_tank())), 5) == np.inf

@@ -167,13 +167,18 @@ class Plant(Simulator):
         new[:, a:b] = x = np.minimum(np.maximum(x, -STOP), STOP)
         new[:, :a] = x.dot(self.sensors.T) + goal.dot(self.dials.T) + self.noise * noise[:, :a]
         new[:, b:c], new[:, f:] = line[:, m:], states[:, f:] - 1
-        error = np.abs(goal - x.dot(self.C.T))
+        error = np.abs(self.errors(new))
         failed = error.max(axis=1) > self.limit
         if self.reward == "bounded":
             return new, np.exp(-4 * (error**2 + 0.1 * self.effort * u**2).sum(1) / m), failed
         power, effort = (2, self.effort) if self.reward == "quadratic" else (1, self.effort / 4)
         cost = (error**power + effort * (not self.on_off) * np.abs(u) ** power).sum(axis=1)
         return new, -cost - failed * self.penalty * 3.0**power * self.horizon, failed
+
+    def errors(self, states):
+        """The set points less the true outputs."""
+        a, b, c, d = self.cuts[:4]
+        return states[:, c:d] - states[:, a:b].dot(self.C.T)
 
     def on_fixed_episodes(self, n_episodes):
         """A simulator whose lane ``i`` is always episode ``i``, so that policies can be paired."""

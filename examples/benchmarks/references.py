@@ -116,15 +116,21 @@ def lqr(plant, input_weight, load_drift):
     return law
 
 
+def best_designs(plant):
+    """The gains of the best PID, and the settings of the best LQR."""
+    tuning = plant.scenarios(_N_TUNING, 1)
+    grid = product(10.0 ** np.arange(-2, 2.1, 0.5), [1e-4, 3e-3, 2e-2, 1e-1])
+    design = max(grid, key=lambda x: returns_of(plant, lqr(plant, *x), tuning).mean())
+    return best_pid(plant, tuning), design
+
+
 def reference_for(plant):
     """A cost within 10% of the better design's solves the plant.
 
     Where rewards are bounded, nine tenths of its lead over doing nothing do.
     """
-    tuning, measuring = plant.scenarios(_N_TUNING, 1), plant.scenarios(N_EPISODES, 0)
-    grid = product(10.0 ** np.arange(-2, 2.1, 0.5), [1e-4, 3e-3, 2e-2, 1e-1])
-    design = max(grid, key=lambda x: returns_of(plant, lqr(plant, *x), tuning).mean())
-    laws = pid(plant, best_pid(plant, tuning)), lqr(plant, *design)
+    (gains, design), measuring = best_designs(plant), plant.scenarios(N_EPISODES, 0)
+    laws = pid(plant, gains), lqr(plant, *design)
     means = [float(returns_of(plant, law, measuring).mean()) for law in laws]
     zero = plant.inputs(np.zeros((N_EPISODES, len(plant.C))))
     nothing, best = returns_of(plant, lambda obs: zero, measuring)[0], max(means)

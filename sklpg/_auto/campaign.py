@@ -14,7 +14,8 @@ from .._declared import differ
 from .._experience import MOST_STEPS, NO_SEED, Budget, Extras, OutOfBudget, Results
 from .._judge import Candidate, Finding, Judge
 from .._judge.judge import FEWEST_PAIRS, estimate
-from .._models.simulator import LearnedSimulator, learn
+from .._models.learned import Hints
+from .._models.simulator import LearnedSimulator, learn, learned_of
 from .._predictor import training_of
 from .._utils import seeded_clone
 from .forecast import forecast
@@ -26,6 +27,8 @@ _MOST_CONTENDERS = 8  # that a model compares, beside the start
 
 class Campaign:
     """What ``fit``, ``ask`` and ``tell`` share. ``recipe`` has the settings of the task."""
+
+    actuator_ranges: Any = None  # which the task states, once it is open
 
     def __init__(
         self, owner: Any, recipe: Any, simulator: Any, record: Record, began: float
@@ -54,6 +57,7 @@ class Campaign:
                 candidate.results = Results.none()
             unpaired = np.full(len(candidate.results), NO_SEED)
             candidate.results, candidate.attempt = replace(candidate.results, seeds=unpaired), 0
+            candidate.diverges = None
             candidate.pick()
         record.time_limit, record.asked, self.judge.n_attempts = time_limit, None, 0
 
@@ -67,7 +71,10 @@ class Campaign:
             model = seeded_clone(self.simulator or LearnedSimulator(memory="auto"), record.rng)
             model.max_episode_steps = model.max_episode_steps or record.horizon
             wants_networks &= len(log.batch) >= _SHARE_FOR_NETWORKS * self.budget.limit
-            record.model = learn(model, log, self.budget, record.model, wants_networks)
+            hints = Hints(
+                record.model and learned_of(record.model), wants_networks, self.actuator_ranges
+            )
+            record.model = learn(model, log, self.budget, hints)
             record.n_modelled = len(record.results)
         return record.model
 
@@ -95,9 +102,13 @@ class Campaign:
         rate = idle.returns.sum() / idle.lengths.sum() if len(idle) else math.inf
         return bool(record.log.batch.rewards.max() <= rate + 1e-6 * abs(rate))
 
+    def limits(self) -> tuple[Extras, float]:
+        """What a run on the model reads beside the rewards, and its deadline."""
+        masks: Any = "required" if self.recipe.mask_actions else None
+        return Extras(None, "if there", masks), self.budget.deadline
+
     def forecast(self, candidates: list[Candidate]) -> None:
-        extras = Extras(None, "if there", "required" if self.recipe.mask_actions else None)
-        forecast(self.model(), candidates, self.record.horizon, extras, self.budget.deadline)
+        forecast(self.model(), candidates, self.record.horizon, *self.limits())
         if start := self.record.start:
             self.judge.return_of_start = estimate(start)
 

@@ -1,13 +1,18 @@
 """Why a fit of Dyna or AutoPolicy may have gone wrong, and what to try next."""
 
+from contextlib import suppress
+
 import numpy as np
 
+from .._experience import OutOfBudget
 from .._judge import Finding
 from .._judge.findings import ending_early_pays, kept_start, shortfalls
 from .._models.endings import ends_by_failing
 from .._models.selection import HIDDEN_STATE
 from .._models.simulator import learned_of
 from .campaign import Campaign
+from .on_model import is_from_a_model
+from .stability import mark_divergence
 
 
 def conclude(
@@ -26,7 +31,21 @@ def conclude(
         found.append(_symptom(campaign, advice) or Finding("not_improving", advice))
     elif report.target is None and (symptom := _symptom(campaign, advice)):
         found.append(symptom)
-    campaign.update_report(found)
+    campaign.update_report(found + (_slow_divergence(campaign) if is_over else []))
+
+
+def _slow_divergence(campaign: Campaign) -> list[Finding]:
+    """Only for a leader that a model has taught, since that model knows the states it visits."""
+    leader = campaign.record.leader
+    if leader.diverges is None and is_from_a_model(leader):
+        with suppress(OutOfBudget):
+            mark_divergence(campaign, [leader])
+    message = (
+        "On the learned model, the policy drifts away or fails when it runs for much longer than "
+        "an episode, so it may be slowly unstable. Check it with sklpg.robustness. Fit on longer "
+        "episodes, or add a cost on what drifts."
+    )
+    return [Finding("slow_divergence", message)] if leader.diverges else []
 
 
 def _worse_than_the_controller(campaign: Campaign) -> list[Finding]:

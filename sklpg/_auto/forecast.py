@@ -36,26 +36,44 @@ def forecast(
     Each also runs from the starts of its real episodes. A few of those alone would mostly measure
     the luck of their starts, but beside the model's they show what it gets wrong.
     """
-    terms, lanes = learned_of(model).terms, np.arange(_N_EPISODES)
-    starts = model.initial(ndtri((lanes[:, None] + 0.5) / _N_EPISODES))
+    terms, lanes, starts = learned_of(model).terms, np.arange(_N_EPISODES), spread_starts(model)
     real = [x.results[-_N_REPLAYED:] for x in candidates]
-    runs = [(actor_of(x), starts) for x in candidates]
+    runs = [(x, starts) for x in candidates]
     for candidate, results in zip(candidates, real):
         if len(results):
             states = starts.copy()  # which have the constants of many episodes
             states[:, : terms.size] = terms.first(results.starts[lanes % len(results)])
-            runs.append((actor_of(candidate), states))
-    actors, beginnings = zip(*runs)
-    task = Variant(model, lambda noise: np.vstack(beginnings), model.step, horizon)
-    with Environments(resolve(task), extras=extras, n_envs=_N_EPISODES * len(runs)) as envs:
-        envs.budget.deadline = deadline
-        played = envs.episodes(_SideBySide(actors), np.tile(lanes, len(runs)), record=True).batch
-    parts = (played.select(lanes + i * _N_EPISODES) for i in range(len(runs)))
-    expected = [_totals(next(parts)).mean(axis=0) for _ in candidates]
-    for candidate, (mean, cost), results in zip(candidates, expected, real):
-        candidate.forecast = Forecast(float(mean), float(cost), 0.0)
+            runs.append((candidate, states))
+    parts = iter(side_by_side(model, runs, horizon, extras, deadline))
+    expected = [next(parts) for _ in candidates]
+    for candidate, run, results in zip(candidates, expected, real):
+        mean, cost = _totals(run).mean(axis=0)
+        late = run.rewards[run.t >= 3 * horizon // 4]
+        settled = horizon * late.mean() if run.lengths.min() == horizon else np.nan
+        candidate.forecast = Forecast(float(mean), float(cost), 0.0, float(settled))
         if len(results):
             _correct(candidate.forecast, results, next(parts), horizon)
+
+
+def spread_starts(model: LearnedSimulator) -> Array:
+    """The same starts at every call, spread evenly over those of the model."""
+    return model.initial(ndtri((np.arange(_N_EPISODES)[:, None] + 0.5) / _N_EPISODES))
+
+
+def side_by_side(
+    model: LearnedSimulator,
+    runs: list[tuple[Candidate, Array]],
+    horizon: int,
+    extras: Extras,
+    deadline: float,
+) -> list[Batch]:
+    """The episodes of each candidate from its own starts. All meet the same noise."""
+    (candidates, beginnings), lanes = zip(*runs), np.arange(_N_EPISODES)
+    task = Variant(model, lambda noise: np.vstack(beginnings), model.step, horizon)
+    with Environments(resolve(task), extras=extras, n_envs=_N_EPISODES * len(runs)) as envs:
+        envs.budget.deadline, actor = deadline, _SideBySide(tuple(map(actor_of, candidates)))
+        played = envs.episodes(actor, np.tile(lanes, len(runs)), record=True).batch
+    return [played.select(lanes + i * _N_EPISODES) for i in range(len(runs))]
 
 
 def _correct(expected: Forecast, real: Results, replayed: Batch, horizon: int) -> None:

@@ -1,6 +1,7 @@
 """The proposer that trains on a model of the record."""
 
 from copy import deepcopy
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,11 +11,13 @@ from sklearn.utils import get_tags
 from .._algorithms.npg import NPG
 from .._declared import differ
 from .._judge import Candidate
-from .._models.simulator import has_networks, learned_of
+from .._judge.judge import estimate
+from .._models.simulator import dead_time_of, has_networks
 from .._policies.memory import Memory, Terms, as_memory
 from .._predictor import policy_of
 from ..simulators._simulator import scenarios_of
 from .campaign import Campaign
+from .finishing import Finisher
 from .pruning import with_fewest_sums
 from .recipes import (
     candidate_of,
@@ -43,8 +46,13 @@ class OnModel:
     def __init__(self, recipes: list[Any]) -> None:
         self.recipes, self.name = recipes, f"Dyna({', '.join(map(name_of, recipes))})"
 
-    def propose(self, campaign: Campaign, effort: float = 1.0, caution: float = 0.0) -> Candidate:
-        """``caution`` is the penalty for steps that the data do not support."""
+    def propose(
+        self, campaign: Campaign, effort: float = 1.0, caution: float = 0.0, is_last: bool = True
+    ) -> Candidate:
+        """``caution`` is the penalty for steps that the data do not support.
+
+        ``is_last`` says that no other proposal may follow, so this one must be fit to install.
+        """
         if not caution and campaign.should_explore():
             recipe = next((x for x in self.recipes if not follows_gradients(x)), None)
             recipe = recipe or _by_samples(self.recipes[0])
@@ -78,6 +86,14 @@ class OnModel:
         for i, candidate in trained.items():
             entry.losses[i] = 0 if candidate is best else entry.losses[i] + 1
             entry.waits[i] = 0 if candidate is winner else 2 ** entry.losses[i] - 1
+        # Finishing takes time, so it waits for a policy that may be the result.
+        target = campaign.judge.target
+        if is_last or (target is not None and estimate(winner) >= target):
+            recipe = next(recipes[i] for i in trained if trained[i] is winner)
+            as_candidate = partial(self._candidate, campaign=campaign)
+            return Finisher(campaign, recipe, caution, as_candidate).finish(
+                winner, [*trained.values()]
+            )
         return with_fewest_sums(campaign, winner) if campaign.chooses_memory else winner
 
     def _candidate(self, fitted: Any, recipe: Any, campaign: Campaign) -> Candidate:
@@ -135,12 +151,16 @@ class OnAnyModel(OnModel):
         by_gradients &= any(map(follows_gradients, self.recipes))
         has_failed = record.leader.start and record.entry(self.name).since_gain
         by_samples = bool(not by_gradients or has_failed or record.log.actions.groups)
-        dead_time = getattr(learned_of(model).dynamics.moves, "dead_time", 0)
+        dead_time = dead_time_of(model)
         return {
             i: _covering(x, dead_time, record.leader.policy) if campaign.chooses_memory else x
             for i, x in enumerate(self.recipes)
             if (by_gradients and x.features == "linear" if follows_gradients(x) else by_samples)
         }
+
+
+def is_from_a_model(candidate: Candidate) -> bool:
+    return candidate.origin.startswith("Dyna(")
 
 
 def _covering(recipe: Any, dead_time: int, leader: Any) -> Any:

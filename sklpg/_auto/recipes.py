@@ -9,7 +9,7 @@ from sklearn.utils import get_tags
 from .._base.estimator import holding
 from .._judge import Candidate, Report
 from .._logs.episodes import episodes_of
-from .._predictor import training_of
+from .._predictor import policy_of, training_of
 from .._utils import seeded_clone
 from .campaign import Campaign
 
@@ -67,5 +67,7 @@ def held(estimator: Any, campaign: Campaign) -> Any:
 
 def candidate_of(fitted: Any, origin: str) -> Candidate:
     complexity = (fitted.features != "linear") + (fitted.memory is not None)
-    complexity += bool(getattr(fitted.memory, "n_actions", 0))
-    return Candidate(fitted, origin, complexity=int(complexity))
+    complexity += 2 * bool(getattr(fitted.memory, "n_actions", 0))
+    terms = policy_of(fitted).terms
+    n_sums = len(terms.summed) if terms else 0
+    return Candidate(fitted, origin, complexity=int(complexity), n_sums=n_sums)

@@ -88,7 +88,7 @@ class Scheduler:
         if isinstance(proposer, OnModel):
             practise(campaign, task, proposer, n_steps)
             trial_steps = max(n_steps - (budget.spent - before), 1)
-            challenger = proposer.propose(campaign, effort=1 + is_last)
+            challenger = proposer.propose(campaign, effort=1 + is_last, is_last=is_last)
         else:
             trial_steps = min(max(_TRIAL_SHARE * n_steps, 2 * steps_to_compare(task)), n_steps / 2)
             planned = max(budget.left - trial_steps, 1)

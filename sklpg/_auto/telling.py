@@ -45,8 +45,8 @@ def fit_on_logs(campaign: Campaign, log: Log, proposer: OnModel) -> None:
     else:
         with suppress(OutOfBudget):
             campaign.model(_in_the_records_spaces(log, record))
-            challenger = proposer.propose(campaign, _EFFORT_ON_LOGS, caution=1.0)
             campaign.forecast(record.contenders)
+            challenger = proposer.propose(campaign, _EFFORT_ON_LOGS, caution=1.0)
             record.contenders.append(challenger)
             campaign.choose()
             campaign.note_turn(challenger, estimate(challenger))
@@ -140,6 +140,7 @@ def _candidate(campaign: Campaign, policy: Any, results: Results) -> Candidate |
     candidate, asked = candidate_of(estimator, _TOLD), record.asked
     if asked and (_is_same(policy, asked.policy) or not hasattr(policy, "fit")):  # or its numbers
         candidate.origin, candidate.forecast = asked.origin, asked.forecast
+        candidate.diverges = asked.diverges
     record.contenders.append(candidate)
     return candidate
 

@@ -13,10 +13,10 @@ from .._experience import Task
 from .._experience.sources import as_source
 from .._models.endings import failure_penalty
 from .._models.practice import Variant, curiosity, practice
-from .._models.runaways import steps_to_run_away
-from .._models.simulator import has_networks
+from .._models.simulator import has_networks, steps_to_grow
 from .campaign import Campaign
 from .recipes import starting_from
+from .stability import long_run
 
 _N_LANES = 128  # on a model, where more lanes cost little more
 _BATCHES = 20  # of model steps, times the square root of the number of real ones
@@ -26,6 +26,7 @@ _FOR_RETURNS = 5  # times as many steps for a search by returns, which learns le
 _LONGEST_EPISODE = 250  # steps on the model, for a method that needs whole episodes
 _LEAST_GAIN, _MOST_UPDATES = 0.08, 6  # by gradients, training ends at the first of these
 _STEPS_IN_WINDOWS = 300_000
+_MOST_GROWTH = 5  # of an unstable model, over a short run
 
 
 def follows_gradients(estimator: Any) -> bool:
@@ -46,14 +47,20 @@ def train(estimator: Any, campaign: Campaign, effort: float, caution: float) -> 
     model, horizon = campaign.model(), campaign.record.horizon
     if searches_by_returns(estimator) or follows_gradients(estimator):
         horizon = min(horizon, _LONGEST_EPISODE)
-    logged = campaign.record.log_for_models().batch
-    penalty = failure_penalty(logged, horizon)
+    penalty = failure_penalty(campaign.record.log_for_models().batch, horizon)
     # Once a run has hit the model's bounds it has no slope, so a policy first learns on short ones.
-    is_whole = follows_gradients(estimator) and not trains_in_windows(estimator, model)
-    if is_whole and (short := steps_to_run_away(logged) / 2) < horizon:
+    is_blank = follows_gradients(estimator) and estimator.initial_policy is None
+    if is_blank and (short := steps_to_grow(model, _MOST_GROWTH)) < horizon:
         _fit(estimator, practice(model, math.ceil(short), caution, penalty), campaign, effort)
         starting_from(estimator, deepcopy(estimator).set_params(initial_policy=None))
     _fit(estimator, practice(model, horizon, caution, penalty), campaign, effort)
+
+
+def train_to_settle(estimator: Any, campaign: Campaign, caution: float, n_lengths: int) -> None:
+    """On runs of ``n_lengths`` episodes, in which a slow divergence shows."""
+    model, n_steps = long_run(campaign, n_lengths)
+    penalty = failure_penalty(campaign.record.log_for_models().batch, n_steps)
+    _fit(estimator, practice(model, n_steps, caution, penalty), campaign, 1.0)
 
 
 def train_to_explore(estimator: Any, campaign: Campaign) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from .._policies import Act
 from .._utils import Array
+from ..simulators._simulator import ranges_of
 from .batch import Batch
 from .interface import Budget, OutOfBudget
 from .lanes import Lanes, Step
@@ -38,6 +39,10 @@ def normalizer(env: Any, statistics: str) -> str | None:
     return next((type(x).__name__ for x in found if getattr(x, "update_running_mean", True)), None)
 
 
+def actuator_ranges(env: Any) -> Any:
+    return next(filter(None, map(ranges_of, layers(env))), None)
+
+
 def reset(env: Any, seed: int | None) -> tuple[Any, dict[str, Any]]:
     try:
         result = env.reset(seed=seed)
@@ -58,7 +63,7 @@ class EnvLanes(Lanes):
         super().__init__(envs[0].observation_space, envs[0].action_space, time_limit(envs[0]))
         self.envs, self.make = envs, make
         self.normalizer, self.moving_scale = (normalizer(envs[0], x) for x in STATISTICS)
-        self.width = None if make else 1
+        self.width, self.actuator_ranges = None if make else 1, actuator_ranges(envs[0])
         self.has_masks = "action_mask" in info or envs[0].has_wrapper_attr("action_masks")
         leaf = self.native.leaves[0]
         self._box = (leaf.shape, leaf.precision) if self.native.is_box else None

@@ -38,6 +38,7 @@ class Lanes(ABC):
     seedable = True  # whether each lane takes its own seed
     normalizer: str | None = None  # a wrapper that rescales observations by its own statistics
     moving_scale: str | None = None  # one that does so to rewards
+    actuator_ranges: Any = None  # if `Perturb` draws a gain or a delay for each episode
     resetting: Array | None = None  # lanes whose next step only resets them, and is no transition
     is_plain = False  # whether `run_alone` serves it
     has_masks = False  # whether the environment publishes any

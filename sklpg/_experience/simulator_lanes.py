@@ -6,7 +6,7 @@ import numpy as np
 
 from .._utils import Array
 from ..simulators import Simulator
-from ..simulators._simulator import names_of, time_limit_of
+from ..simulators._simulator import names_of, ranges_of, time_limit_of
 from .lanes import Lanes, Step
 
 _BLOCK = 32  # steps of noise drawn at a time
@@ -19,6 +19,7 @@ class SimulatorLanes(Lanes):
         super().__init__(model.observation_space, model.action_space, time_limit_of(model))
         self.model, self.has_masks = model, model.action_mask is not None
         self.native.names, self.actions.names = names_of(model)
+        self.actuator_ranges = ranges_of(model)
 
     def _reset(self, seeds: Array) -> Array:
         unique, self._stream = np.unique(seeds, return_inverse=True)

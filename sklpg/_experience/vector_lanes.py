@@ -7,7 +7,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from .._spaces import masked
 from .._utils import Array
-from .env_lanes import STATISTICS, normalizer, time_limit
+from .env_lanes import STATISTICS, actuator_ranges, normalizer, time_limit
 from .lanes import Lanes, Step
 
 
@@ -50,6 +50,7 @@ class VectorLanes(Lanes):
             normalizer(env, x) or normalizer(getattr(core, "envs", [core])[0], x)
             for x in STATISTICS
         )
+        self.actuator_ranges = actuator_ranges(getattr(core, "envs", [core])[0])
         # The attribute comes first: environments of one class may share their metadata.
         mode = getattr(core, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         self.mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)

@@ -18,6 +18,7 @@ class Forecast:
     mean: float
     cost: float
     error: float  # their mean return, less what it expected of them
+    settled: float = math.nan  # the return of an episode that paid as its last quarter does
 
 
 @stored("candidate")
@@ -28,16 +29,18 @@ class Candidate:
     policy: Any  # a Policy inside a named estimator's fit, and a fitted estimator in a record
     origin: Any = None  # the update or the proposer that it came from
     start: Literal["", "given", "nothing"] = ""  # whether it is what the fit must not fall below
-    complexity: int = 0  # one each for features, memory, and earlier actions in that
+    complexity: int = 0  # one each for features and memory, and two for earlier actions
+    n_sums: int = 0  # the integral terms of its memory
     results: Results = field(default_factory=Results.none)
     n_choosing: int = 0  # of its episodes, the first ones, which it was picked on
     attempt: int = 0  # it was the fit's n-th policy to be held against the target
     forecast: Forecast | None = None
+    diverges: bool | None = None  # on a model, long after an episode's end; None until that is run
 
     @property
     def episodes(self) -> Results:
         """Those that ran to their end."""
-        return self.results[self.results.whole]
+        return self.results if self.results.whole.all() else self.results[self.results.whole]
 
     @property
     def fresh(self) -> Results:

@@ -20,6 +20,10 @@ _FEWEST_FRESH = 35  # episodes, of which all miss a failure that hits one in ten
 _FEWEST_REPEATS = 5  # identical trajectories that show a task without chance
 _NEIGHBOURS = 9  # episodes, whose median says how well the fit was doing at the time
 _HANDICAP = 0.02  # of the return, or of the lead over the start, that each complexity must gain
+_MOST_SUMS = 3  # that count against a policy, each as half a complexity
+_PRICE_OF_SETTLING = 0.05  # in the same measure, for a sum that removes a steady error
+_PRICE_OF_STABILITY = 0.1  # of a diverging policy's lead over the start
+LONG_RUN = 10  # episode lengths, which stand for a controller's time in service
 _DECISIVE = -math.log(2 * ALPHA)  # each direction of a comparison gets ALPHA
 
 
@@ -85,6 +89,10 @@ class Judge:
         """Whether ``new`` is to replace ``old``, by the best kind of evidence that there is."""
         if self.excess(new) != self.excess(old):
             return self.excess(new) < self.excess(old)
+        if {new.diverges, old.diverges} == {True, False} and not old.start:
+            bounded, diverging = (old, new) if new.diverges else (new, old)
+            if self._costs_little(bounded, diverging):
+                return bounded is new
         gaps, handicap = self.gaps(new, old), self._handicap(new, old)
         if len(gaps) < FEWEST_PAIRS and new.forecast and old.forecast:
             # Doing nothing is no harder to beat for having done worse than the model expected.
@@ -99,6 +107,18 @@ class Judge:
         if old.start:
             return self._beats_the_start(new, old, gaps)
         return bool((gaps.mean() if len(gaps) else new.mean - old.mean) > handicap)
+
+    def _costs_little(self, bounded: Candidate, diverging: Candidate) -> bool:
+        """Whether the bounded policy gives up little return, and not the target."""
+        if self.target is not None and estimate(bounded) < self.target <= estimate(diverging):
+            return False
+        if len(gaps := self.gaps(diverging, bounded)) >= FEWEST_PAIRS:
+            loss = gaps.mean()
+        elif bounded.forecast and diverging.forecast:
+            loss = diverging.forecast.mean - bounded.forecast.mean
+        else:
+            return False
+        return bool(loss <= _PRICE_OF_STABILITY * abs(estimate(diverging) - self.return_of_start))
 
     def _beats_the_start(self, new: Candidate, start: Candidate, gaps: Array) -> bool:
         """The user's own start takes the sequential test to beat, and doing nothing a laxer one."""
@@ -125,8 +145,18 @@ class Judge:
         a, b = estimate(new), estimate(old)
         if old.start or (self.target is not None and (a >= self.target) != (b >= self.target)):
             return 0.0
-        stake = np.fmin(abs(b), abs(max(a, b) - self.return_of_start))  # rewards may have an offset
-        return float(np.nan_to_num(_HANDICAP * (new.complexity - old.complexity) * stake))
+        stake, excess = self.stake(new, old), float(new.complexity - old.complexity)
+        if new.n_sums and old.n_sums:
+            excess += np.clip(new.n_sums - old.n_sums, -_MOST_SUMS, _MOST_SUMS) / 2
+        elif new.n_sums or old.n_sums:
+            summing, other, sign = (new, old, 1) if new.n_sums else (old, new, -1)
+            excess -= sign * _worth_of_settling(summing, other, stake)
+        return float(np.nan_to_num(_HANDICAP * excess * stake))
+
+    def stake(self, new: Candidate, old: Candidate) -> float:
+        """The return, or the lead over the start if that is less: rewards may have an offset."""
+        a, b = estimate(new), estimate(old)
+        return float(np.fmin(abs(b), abs(max(a, b) - self.return_of_start)))
 
     def is_better(self, a: Candidate, b: Candidate) -> bool:
         """Whether the episodes that they share leave no doubt, short of an unseen failure."""
@@ -194,6 +224,15 @@ class Judge:
         return Report(
             estimate(candidate), self._interval(candidate), n_episodes, self.verdict(candidate)
         )
+
+
+def _worth_of_settling(summing: Candidate, other: Candidate, stake: float) -> float:
+    """In complexities. A steady error costs little in an episode, but goes on after it."""
+    if not (summing.forecast and other.forecast and stake > 0):
+        return 0.0
+    gain = np.nan_to_num((LONG_RUN - 1) * (summing.forecast.settled - other.forecast.settled))
+    most = summing.complexity - other.complexity + _PRICE_OF_SETTLING / _HANDICAP
+    return float(np.clip(gain / stake / _HANDICAP, 0, max(most, 0)))
 
 
 def estimate(candidate: Candidate) -> float:

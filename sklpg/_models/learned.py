@@ -1,7 +1,7 @@
 """From a log to all that a learned simulator holds."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from .._policies.memory import as_memory
 from .._storage import stored
 from .._training.learner import is_real
 from .._utils import Array, check_size, make_rng, one_thread
+from ..simulators._simulator import ActuatorRanges
 from .distance import Distance
 from .dynamics import Regressions, Table
 from .linear import N_SCENARIOS, Linear
@@ -47,14 +48,21 @@ def fits_a_table(observations: Any, actions: Any) -> bool:
     return bool(observations.fixed_std.all() and not (observations.unit or actions.n_numeric))
 
 
-def learned_from(
-    log: Log, simulator: Any, budget: Budget, earlier: Learned | None, wants_networks: bool
-) -> Learned:
+class Hints(NamedTuple):
+    """What a fit on an environment knows beside its log."""
+
+    earlier: Learned | None = None  # a model of the first part of this log
+    wants_networks: bool = True
+    actuator_ranges: ActuatorRanges | None = None
+
+
+def learned_from(log: Log, simulator: Any, budget: Budget, hints: Hints) -> Learned:
     """With the parameters of a `LearnedSimulator`, unless the budget's deadline passes first.
 
-    Networks take seconds to train. So those of an ``earlier`` model, of the first part of this log,
-    go on learning without a new contest, and those that have lost wait for twice the steps.
+    Networks take seconds to train. So those of an earlier model go on learning without a new
+    contest, and those that have lost wait for twice the steps.
     """
+    earlier, wants_networks, ranges = hints
     n_steps, tried_at = len(log.batch), earlier.networks_tried_at if earlier else 0
     is_smooth = is_real(log.actions.space) and not log.observations.fixed_std.any()
     is_smooth &= not (simulator.reward or simulator.terminated)  # those would give no gradients
@@ -80,8 +88,8 @@ def learned_from(
         else:
             longest = simulator.max_episode_steps or horizon
             was_linear = bool(known) and isinstance(known.moves, Linear)
-            hints = may_try_networks, was_linear and not isinstance(known.pays, Distance)
-            choice = choose_model(log, transitions(log), applied, longest, *hints, rng, budget)
+            options = may_try_networks, was_linear and not isinstance(known.pays, Distance), ranges
+            choice = choose_model(log, transitions(log), applied, longest, *options, rng, budget)
         terms = Terms(choice.memory or Memory(), log.observations, log.actions)
         check_size("The number of inputs", 2 * terms.size, "unknowns", "Use fewer components.")
         batch = transitions(log.remembered(terms))

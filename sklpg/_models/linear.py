@@ -1,11 +1,12 @@
 """A linear model with a long memory: ARX (Ljung, 1999), whose residuals are replayed in order."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.base import clone
 
 from .._experience import Budget
 from .._maths import mean_and_std, reciprocal, ridge
@@ -13,6 +14,8 @@ from .._policies import Memory
 from .._spaces import Actions
 from .._storage import stored
 from .._utils import Array
+from ..simulators._simulator import ActuatorRanges
+from .actuators import Spread, SpreadFinder
 from .steps import Steps
 
 N_MEMBERS, N_SCENARIOS = 4, 128
@@ -22,6 +25,7 @@ _PENALTIES = 10.0 ** np.arange(-6, 2)
 _PRIOR, _DECAY = 0.3, 0.7  # the expected size of a weight, and its fall with each earlier change
 _OUTLIER = 3  # in typical residuals
 _EXACT = 0.003  # of a typical change, which is the least that a typical residual is taken for
+_MARGIN = 1.15  # on a range of gains, since the best gains are near instability at a corner
 _LONGEST_TRACK = 1000
 
 
@@ -41,6 +45,8 @@ class Linear:
     An episode on it is one of ``N_SCENARIOS``. Each has a member, drawn from the posterior, and a
     track of logged residuals. Since these stay in their order, they bring the plant's loads and
     drifts along with its noise. A state's hidden columns are its scenario and its time.
+
+    If the gain or the delay differs between episodes, the members are at the four corners.
     """
 
     memory: Memory
@@ -49,6 +55,7 @@ class Linear:
     tracks: Array  # of shape (N_SCENARIOS, steps, observation)
     error: Array  # of each output, over its own mean size
     dead_time: int
+    has_corners: bool = False
 
     effects = None
 
@@ -57,10 +64,32 @@ class Linear:
         cls, steps: Steps, actions: Actions, horizon: int, rng: np.random.Generator, budget: Budget
     ) -> "Linear":
         """The states of the steps are the terms of `longest_memory`."""
-        design = min(
-            (_Design(steps, actions, x) for x in _actions_before(steps, actions)),
-            key=lambda x: x.loss,
-        )
+        return cls._of(_best_design(steps, actions), steps, horizon, rng, budget)
+
+    @classmethod
+    def with_spread(
+        cls,
+        steps: Steps,
+        actions: Actions,
+        horizon: int,
+        ranges: ActuatorRanges | None,
+        rng: np.random.Generator,
+        budget: Budget,
+    ) -> "Linear":
+        """Over the stated ``ranges`` of the gain and the delay, or else over any that show."""
+        design = _best_design(steps, actions)
+        finder = design.spread_finder(steps, actions)
+        spread = finder.within(ranges) if ranges else None if actions.groups else finder.if_clear()
+        if not spread:
+            return cls._of(design, steps, horizon, rng, budget)
+        design = _Design(spread.arriving(steps, actions, design.n_seen), actions, design.before)
+        nominal = cls._of(design, steps, horizon, rng, budget)
+        return nominal._at_the_corners(ranges or spread.ranges(), actions.size)
+
+    @classmethod
+    def _of(
+        cls, design: "_Design", steps: Steps, horizon: int, rng: np.random.Generator, budget: Budget
+    ) -> "Linear":
         fit = design.most_evident(budget)
         draws = fit.spread @ rng.standard_normal((N_MEMBERS // 2, *fit.weights.shape)) @ fit.noise.T
         members = fit.weights + np.concatenate([draws, -draws])
@@ -70,10 +99,34 @@ class Linear:
         usual = residuals * np.minimum(2 * design.trust, 1)[:, None]
         tracks = _tracks(usual, steps.episodes, design.shares**2, horizon, rng)
         members = design.in_the_logs_units(members, fit)
-        n, (d, m) = fit.memory.n_actions, (steps.obs.shape[1], actions.size)
+        n, (d, m) = fit.memory.n_actions, design.sizes
         past = members.mean(axis=0)[len(members[0]) - 1 - n * m : -1].reshape(n, m, d)
         openings = np.vstack([(design.before @ past)[::-1].cumsum(axis=0)[::-1], np.zeros(d)])
         return cls(fit.memory, members, openings, tracks, error, design.dead_time(fit))
+
+    def _at_the_corners(self, ranges: ActuatorRanges, m: int) -> "Linear":
+        """With each member behind its own gain and delay. ``m`` is the size of an action."""
+        d, longest = self.members.shape[2], ranges.delay
+        corners = product((ranges.low_gain / _MARGIN, ranges.high_gain * _MARGIN), (0, longest))
+        cuts = np.cumsum([d, m, self.memory.n_observations * d, self.memory.n_actions * m])
+        members = []
+        for member, (gain, delay) in zip(self.members, corners):
+            obs, action, earlier, acted, constant = np.split(member, cuts)
+            padding = (delay * m, (longest - delay) * m), (0, 0)
+            late = np.pad(gain * np.vstack([action, acted]), padding)
+            members.append(np.vstack([obs, late[:m], earlier, late[m:], constant]))
+        memory = clone(self.memory).set_params(n_actions=self.memory.n_actions + longest)
+        changes = {"memory": memory, "dead_time": self.dead_time + longest, "has_corners": True}
+        return replace(self, members=np.array(members), **changes)
+
+    def growth(self) -> float:
+        """The factor by which its fastest mode grows in a step, with no controller."""
+        mean, n_lags = self.members.mean(axis=0), self.memory.n_observations
+        d = mean.shape[1]
+        m = (len(mean) - 1 - d * (1 + n_lags)) // (1 + self.memory.n_actions)
+        newest = np.vstack([mean[:d] + np.eye(d), mean[d + m : d + m + n_lags * d]]).T
+        companion = np.vstack([newest, np.eye(n_lags * d, (1 + n_lags) * d)])
+        return float(np.abs(np.linalg.eigvals(companion)).max())
 
     @cached_property
     def _side_by_side(self) -> Array:
@@ -100,6 +153,11 @@ class Linear:
         return np.abs(each - each.mean(axis=1, keepdims=True)).mean(axis=1)
 
 
+def _best_design(steps: Steps, actions: Actions) -> "_Design":
+    designs = (_Design(steps, actions, before) for before in _actions_before(steps, actions))
+    return min(designs, key=lambda x: x.loss)
+
+
 def _actions_before(steps: Steps, actions: Actions) -> Array:
     """What may have acted before an episode began: nothing, half the range, or what is usual."""
     usual = steps.actions.mean(axis=0)
@@ -122,12 +180,10 @@ class _Design:
     """
 
     def __init__(self, steps: Steps, actions: Actions, before: Array) -> None:
-        (n, d), m = steps.obs.shape, actions.size
+        d, m = steps.obs.shape[1], actions.size
         self.longest, self.sizes, self.before = longest_memory(d, m), (d, m), before
-        n_seen = d * (1 + self.longest.n_observations)
-        seen, past = steps.states[:, :n_seen], steps.states[:, n_seen:].reshape(n, -1, m)
-        past = past + (np.arange(past.shape[1]) >= steps.t[:, None])[..., None] * before
-        obs, rewards = seen[:, :d], steps.paid[:, 0]
+        self.n_seen = n_seen = d * (1 + self.longest.n_observations)
+        obs, rewards = steps.states[:, :d], steps.paid[:, 0]
         middle, near = np.median(obs, axis=0), (rewards >= np.median(rewards)) | (steps.t < 3)
         spread = np.sqrt(np.mean((obs[near] - middle) ** 2, axis=0))
         self.unit = np.maximum(spread, 0.03 * mean_and_std(obs)[1])
@@ -137,22 +193,37 @@ class _Design:
         self.moves = np.sqrt(np.average(self.y**2, axis=0, weights=shares**2))
 
         # One matrix leads from the model's inputs to the regressors, and so the weights back.
-        lags, n_acted = np.arange(self.longest.n_observations), m * (1 + past.shape[1])
+        lags, n_acted = np.arange(self.longest.n_observations), 1 + self.longest.n_actions
         of_changes = _PRIOR * np.outer(_DECAY**lags, factor * reciprocal(self.moves)).ravel()
         centre, std = mean_and_std(steps.actions)
-        of_actions = _PRIOR * np.tile(reciprocal(2 * std), 1 + past.shape[1])
+        of_actions = _PRIOR * np.tile(reciprocal(2 * std), n_acted)
         self.matrix = np.diag(np.r_[factor, -of_changes, of_actions, 10.0])
         self.matrix[np.arange(n_seen - d), np.arange(d, n_seen)] = of_changes
         self.matrix[-1, :d] = -middle * factor
-        self.matrix[-1, n_seen:-1] = -np.tile(centre, 1 + past.shape[1]) * of_actions
-        inputs = [seen, steps.actions, past.reshape(n, n_acted - m), np.ones((n, 1))]
-        self.x = np.hstack(inputs) @ self.matrix
+        self.matrix[-1, n_seen:-1] = -np.tile(centre, n_acted) * of_actions
+        self.x = self._inputs(steps) @ self.matrix
         self.trust, self.loss = self._trust(shares)
-        self.shares = shares * self.trust
+        self.nearness, self.shares = shares, shares * self.trust
+
+    def _inputs(self, steps: Steps) -> Array:
+        seen, past = np.hsplit(steps.states, [self.n_seen])
+        is_before = np.arange(self.longest.n_actions) >= steps.t[:, None]
+        past = past + np.kron(is_before, self.before)
+        return np.hstack([seen, steps.actions, past, np.ones((len(seen), 1))])
 
     def _columns(self, n_observations: int, n_actions: int) -> Array:
-        (d, m), n_seen = self.sizes, self.sizes[0] * (1 + self.longest.n_observations)
+        (d, m), n_seen = self.sizes, self.n_seen
         return np.r_[: d * (1 + n_observations), n_seen : n_seen + m * (1 + n_actions), -1]
+
+    def spread_finder(self, steps: Steps, actions: Actions) -> SpreadFinder:
+        """For the steps that it was made from."""
+        columns = self._columns(min(4, self.longest.n_observations), self.longest.n_actions)
+
+        def regressors(spread: Spread) -> Array:
+            arriving = spread.arriving(steps, actions, self.n_seen)
+            return self._inputs(arriving) @ self.matrix[:, columns]
+
+        return SpreadFinder(regressors, self.y[:, self.moves > 0], self.nearness, steps.episodes)
 
     def _trust(self, shares: Array) -> tuple[Array, float]:
         """In each step, and the mean logarithm of the residuals that it is based on."""

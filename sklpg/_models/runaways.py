@@ -15,19 +15,7 @@ _FARTHEST = 30  # times those
 def without_runaways(log: Log) -> Log:
     """Cut each episode that grows exponentially, where it leaves the usual sizes far behind."""
     batch, lengths = log.batch, _lengths_kept(log.batch)
-    if not (is_cut := lengths < batch.lengths).any():
-        return log
-    final_obs, ends = batch.final_obs.copy(), batch.ends.copy()
-    final_obs[is_cut] = batch.obs[(batch.starts + lengths)[is_cut]]
-    ends[batch.starts + lengths - 1] = True
-    rows = np.arange(len(batch)) < np.repeat(batch.starts + lengths, batch.lengths)
-    return replace(log, batch=replace(batch, ends=ends).take(np.flatnonzero(rows), final_obs))
-
-
-def steps_to_run_away(batch: Batch) -> float:
-    """The median of the episodes that do. It is infinite if there are none."""
-    lengths = _lengths_kept(batch)
-    return float(np.median(cut)) if len(cut := lengths[lengths < batch.lengths]) else np.inf
+    return replace(log, batch=batch.shortened(lengths)) if any(lengths < batch.lengths) else log
 
 
 def _lengths_kept(batch: Batch) -> Array:

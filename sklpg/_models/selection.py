@@ -9,6 +9,7 @@ from .._experience import Batch, Budget, Log
 from .._maths import mean_and_std, reciprocal
 from .._policies import Memory, Terms
 from .._utils import Array
+from ..simulators._simulator import ActuatorRanges
 from .angles import changed, find_angles
 from .clocks import Clocks
 from .dynamics import fit_moves
@@ -24,6 +25,7 @@ _MOST_COMPONENTS = 12  # beyond these, the past would bring more unknowns than f
 HIDDEN_STATE = 1.6  # times less error with the past than without
 _NEARLY_EXACT = 0.02  # an error that no other model need mend
 _CLEAR_GAIN, _WORTH_THE_GRADIENTS = 1.15, 2.0  # times less error, to beat a plain or a linear model
+_ON_A_REGULATOR = 1 / _CLEAR_GAIN  # times the best error, which the networks must stay within
 
 
 class Choice(NamedTuple):
@@ -41,6 +43,7 @@ def choose_model(
     horizon: int,
     may_try_networks: bool,
     had_no_distance: bool,
+    ranges: ActuatorRanges | None,
     rng: np.random.Generator,
     budget: Budget,
 ) -> Choice:
@@ -97,11 +100,11 @@ def choose_model(
         tolerated = _CLEAR_GAIN if is_hidden else _WORTH_THE_GRADIENTS
         # A loop that holds a set point needs precise gains, which the other models give better.
         if np.isfinite(of_linear) and not lacks_distance:
-            tolerated = 1 / _CLEAR_GAIN
+            tolerated = _ON_A_REGULATOR
         if error <= best * tolerated:
             choice, best = Choice(networks=networks), min(best, error)
     if of_linear <= allowance * best and not (choice.networks and lacks_distance):
-        linear = Linear.of(long, log.actions, horizon, rng, budget)
+        linear = Linear.with_spread(long, log.actions, horizon, ranges, rng, budget)
         choice = Choice(linear.memory, linear, plain / of_linear)
     return choice._replace(networks_lost=tries_networks and not choice.networks)
 

@@ -1,5 +1,6 @@
 """A simulator that is fitted on logs."""
 
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
@@ -21,15 +22,16 @@ from .._storage import Stored
 from .._utils import Array, warn
 from ..simulators import Simulator
 from .distance import Distance
-from .dynamics import Guess, pick
+from .dynamics import Guess, Regressions, pick
 from .gradients import LinearScenarios
-from .learned import Learned, applied_in, is_confounded, learned_from
+from .learned import Hints, Learned, applied_in, is_confounded, learned_from
 from .linear import Linear
 from .networks import Payoffs
 from .smooth import SmoothNetworks
 from .steps import Steps, episodes_of_rows
 
 _STEPS_AHEAD = 10
+_ROOM = 100  # times the logged range, on each side, for a run that may diverge
 _FUNCTION = Rule("a function", callable).or_none()
 _REGRESSOR = Rule(
     "a scikit-learn regressor", lambda x: isinstance(x, BaseEstimator) and is_regressor(x)
@@ -117,7 +119,7 @@ class LearnedSimulator(Stored, NamedParts, Simulator):
             The fitted simulator.
         """
         check_simulator(self)
-        learn(self, log := _log_of(logs), Budget())
+        learn(self, log := _log_of(logs), Budget(), Hints())
         if is_confounded(log):
             warn(
                 "An action in these logs never varies, or follows from the observation, so its "
@@ -210,16 +212,8 @@ class LearnedSimulator(Stored, NamedParts, Simulator):
         return following, guess.paid[:, 0], guess.terminated, *guess.paid.T[1:]
 
 
-def learn(
-    simulator: LearnedSimulator,
-    log: Log,
-    budget: Budget,
-    earlier: LearnedSimulator | None = None,
-    wants_networks: bool = True,
-) -> LearnedSimulator:
-    """``earlier`` was fitted on the first part of this log."""
-    known = earlier and learned_of(earlier)
-    simulator._learned = learned_from(log, simulator, budget, known, wants_networks)
+def learn(simulator: LearnedSimulator, log: Log, budget: Budget, hints: Hints) -> LearnedSimulator:
+    simulator._learned = learned_from(log, simulator, budget, hints)
     return simulator
 
 
@@ -227,6 +221,36 @@ def learned_of(simulator: LearnedSimulator) -> Learned:
     if not simulator.__sklearn_is_fitted__():
         raise NotFittedError("This LearnedSimulator is not fitted yet. Call fit with Episodes.")
     return simulator._learned
+
+
+def left_to_settle(simulator: LearnedSimulator, n_steps: int) -> LearnedSimulator:
+    """A copy for runs of ``n_steps``, in which only an unstable loop keeps moving.
+
+    The linear model's disturbances stop after one episode, since repeating them would pile up a
+    load. That model also holds far beyond the logged range. Other models lose their noise.
+    """
+    learned, settled = learned_of(simulator), copy(simulator)
+    if isinstance(dynamics := learned.dynamics, Regressions):
+        dynamics = replace(dynamics, noise=None)
+        if isinstance(linear := dynamics.moves, Linear):
+            padding = (0, 0), (0, max(n_steps - linear.tracks.shape[1], 0)), (0, 0)
+            dynamics.moves = replace(linear, tracks=np.pad(linear.tracks, padding))
+            room = _ROOM * np.outer([-1, 1], np.ptp(dynamics.obs_range, axis=0))
+            dynamics.obs_range = dynamics.obs_range + room
+    settled._learned = replace(learned, dynamics=dynamics)
+    return settled
+
+
+def dead_time_of(simulator: LearnedSimulator) -> int:
+    """Only the linear model finds one."""
+    return getattr(learned_of(simulator).dynamics.moves, "dead_time", 0)
+
+
+def steps_to_grow(simulator: LearnedSimulator, factor: float) -> float:
+    """With no controller. It is infinite unless the model is linear and unstable."""
+    moves = learned_of(simulator).dynamics.moves
+    growth = moves.growth() if isinstance(moves, Linear) else 0.0
+    return float(np.log(factor) / np.log(growth)) if growth > 1 else np.inf
 
 
 def has_networks(simulator: LearnedSimulator) -> bool:

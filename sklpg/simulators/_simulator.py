@@ -1,7 +1,7 @@
 """An environment as batched functions."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -12,6 +12,14 @@ from .._storage import PublicName
 from .._utils import Array
 
 _FUNCTION = Rule("a function", callable)
+
+
+class ActuatorRanges(NamedTuple):
+    """How a task's episodes differ: in the factor on the action, and in extra steps of delay."""
+
+    low_gain: float
+    high_gain: float
+    delay: int
 
 
 class Simulator(PublicName):
@@ -116,13 +124,18 @@ def scenarios_of(model: Simulator) -> Any:
     return model._scenarios
 
 
+def ranges_of(task: Any) -> ActuatorRanges | None:
+    """Of a simulator, or of one layer of an environment."""
+    return vars(task).get("actuator_ranges")
+
+
 def time_limit_of(model: Simulator) -> int | None:
     return model._time_limit()
 
 
 class _SimulatedEnv(gym.Env[Any, Any]):
     def __init__(self, model: Simulator) -> None:
-        self.model = model
+        self.model, self.actuator_ranges = model, ranges_of(model)
         self.observation_space, self.action_space = model.observation_space, model.action_space
         self._observations = Observations(model.observation_space)
         self._actions = Actions(model.action_space)

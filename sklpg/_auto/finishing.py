@@ -1,0 +1,83 @@
+"""Making a policy from the model fit to install: no larger than it need be, and bounded."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from .._experience import OutOfBudget
+from .._judge import Candidate
+from .._judge.judge import LONG_RUN
+from .._models.simulator import dead_time_of
+from .campaign import Campaign
+from .pruning import with_fewest_sums
+from .recipes import from_the_start, starting_from
+from .stability import mark_divergence
+from .training import follows_gradients, train, train_to_settle, trains_in_windows
+
+# In episode lengths. A run that has already diverged has no slope, so a shorter one comes first.
+_SETTLING = 3, LONG_RUN
+
+
+@dataclass
+class Finisher:
+    """For the winner of a turn, which ``recipe`` has trained with this ``caution``."""
+
+    campaign: Campaign
+    recipe: Any
+    caution: float
+    as_candidate: Callable[[Any, Any], Candidate]  # from a fitted estimator and its recipe
+
+    def finish(self, winner: Candidate, rivals: list[Candidate]) -> Candidate:
+        """If the time runs out, it gives what it has by then."""
+        campaign = self.campaign
+        with suppress(OutOfBudget):
+            if campaign.chooses_memory and self.can_retrain:
+                winner = self.without_earlier_steps(winner)
+                winner = with_fewest_sums(campaign, winner, self.retrained)
+            elif campaign.chooses_memory:
+                winner = with_fewest_sums(campaign, winner)
+            winner = self.bounded(winner, rivals)
+        return winner
+
+    @property
+    def can_retrain(self) -> bool:
+        """It is too slow without gradients, and on networks."""
+        is_student = trains_in_windows(self.recipe, self.campaign.model())
+        return follows_gradients(self.recipe) and not is_student
+
+    def without_earlier_steps(self, winner: Candidate) -> Candidate:
+        """A PID that starts by imitating the winner, if it then does about as well.
+
+        Earlier actions let a policy estimate a load from any sensor, and so multiply its offset.
+        """
+        if not getattr(winner.policy.memory, "n_actions", 0) or dead_time_of(self.campaign.model()):
+            return winner
+        return self.campaign.judge.choose([winner, self.retrained(winner, "pid")])
+
+    def retrained(self, start: Candidate, memory: Any = None) -> Candidate:
+        estimator = self._going_on(start, memory)
+        train(estimator, self.campaign, 1.0, self.caution)
+        return self.as_candidate(estimator, self.recipe)
+
+    def bounded(self, winner: Candidate, rivals: list[Candidate]) -> Candidate:
+        """If the winner diverges, it trains on long runs, and its rivals get another chance."""
+        campaign = self.campaign
+        mark_divergence(campaign, [winner, *(x for x in campaign.record.contenders if not x.start)])
+        if not winner.diverges:
+            return winner
+        rivals = [x for x in rivals if x is not winner]
+        mark_divergence(campaign, rivals)
+        latest = winner
+        for n_lengths in _SETTLING if self.can_retrain else ():
+            train_to_settle(estimator := self._going_on(latest), campaign, self.caution, n_lengths)
+            rivals.append(latest := self.as_candidate(estimator, self.recipe))
+            mark_divergence(campaign, [latest])
+            if not latest.diverges:
+                break
+        return campaign.judge.choose([winner, *rivals])
+
+    def _going_on(self, start: Candidate, memory: Any = None) -> Any:
+        estimator = from_the_start(self.recipe, self.campaign)
+        estimator.set_params(memory=memory or start.policy.memory)
+        return starting_from(estimator, start.policy)

@@ -1,0 +1,112 @@
+"""Whether policies stay bounded on the model, long after an episode would have ended."""
+
+import numpy as np
+
+from .._experience import Batch, Log
+from .._judge import Candidate
+from .._judge.judge import LONG_RUN
+from .._models.endings import ends_by_failing
+from .._models.linear import N_MEMBERS, Linear
+from .._models.runaways import without_runaways
+from .._models.simulator import LearnedSimulator, learned_of, left_to_settle
+from .._utils import Array
+from .campaign import Campaign
+from .forecast import side_by_side, spread_starts
+
+_MOST_STEPS = 5000  # of a long run. A stretch of it is as long as an episode.
+_WORSE = 3  # times the cost of the first stretch, in the last
+_GROWTH = 2  # times the movement of the second stretch, in a later one
+_UNABATED = 0.8  # of the movement of the middle stretch, in the last
+_NOTICEABLE = (
+    0.1  # of a component's deviation in the logs, or of half its range in the first stretch
+)
+
+
+def long_run(campaign: Campaign, n_lengths: int = LONG_RUN) -> tuple[LearnedSimulator, int]:
+    """The model for long runs, and their steps."""
+    n_steps = min(n_lengths * campaign.record.horizon, _MOST_STEPS)
+    return left_to_settle(campaign.model(), n_steps), n_steps
+
+
+def mark_divergence(campaign: Campaign, candidates: list[Candidate]) -> None:
+    """Set ``diverges`` of each, by what most of its long runs do.
+
+    Most of those at one corner of a range of plants are enough. It stays open for a policy that
+    mostly ends within an episode's length, since that shows nothing.
+    """
+    (model, n_steps), horizon = long_run(campaign), campaign.record.horizon
+    dynamics = learned_of(campaign.model()).dynamics
+    if not candidates or n_steps < 2 * horizon or dynamics.moves is None:
+        return
+    starts, log = spread_starts(model), without_runaways(campaign.record.log_for_models())
+    is_linear = isinstance(dynamics.moves, Linear) and not log.actions.groups
+    n_plants = N_MEMBERS if getattr(dynamics.moves, "has_corners", False) else 1
+    std, both_ways = log.batch.obs.std(axis=0), _goes_both_ways(log.batch)
+    runs = side_by_side(model, [(x, starts) for x in candidates], n_steps, *campaign.limits())
+    for candidate, run in zip(candidates, runs):
+        if np.mean(run.lengths <= horizon) > 0.5:
+            continue
+        is_late = run.t >= n_steps - horizon
+        is_bad = (run.lengths < n_steps) & ends_by_failing(log.batch)
+        is_bad |= _costs_more(run, run.t < horizon, is_late, log.batch)
+        is_outside = _is_outside(run.obs, dynamics.obs_range, log.batch.obs)[:, both_ways]
+        is_bad |= run.totals(1.0 * is_late * is_outside.any(axis=1)) > 0
+        stretches = [_stretches(run.obs[rows], horizon) for rows in run.segments]
+        is_bad |= [_speeds_up(x, std) for x in stretches]
+        if is_linear:  # on other models, a good policy may keep moving, as a gait does
+            least = _NOTICEABLE * np.ptp(run.obs[run.t < horizon], axis=0) / 2
+            is_bad |= [np.any(both_ways & (_steady_drift(x) > least)) for x in stretches]
+            is_bad |= run.totals(1.0 * is_late * _hits_a_limit(run, log)) > 1
+        candidate.diverges = bool(is_bad.mean() > 0.5 / n_plants)
+
+
+def _costs_more(runs: Batch, is_early: Array, is_late: Array, logged: Batch) -> Array:
+    costs = (logged.rewards.max() - runs.rewards).clip(0)
+    usual = runs.totals(costs * is_early).mean() + 1e-9 * np.ptp(logged.rewards)
+    return runs.totals(costs * is_late) > _WORSE * usual
+
+
+def _is_outside(obs: Array, obs_range: Array, logged: Array) -> Array:
+    """Whether each number is well beyond the logged ones."""
+    low, high = obs_range
+    is_below = (obs <= low) & (low < logged.min(axis=0))
+    is_above = (obs >= high) & (high > logged.max(axis=0))
+    return is_below | is_above
+
+
+def _goes_both_ways(logged: Batch) -> Array:
+    """A component that only ever counts up or down, such as the time, is no divergence."""
+    changes = np.diff(logged.obs, axis=0)[~logged.ends[:-1]]
+    return (changes.max(axis=0, initial=0) > 0) & (changes.min(axis=0, initial=0) < 0)
+
+
+def _stretches(obs: Array, horizon: int) -> Array:
+    n = len(obs) // horizon
+    return obs[: n * horizon].reshape(n, horizon, obs.shape[1])
+
+
+def _speeds_up(stretches: Array, std: Array) -> bool:
+    """Whether some component moves more and more, although nothing disturbs it."""
+    if len(stretches) < 3:
+        return False
+    _, second, *later = np.ptp(stretches, axis=1)
+    return bool(np.any(later > np.maximum(_GROWTH * second, _NOTICEABLE * std + 1e-9)))
+
+
+def _steady_drift(stretches: Array) -> Array:
+    """How far each component goes on in one direction, as under a sum with a wrong weight."""
+    if len(stretches) < 4:
+        return np.zeros(stretches.shape[2])
+    changes = np.diff(stretches.mean(axis=1), axis=0)[len(stretches) // 2 - 1 :]
+    is_steady = np.all(changes * changes[-1] > 0, axis=0)
+    is_steady &= np.abs(changes[-1]) > _UNABATED * np.abs(changes[0])
+    return np.abs(changes.sum(axis=0)) * is_steady
+
+
+def _hits_a_limit(runs: Batch, log: Log) -> Array:
+    """Whether an action is clipped that was not a step before.
+
+    An unstable linear loop grows until its actuator saturates, and then swings for ever.
+    """
+    is_clipped = (runs.actions < log.actions.low) | (runs.actions > log.actions.high)
+    return (is_clipped & ~np.roll(is_clipped, 1, axis=0)).sum(axis=1) > 0
