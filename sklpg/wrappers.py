@@ -18,6 +18,9 @@ class Perturb(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
     or a tuple ``(low, high)`` from which every episode draws uniformly. Apart from ``delay``, a
     value may be an array with a number for each component.
 
+    `~sklpg.Dyna` and `~sklpg.AutoPolicy` read the ranges of the gain and the delay. Where their
+    model is linear, they train for the corners of those ranges.
+
     The spaces stay as they are, and actions and observations are clipped to them. For the same
     seed, the plant itself starts in the same state and meets the same noise as without the wrapper.
 

@@ -20,7 +20,7 @@ from sklpg._models.simulator import has_networks, learned_of
 from sklpg._pathwise import SmoothPolicy, Windows, critic_for, placed_on, windows
 from sklpg._predictor import policy_of
 from sklpg.features import FourierFeatures
-from sklpg.simulators import LearnedSimulator, Pendulum
+from sklpg.simulators import LQR, LearnedSimulator, Pendulum
 from sklpg.simulators._simulator import scenarios_of
 
 
@@ -147,3 +147,15 @@ def test_the_networks_keep_the_plants_noise():
     noise = np.random.default_rng(0).normal(size=(500, 3))
     following = model.step(np.tile([1.0, 0, 0], (500, 1)), np.zeros((500, 1)), noise)[0]
     assert has_networks(model) and 0.015 < following[:, 2].std() < 0.025
+
+
+@pytest.mark.parametrize("error, are_chosen", [(0.6, False), (0.4, True)])
+def test_on_a_regulator_the_networks_must_predict_clearly_better(error, are_chosen, monkeypatch):
+    errors = {"Linear": 0.9, "Regression": 0.5, "Networks": error}
+    monkeypatch.setattr(
+        "sklpg._models.selection._free_run_error", lambda moves, *_: errors[type(moves).__name__]
+    )
+    monkeypatch.setattr("sklpg._models.learned.FEWEST_STEPS", 100)
+    monkeypatch.setattr(networks, "_MOST_UPDATES", 10)
+    plant = LQR([[0.9]], [[1]], max_action=1, max_episode_steps=20)
+    assert has_networks(model_of(plant, 8)[0]) is are_chosen

@@ -1,11 +1,11 @@
 """Each model, proposer and rule of Dyna and AutoPolicy is taken out in turn.
 
-Usage: python ablation.py [plants] [tasks] [penalty]. The tasks need dm-control.
+Usage: python ablation.py [plants] [tasks] [penalty] [guards] [learners]. The tasks need dm-control.
 """
 
 import sys
 import warnings
-from contextlib import nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from unittest.mock import patch
 
 import gymnasium as gym
@@ -18,11 +18,21 @@ from generated import Plant
 from joblib import Parallel, delayed
 
 from sklpg import AutoPolicy, evaluate
-from sklpg._auto import forecast, on_model, portfolio, scheduler, training
+from sklpg._auto import (
+    auto_policy,
+    finishing,
+    forecast,
+    on_model,
+    portfolio,
+    rounds,
+    scheduler,
+    training,
+)
 from sklpg._auto.campaign import Campaign
-from sklpg._models import learned, selection
+from sklpg._models import learned, linear, selection
 from sklpg._models.clocks import Clocks
 from sklpg._pathwise import windows
+from sklpg.simulators import LQR
 
 PLANTS, STEPS = range(100, 130), 1000
 
@@ -36,12 +46,35 @@ def named(name, where):
     return lambda row: (type(row.estimator).__name__, row.where) == (name, where)
 
 
+def is_linear(name, where):
+    def is_plain(estimator):
+        return estimator.features == "linear" and estimator.memory is None
+
+    return lambda row: named(name, where)(row) and is_plain(row.estimator)
+
+
 def has_a_long_memory(row):
     return bool(getattr(row.estimator.memory, "n_actions", 0))
 
 
 def replacing(module, name, value):
     return lambda: patch.object(module, name, value)
+
+
+def keeping_all_sums():
+    patches = (
+        patch.object(x, "with_fewest_sums", lambda _, full, *rest: full)
+        for x in (on_model, finishing)
+    )
+    return all_of(*patches)
+
+
+@contextmanager
+def all_of(*contexts):
+    with ExitStack() as stack:
+        for context in contexts:
+            stack.enter_context(context)
+        yield
 
 
 def in_the_portfolio(is_left_out):
@@ -61,7 +94,7 @@ RULES = {
     "the linear model": replacing(selection, "_WORTH_THE_GRADIENTS", 0),
     "SVG": in_the_portfolio(named("SVG", "model")),
     "SVG's long memory": in_the_portfolio(has_a_long_memory),
-    "the choice of sums": replacing(on_model, "with_fewest_sums", lambda _, full: full),
+    "the choice of sums": keeping_all_sums,
     "real episodes in a forecast": replacing(forecast, "_correct", lambda *_: None),
     "the penalty for failing": replacing(training, "failure_penalty", lambda *_: 0.0),
     "the networks": replacing(learned, "FEWEST_STEPS", np.inf),
@@ -73,6 +106,19 @@ RULES = {
     "CMAES on the model": in_the_portfolio(named("CMAES", "model")),
     "RBF features on the model": in_the_portfolio(has_features("model")),
     "SARSA": in_the_portfolio(named("SARSA", "task")),
+    "leaving out runaways": replacing(learned, "without_runaways", lambda log: log),
+    "short runs first": replacing(training, "_MOST_GROWTH", np.inf),
+    "a floor under the residuals": replacing(linear, "_EXACT", 1e-12),
+    "a regulator's bar for networks": replacing(selection, "_ON_A_REGULATOR", 2.0),
+    "a race after the rounds": replacing(rounds, "steps_to_compare", lambda _: np.inf),
+    "the price of computing": replacing(scheduler, "_PRICE", 0.0),
+    "NPG on the model": in_the_portfolio(is_linear("NPG", "model")),
+    "NPG from the start": in_the_portfolio(is_linear("NPG", "task")),
+    "NPG from the leader": in_the_portfolio(named("NPG", "leader")),
+    "CMAES from the start": in_the_portfolio(named("CMAES", "task")),
+    "CMAES from the leader": in_the_portfolio(named("CMAES", "leader")),
+    "NPG with memory": in_the_portfolio(lambda row: row.where == "task" and row.estimator.memory),
+    "NPG with features": in_the_portfolio(has_features("task")),
 }
 ON_PLANTS = list(RULES)[:6]
 # Rules that the generated plants seldom call on: a task, its budget, its seeds, and the rules.
@@ -88,6 +134,24 @@ ON_TASKS = [
     ("MountainCarContinuous-v0", 900, 3, ["seeking new states"]),
     ("FrozenLake-v1", 100_000, 3, ["SARSA"]),
 ]
+GUARDS = [
+    ("unstable LQR", 600, 3, ["leaving out runaways", "short runs first"]),
+    ("noise-free LQR", 300, 3, ["a floor under the residuals"]),
+    ("FourTanks", 4000, 2, ["a regulator's bar for networks", "a race after the rounds"]),
+    ("CartPole-v1", 600, 3, ["NPG on the model"]),
+    ("Acrobot-v1, in 10 seconds", 1_000_000, 3, ["the price of computing"]),
+    ("Pendulum-v1, no model", 100_000, 2, ["NPG with features"]),
+    ("Reacher-v5, no model", 100_000, 1, ["NPG with features"]),
+]
+LQRS = {
+    "unstable LQR": ([[1.25, 0.2], [0, 1.1]], [[0.2], [0.5]], 0.02, 60),
+    "noise-free LQR": (np.diag([0.95, 1.02]), np.diag([1, 0.5]), 0.0, 15),
+}
+LEARNERS = [f"{x} from the {start}" for x in ("NPG", "CMAES") for start in ("start", "leader")]
+
+
+def without_a_model():
+    return patch.object(auto_policy, "can_be_modelled", lambda *_: False)
 
 
 def on_a_plant(rule, seed):
@@ -98,38 +162,70 @@ def on_a_plant(rule, seed):
     return row | {"terms": terms}
 
 
+def change_in(losses, whole):
+    gaps = losses - whole
+    return f"{gaps.mean():+.2f} ± {gaps.std(ddof=1) / len(gaps) ** 0.5:.2f}" * bool(gaps.any())
+
+
+def losses_of(fits):
+    return np.log1p([max(x["shortfall"], 0) for x in fits])
+
+
 def plants():
     rows, whole = [], None
     for rule in ON_PLANTS:
         fits = Parallel(-1)(delayed(on_a_plant)(rule, seed) for seed in PLANTS)
-        losses = np.log1p([max(x["shortfall"], 0) for x in fits])
-        gaps = losses - (whole := losses if whole is None else whole)
-        change = f"{gaps.mean():+.2f} ± {gaps.std(ddof=1) / len(gaps) ** 0.5:.2f}"
+        whole = losses_of(fits) if whole is None else whole
         counts = (sum(x[name] for x in fits) for name in ("solved", "harmed"))
         terms = f"{np.nanmean([x['terms'] for x in fits]):.1f}"
-        rows.append([rule, *counts, change * bool(gaps.any()), terms])
+        rows.append([rule, *counts, change_in(losses_of(fits), whole), terms])
     report("ablation", ["Without", "Solved", "Harmed", "Loss", "Mean number of terms"], rows)
+
+
+def on_the_task_alone(rule, seed):
+    auto = METHODS["AutoPolicy"](Plant(seed).hides_state).set_params(total_steps=60_000)
+    with RULES[rule](), without_a_model():
+        return measure(auto, seed)
+
+
+def learners():
+    """The estimators that learn on the real task, with the models switched off."""
+    rows, whole = [], None
+    for rule in "nothing", *LEARNERS, "NPG with memory":
+        fits = Parallel(-1)(delayed(on_the_task_alone)(rule, seed) for seed in PLANTS[:10])
+        whole = losses_of(fits) if whole is None else whole
+        rows.append([rule, sum(x["solved"] for x in fits), change_in(losses_of(fits), whole)])
+    report("ablation_learners", ["Without", "Solved", "Loss"], rows)
 
 
 def on_a_task(task, n_steps, rule, seed):
     warnings.simplefilter("ignore")
+    task, _, variant = task.partition(", ")
     if plant := getattr(suite, task, None):
         env = plant().as_env()
-    elif task.endswith("no speed"):
-        space = gym.spaces.Box(-1, 1, (2,))
-        env = gym.wrappers.TransformObservation(gym.make("Pendulum-v1"), lambda x: x[:2], space)
+    elif task in LQRS:
+        A, B, noise, length = LQRS[task]
+        env = LQR(A, B, initial_std=0.3, noise_std=noise, max_action=5, max_episode_steps=length)
+        env = env.as_env()
     else:
         env = SuiteTask(task) if task in SUITE else gym.make(task)
-    memory = "auto" if plant in suite.HIDDEN or task.endswith("no speed") else None
-    with RULES[rule]():
-        auto = AutoPolicy(total_steps=n_steps, memory=memory, random_state=200 + seed).fit(env)
+    if variant == "no speed":
+        env = gym.wrappers.TransformObservation(env, lambda x: x[:2], gym.spaces.Box(-1, 1, (2,)))
+    auto = AutoPolicy(
+        total_steps=n_steps,
+        memory="auto" if plant in suite.HIDDEN or variant == "no speed" else None,
+        max_time=10 if variant == "in 10 seconds" else None,
+        random_state=200 + seed,
+    )
+    with RULES[rule](), without_a_model() if variant == "no model" else nullcontext():
+        auto.fit(env)
     return f"{evaluate(auto, env, n_episodes=10 if task in SUITE else 50).mean:.4g}"
 
 
-def tasks():
+def table_of_tasks(name, tasks):
     jobs = [
         (task, n_steps, rule, seed)
-        for task, n_steps, n_seeds, rules in ON_TASKS
+        for task, n_steps, n_seeds, rules in tasks
         for rule in ["nothing", *rules]
         for seed in range(n_seeds)
     ]
@@ -138,10 +234,18 @@ def tasks():
         returns.setdefault((job[0], job[2]), []).append(x)
     rows = [
         [rule, task, f"{n_steps:,}", *(", ".join(returns[task, x]) for x in ("nothing", rule))]
-        for task, n_steps, _, rules in ON_TASKS
+        for task, n_steps, _, rules in tasks
         for rule in rules
     ]
-    report("ablation_tasks", ["Rule", "Task", "Steps", "With it", "Without it"], rows)
+    report(name, ["Rule", "Task", "Steps", "With it", "Without it"], rows)
+
+
+def tasks():
+    table_of_tasks("ablation_tasks", ON_TASKS)
+
+
+def guards():
+    table_of_tasks("ablation_guards", GUARDS)
 
 
 def with_a_small_penalty(rule, seed):
@@ -157,13 +261,11 @@ def penalty():
     rules = "nothing", "the penalty for failing"
     jobs = (delayed(with_a_small_penalty)(rule, seed) for rule in rules for seed in seeds)
     shortfalls = np.reshape(Parallel(-1)(jobs), (2, -1))
-    gaps = np.diff(np.log1p(shortfalls.clip(0)), axis=0)[0]
-    change = f"{gaps.mean():+.2f} ± {gaps.std(ddof=1) / len(gaps) ** 0.5:.2f}"
-    row = [*(shortfalls <= 1).sum(axis=1), change]
+    row = [*(shortfalls <= 1).sum(axis=1), change_in(*np.log1p(shortfalls.clip(0))[::-1])]
     report("ablation_penalty", ["Solved with the rule", "Solved without it", "Loss"], [row])
 
 
 if __name__ == "__main__":
-    for part in plants, tasks, penalty:
+    for part in plants, tasks, penalty, guards, learners:
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()

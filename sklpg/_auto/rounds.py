@@ -22,9 +22,7 @@ def practise(campaign: Campaign, task: RealTask, proposer: OnModel, n_steps: flo
     """Spend the part of a turn that trying out its policy does not need."""
     if campaign.should_explore() or not proposer.student(campaign):
         return
-    # Networks can rank policies wrongly, so a turn that can afford a race leaves the steps for one.
-    race = 2 * steps_to_compare(task) + task.trials.length()
-    n_steps -= max(_TRIAL_SHARE * n_steps, race if 2 * race <= n_steps else task.trials.length())
+    n_steps -= steps_for_the_trial(task, n_steps)
     n_rounds = round(n_steps / max(task.total_steps / _N_ROUNDS, _SHORTEST))
     for _ in range(n_rounds):
         if campaign.is_half_time:
@@ -36,6 +34,12 @@ def practise(campaign: Campaign, task: RealTask, proposer: OnModel, n_steps: flo
             while before < task.budget.spent <= until - 1:
                 before = task.budget.spent
                 task.play_briefly(actor, until - before)
+
+
+def steps_for_the_trial(task: RealTask, n_steps: float) -> float:
+    """Networks can rank policies wrongly, so a turn that can afford a race keeps steps for one."""
+    race = 2 * steps_to_compare(task) + task.trials.length()
+    return max(_TRIAL_SHARE * n_steps, race if 2 * race <= n_steps else task.trials.length())
 
 
 @dataclass
