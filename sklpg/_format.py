@@ -59,7 +59,7 @@ PRIVATE_CLASSES = {
     "obs_range paid_range move_factor error clocks",
     "clocks": "columns readings successors",
     "regression": "basis weights members error effects regressor",
-    "linear": "memory members openings tracks error dead_time has_corners",
+    "linear": "memory members openings tracks error dead_time nominal",
     "networks": "members error",
     "payoffs": "network n_observed top unit lowest",
     "network": "weights x_mean x_std y_mean y_std",
@@ -69,7 +69,7 @@ PRIVATE_CLASSES = {
     "noise": "basis weights levels residuals",
     "basis": "mean factor pairs kinks frequencies phases",
     "record": "rng log results contenders controller asked entries model n_modelled report history "
-    "n_steps time_limit n_attempts",
+    "n_steps time_limit n_attempts actuator_ranges",
     "entry": "n_steps since_gain n_misses best_return learner losses waits",
     "candidate": "policy origin start complexity n_sums results n_choosing attempt forecast "
     "diverges",

@@ -1,5 +1,7 @@
 """The linear model with a long memory, its reward, and the choice among the models."""
 
+import pickle
+
 import numpy as np
 import pytest
 from everyone import short_fits
@@ -172,13 +174,15 @@ def effects_of_an_action(model):
 
 def test_gains_and_delays_that_differ_between_episodes_give_the_corners():
     logs = logs_of(Perturb(late_tank(), gain=(0.5, 1), delay=(0, 1)), n_episodes=40)
-    effects = effects_of_an_action(model_of(logs))
+    effects = effects_of_an_action(model := model_of(logs))
+    linear = learned_of(model).dynamics.moves
+    assert linear.disagreement(np.ones((1, linear.members.shape[1] - 1))) < 0.01
     assert effects.argmax(axis=1).tolist() == [DEAD_TIME, DEAD_TIME + 1] * 2
     assert_allclose(effects.max(axis=1), 0.2 * np.repeat([0.5 / 1.15, 1.15], 2), rtol=0.15)
 
 
 def test_a_plant_that_stays_the_same_has_no_corners():
-    assert not learned_of(model_of(logs_of(late_tank(load=0.3), 40))).dynamics.moves.has_corners
+    assert learned_of(model_of(logs_of(late_tank(load=0.3), 40))).dynamics.moves.nominal is None
 
 
 @short_fits
@@ -201,3 +205,14 @@ def test_its_growth_is_the_largest_eigenvalue():
     plant = LQR([[1.1, 0.2], [0, 0.5]], [[0], [1]], max_action=1, max_episode_steps=10)
     assert steps_to_grow(model_of(logs_of(plant)), 1.1**7) == pytest.approx(7, rel=0.02)
     assert steps_to_grow(model_of(logs_of(late_tank())), 5) == np.inf
+
+
+@short_fits
+def test_new_ranges_reach_a_warm_start_and_outlast_a_pickle_and_a_tell():
+    env = late_tank().as_env()
+    env.unwrapped.actuator_ranges = np.array([[-1, 1]])  # the user's own attribute
+    dyna = Dyna(NPG(total_steps=500), total_steps=120, warm_start=True, random_state=0).fit(env)
+    assert learned_of(dyna.simulator_).dynamics.moves.nominal is None
+    dyna.fit([Perturb(late_tank(), delay=(0, 1)), Perturb(late_tank(), gain=(0.5, 1))])
+    dyna = pickle.loads(pickle.dumps(dyna)).tell(logs_of(late_tank(), 1))
+    assert dyna._record.actuator_ranges == (0.5, 1, 1)

@@ -151,11 +151,13 @@ def test_the_networks_keep_the_plants_noise():
 
 @pytest.mark.parametrize("error, are_chosen", [(0.6, False), (0.4, True)])
 def test_on_a_regulator_the_networks_must_predict_clearly_better(error, are_chosen, monkeypatch):
-    errors = {"Linear": 0.9, "Regression": 0.5, "Networks": error}
+    errors = {"Linear": 1.5, "Regression": 0.5, "Networks": error}
     monkeypatch.setattr(
         "sklpg._models.selection._free_run_error", lambda moves, *_: errors[type(moves).__name__]
     )
     monkeypatch.setattr("sklpg._models.learned.FEWEST_STEPS", 100)
     monkeypatch.setattr(networks, "_MOST_UPDATES", 10)
     plant = LQR([[0.9]], [[1]], max_action=1, max_episode_steps=20)
-    assert has_networks(model_of(plant, 8)[0]) is are_chosen
+    rng = np.random.default_rng(0)
+    logs = rollout(lambda obs: rng.uniform(-1, 1, 1), plant, n_episodes=8)
+    assert has_networks(LearnedSimulator(memory="auto").fit(logs)) is are_chosen

@@ -18,6 +18,7 @@ from .._models.learned import Hints
 from .._models.simulator import LearnedSimulator, learn, learned_of
 from .._predictor import training_of
 from .._utils import seeded_clone
+from ..simulators._simulator import ActuatorRanges
 from .forecast import forecast
 from .record import Record
 
@@ -27,8 +28,6 @@ _MOST_CONTENDERS = 8  # that a model compares, beside the start
 
 class Campaign:
     """What ``fit``, ``ask`` and ``tell`` share. ``recipe`` has the settings of the task."""
-
-    actuator_ranges: Any = None  # which the task states, once it is open
 
     def __init__(
         self, owner: Any, recipe: Any, simulator: Any, record: Record, began: float
@@ -71,9 +70,8 @@ class Campaign:
             model = seeded_clone(self.simulator or LearnedSimulator(memory="auto"), record.rng)
             model.max_episode_steps = model.max_episode_steps or record.horizon
             wants_networks &= len(log.batch) >= _SHARE_FOR_NETWORKS * self.budget.limit
-            hints = Hints(
-                record.model and learned_of(record.model), wants_networks, self.actuator_ranges
-            )
+            ranges = ActuatorRanges(*record.actuator_ranges) if record.actuator_ranges else None
+            hints = Hints(record.model and learned_of(record.model), wants_networks, ranges)
             record.model = learn(model, log, self.budget, hints)
             record.n_modelled = len(record.results)
         return record.model

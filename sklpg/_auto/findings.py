@@ -11,8 +11,7 @@ from .._models.endings import ends_by_failing
 from .._models.selection import HIDDEN_STATE
 from .._models.simulator import learned_of
 from .campaign import Campaign
-from .on_model import is_from_a_model
-from .stability import mark_divergence
+from .stability import is_from_a_model, mark_divergence
 
 
 def conclude(
@@ -35,9 +34,9 @@ def conclude(
 
 
 def _slow_divergence(campaign: Campaign) -> list[Finding]:
-    """Only for a leader that a model has taught, since that model knows the states it visits."""
+    """A verdict of divergence may be an earlier model's, so the latest one has the last word."""
     leader = campaign.record.leader
-    if leader.diverges is None and is_from_a_model(leader):
+    if leader.diverges is not False and is_from_a_model(leader):
         with suppress(OutOfBudget):
             mark_divergence(campaign, [leader])
     message = (

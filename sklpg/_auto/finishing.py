@@ -12,7 +12,7 @@ from .._models.simulator import dead_time_of
 from .campaign import Campaign
 from .pruning import with_fewest_sums
 from .recipes import from_the_start, starting_from
-from .stability import mark_divergence
+from .stability import is_from_a_model, mark_divergence
 from .training import follows_gradients, train, train_to_settle, trains_in_windows
 
 # In episode lengths. A run that has already diverged has no slope, so a shorter one comes first.
@@ -63,7 +63,7 @@ class Finisher:
     def bounded(self, winner: Candidate, rivals: list[Candidate]) -> Candidate:
         """If the winner diverges, it trains on long runs, and its rivals get another chance."""
         campaign = self.campaign
-        mark_divergence(campaign, [winner, *(x for x in campaign.record.contenders if not x.start)])
+        mark_divergence(campaign, [winner, *filter(is_from_a_model, campaign.record.contenders)])
         if not winner.diverges:
             return winner
         rivals = [x for x in rivals if x is not winner]

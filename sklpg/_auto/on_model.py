@@ -88,7 +88,8 @@ class OnModel:
             entry.waits[i] = 0 if candidate is winner else 2 ** entry.losses[i] - 1
         # Finishing takes time, so it waits for a policy that may be the result.
         target = campaign.judge.target
-        if is_last or (target is not None and estimate(winner) >= target):
+        may_be_the_result = is_last or (target is not None and estimate(winner) >= target)
+        if may_be_the_result and not campaign.is_half_time:
             recipe = next(recipes[i] for i in trained if trained[i] is winner)
             as_candidate = partial(self._candidate, campaign=campaign)
             return Finisher(campaign, recipe, caution, as_candidate).finish(
@@ -157,10 +158,6 @@ class OnAnyModel(OnModel):
             for i, x in enumerate(self.recipes)
             if (by_gradients and x.features == "linear" if follows_gradients(x) else by_samples)
         }
-
-
-def is_from_a_model(candidate: Candidate) -> bool:
-    return candidate.origin.startswith("Dyna(")
 
 
 def _covering(recipe: Any, dead_time: int, leader: Any) -> Any:

@@ -90,7 +90,8 @@ def _is_regulated(campaign: Campaign, full: Candidate, summed: Array, std: Array
     parts = (runs.obs[rows][:, summed] for rows in runs.segments)
     late = np.array([each[len(each) // 2 :].mean(axis=0) for each in parts])
     followed = (late[-1] - late.diagonal()) * reciprocal(_OFFSET * std)
-    return np.isin(np.arange(n), np.argsort(-followed)[: policy.actions.size])
+    n_actuators = policy.actions.n_numeric + len(policy.actions.groups)
+    return np.isin(np.arange(n), np.argsort(-followed)[:n_actuators])
 
 
 @dataclass

@@ -39,7 +39,7 @@ class RealTask:
         self.longest_episode = self.total_steps / 4  # so that a small budget has several turns
         self.order = self.envs.source.space, self.envs.actions.space
         self.width = max(task.lanes.width or 1 for task in self.envs.tasks)  # of a VectorEnv
-        campaign.actuator_ranges = self.envs.tasks[0].lanes.actuator_ranges
+        self.record.note_ranges([task.lanes.actuator_ranges for task in self.envs.tasks])
         self.tasks, self.steps_before = tasks, self.record.n_steps
         self.trials = Trials(campaign.judge, self.envs, self._run, self.record.rng)
 

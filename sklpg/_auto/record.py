@@ -13,6 +13,7 @@ from .._judge import Candidate, Report
 from .._spaces import same_space
 from .._storage import stored
 from .._utils import Array
+from ..simulators._simulator import ActuatorRanges
 
 _COLUMNS = "steps", "seconds", "mean_return", "expected_return", "best_return"
 
@@ -50,6 +51,7 @@ class Record:
     n_steps: int = 0
     time_limit: float = math.inf  # the longest that an episode may last
     n_attempts: int = 0  # see `Judge`
+    actuator_ranges: tuple[Any, ...] = ()  # the fields of those that the latest task has stated
 
     @property
     def leader(self) -> Any:
@@ -66,6 +68,13 @@ class Record:
         if math.isinf(self.time_limit) or np.any(results.whole & ~results.terminated):
             return int(min(results.lengths.max(), self.time_limit))
         return int(self.time_limit)
+
+    def note_ranges(self, of_tasks: list[ActuatorRanges | None]) -> None:
+        """Those that cover all the tasks. If they are new, the model has to be fitted again."""
+        lows, highs, delays = zip(*(x or (1.0, 1.0, 0) for x in of_tasks))
+        ranges = (min(lows), max(highs), max(delays)) if any(of_tasks) else ()
+        if ranges != self.actuator_ranges:
+            self.actuator_ranges, self.n_modelled = ranges, 0
 
     def seen(self) -> tuple[Array, Array]:
         """The returns and lengths of the whole episodes."""

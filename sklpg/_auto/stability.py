@@ -28,6 +28,11 @@ def long_run(campaign: Campaign, n_lengths: int = LONG_RUN) -> tuple[LearnedSimu
     return left_to_settle(campaign.model(), n_steps), n_steps
 
 
+def is_from_a_model(candidate: Candidate) -> bool:
+    """Only then does the model know the states that it visits."""
+    return candidate.origin.startswith("Dyna(")
+
+
 def mark_divergence(campaign: Campaign, candidates: list[Candidate]) -> None:
     """Set ``diverges`` of each, by what most of its long runs do.
 
@@ -40,7 +45,7 @@ def mark_divergence(campaign: Campaign, candidates: list[Candidate]) -> None:
         return
     starts, log = spread_starts(model), without_runaways(campaign.record.log_for_models())
     is_linear = isinstance(dynamics.moves, Linear) and not log.actions.groups
-    n_plants = N_MEMBERS if getattr(dynamics.moves, "has_corners", False) else 1
+    n_plants = 1 if getattr(dynamics.moves, "nominal", None) is None else N_MEMBERS
     std, both_ways = log.batch.obs.std(axis=0), _goes_both_ways(log.batch)
     runs = side_by_side(model, [(x, starts) for x in candidates], n_steps, *campaign.limits())
     for candidate, run in zip(candidates, runs):

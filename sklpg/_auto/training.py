@@ -49,8 +49,9 @@ def train(estimator: Any, campaign: Campaign, effort: float, caution: float) -> 
         horizon = min(horizon, _LONGEST_EPISODE)
     penalty = failure_penalty(campaign.record.log_for_models().batch, horizon)
     # Once a run has hit the model's bounds it has no slope, so a policy first learns on short ones.
-    is_blank = follows_gradients(estimator) and estimator.initial_policy is None
-    if is_blank and (short := steps_to_grow(model, _MOST_GROWTH)) < horizon:
+    starts = None, campaign.recipe.initial_policy, getattr(campaign.record.start, "policy", None)
+    is_new = follows_gradients(estimator) and any(estimator.initial_policy is x for x in starts)
+    if is_new and (short := steps_to_grow(model, _MOST_GROWTH)) < horizon:
         _fit(estimator, practice(model, math.ceil(short), caution, penalty), campaign, effort)
         starting_from(estimator, deepcopy(estimator).set_params(initial_policy=None))
     _fit(estimator, practice(model, horizon, caution, penalty), campaign, effort)

@@ -61,7 +61,7 @@ class SpreadFinder:
         """For a task that states its ranges, and draws uniformly from them."""
         middle = (ranges.low_gain + ranges.high_gain) / 2
         if self.n < _FEWEST_EPISODES:
-            return self._of_steps(np.full(self.n, middle), np.zeros(self.n, int))
+            return self._of_steps(middle, ranges.delay // 2)
         gains, lags, _ = self._first_guess(middle)
         delays = ((rankdata(lags) - 0.5) / self.n * (ranges.delay + 1)).astype(int)
         for _ in range(_N_ITERATIONS):

@@ -55,7 +55,7 @@ class Linear:
     tracks: Array  # of shape (N_SCENARIOS, steps, observation)
     error: Array  # of each output, over its own mean size
     dead_time: int
-    has_corners: bool = False
+    nominal: Any = None  # if the members are at corners: the same with a gain of 1 and no delay
 
     effects = None
 
@@ -78,7 +78,9 @@ class Linear:
     ) -> "Linear":
         """Over the stated ``ranges`` of the gain and the delay, or else over any that show."""
         design = _best_design(steps, actions)
-        finder = design.spread_finder(steps, actions)
+        finder = design.spread_finder(steps, actions, budget)
+        if ranges and 2 * ranges.delay > design.longest.n_actions:
+            ranges = None  # such late actions would be beyond the model's memory
         spread = finder.within(ranges) if ranges else None if actions.groups else finder.if_clear()
         if not spread:
             return cls._of(design, steps, horizon, rng, budget)
@@ -107,17 +109,23 @@ class Linear:
     def _at_the_corners(self, ranges: ActuatorRanges, m: int) -> "Linear":
         """With each member behind its own gain and delay. ``m`` is the size of an action."""
         d, longest = self.members.shape[2], ranges.delay
-        corners = product((ranges.low_gain / _MARGIN, ranges.high_gain * _MARGIN), (0, longest))
         cuts = np.cumsum([d, m, self.memory.n_observations * d, self.memory.n_actions * m])
-        members = []
-        for member, (gain, delay) in zip(self.members, corners):
+
+        def behind(member: Array, gain: float, delay: int) -> Array:
             obs, action, earlier, acted, constant = np.split(member, cuts)
             padding = (delay * m, (longest - delay) * m), (0, 0)
             late = np.pad(gain * np.vstack([action, acted]), padding)
-            members.append(np.vstack([obs, late[:m], earlier, late[m:], constant]))
-        memory = clone(self.memory).set_params(n_actions=self.memory.n_actions + longest)
-        changes = {"memory": memory, "dead_time": self.dead_time + longest, "has_corners": True}
-        return replace(self, members=np.array(members), **changes)
+            return np.vstack([obs, late[:m], earlier, late[m:], constant])
+
+        margin = _MARGIN if ranges.low_gain < ranges.high_gain else 1.0
+        corners = product((ranges.low_gain / margin, ranges.high_gain * margin), (0, longest))
+        return replace(
+            self,
+            memory=clone(self.memory).set_params(n_actions=self.memory.n_actions + longest),
+            members=np.array([behind(x, *corner) for x, corner in zip(self.members, corners)]),
+            dead_time=self.dead_time + longest,
+            nominal=np.array([behind(x, 1.0, 0) for x in self.members]),
+        )
 
     def growth(self) -> float:
         """The factor by which its fastest mode grows in a step, with no controller."""
@@ -148,8 +156,12 @@ class Linear:
         return noise + self.openings.take(t, axis=0, mode="clip")
 
     def disagreement(self, x: Array) -> Array:
-        """The mean distance of the members' predictions from their own mean."""
-        each = self._each(x)
+        """The mean distance of the members' predictions from their own mean.
+
+        Corners differ on purpose, which says nothing of what the data support.
+        """
+        members = self.members if self.nominal is None else self.nominal
+        each = (x @ members[:, :-1] + members[:, -1:]).swapaxes(0, 1)
         return np.abs(each - each.mean(axis=1, keepdims=True)).mean(axis=1)
 
 
@@ -215,11 +227,12 @@ class _Design:
         (d, m), n_seen = self.sizes, self.n_seen
         return np.r_[: d * (1 + n_observations), n_seen : n_seen + m * (1 + n_actions), -1]
 
-    def spread_finder(self, steps: Steps, actions: Actions) -> SpreadFinder:
+    def spread_finder(self, steps: Steps, actions: Actions, budget: Budget) -> SpreadFinder:
         """For the steps that it was made from."""
         columns = self._columns(min(4, self.longest.n_observations), self.longest.n_actions)
 
         def regressors(spread: Spread) -> Array:
+            budget.check_time()
             arriving = spread.arriving(steps, actions, self.n_seen)
             return self._inputs(arriving) @ self.matrix[:, columns]
 

@@ -126,7 +126,8 @@ def scenarios_of(model: Simulator) -> Any:
 
 def ranges_of(task: Any) -> ActuatorRanges | None:
     """Of a simulator, or of one layer of an environment."""
-    return vars(task).get("actuator_ranges")
+    ranges = vars(task).get("actuator_ranges")
+    return ranges if isinstance(ranges, ActuatorRanges) else None  # a user may have that name too
 
 
 def time_limit_of(model: Simulator) -> int | None:
