@@ -3,6 +3,7 @@
 from . import base, critics, export, features, model_selection, plotting, simulators, wrappers
 from ._algorithms.actor_critic import ActorCritic
 from ._algorithms.ars import ARS
+from ._algorithms.bayesian_search import BayesianSearch
 from ._algorithms.cmaes import CMAES
 from ._algorithms.dpg import DPG
 from ._algorithms.enac import ENAC
@@ -61,6 +62,7 @@ __all__ = [
     "TRPO",
     "ActorCritic",
     "AutoPolicy",
+    "BayesianSearch",
     "Controller",
     "Dyna",
     "Episodes",

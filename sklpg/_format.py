@@ -33,13 +33,13 @@ PRIVATE_CLASSES = {
     "state history n_steps n_iter start_spread multiplier progress",
     "learner_state": "adam baseline critic had_signal hold penalty pool search "  # noise in actions
     "radius longest gradient_size gain delay kept kept_returns "  # noise in parameters
-    "scenario_seed moments root witnesses effort evolution restarts "
+    "scenario_seed moments root witnesses effort evolution restarts tried scales "
     "value signal count phi_square chi_square mean_reward w h U "  # online rules
     "values",
     "policy": "observations actions features mean std weights log_std passthrough frozen "
     "terms masked",
     "function_policy": "observations actions features mean std weights log_std passthrough frozen "
-    "terms masked recipe",
+    "terms masked recipe scales_to_the_start",
     "terms": "memory source actions",
     "multiplier": "unit integral error mean_square",
     "observations": "space names unit",
@@ -56,7 +56,8 @@ PRIVATE_CLASSES = {
     "n_steps networks_tried_at",
     "table_model": "code keys obs paid terminated",
     "regression_model": "observations angles moves noise pays ends fence last_paid "
-    "obs_range paid_range move_factor error clocks",
+    "obs_range paid_range move_factor error clocks costs",
+    "costs": "n_present is_costly size least",
     "clocks": "columns readings successors",
     "regression": "basis weights members error effects regressor",
     "linear": "memory members openings tracks error dead_time nominal",
@@ -69,12 +70,12 @@ PRIVATE_CLASSES = {
     "noise": "basis weights levels residuals",
     "basis": "mean factor pairs kinks frequencies phases",
     "record": "rng log results contenders controller asked entries model n_modelled report history "
-    "n_steps time_limit n_attempts actuator_ranges",
+    "n_steps time_limit n_attempts actuator_ranges tried",
     "entry": "n_steps since_gain n_misses best_return learner losses waits",
     "candidate": "policy origin start complexity n_sums results n_choosing attempt forecast "
     "diverges",
     "results": "seeds returns costs lengths whole terminated last_rewards checksums starts",
-    "forecast": "mean cost error settled",
+    "forecast": "mean cost error settled radius",
     "report": "mean_return interval n_episodes target findings",
     "finding": "code message",
     "guides": "states actions gains roots",

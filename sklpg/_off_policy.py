@@ -5,15 +5,22 @@ from typing import Any
 
 import numpy as np
 
+from ._experience import Budget, Log
 from ._logs.episodes import as_log, episodes_of
 from ._maths import importance
+from ._models.excitation import lacks_excitation
+from ._models.learned import Hints
+from ._models.long_runs import rejoined
+from ._models.resampling import half_models, n_independent_episodes, radius_of_return
+from ._models.simulator import LearnedSimulator, learn
 from ._parameters import COUNT, FRACTION, one_of
 from ._predictor import Predictor, policy_of
-from ._running import unwrap
+from ._running import run, unwrap
 from ._storage import PublicName
-from ._utils import Array, check_matrix, make_rng, warn
+from ._utils import Array, check_matrix, make_rng, seeded_clone, warn
 
 _FEWEST_SAMPLES = 30
+_N_EPISODES = 64  # on each model
 
 
 @dataclass(frozen=True)
@@ -25,11 +32,11 @@ class OffPolicyEvaluation(PublicName):
     mean : float
         The estimate by the chosen method.
     confidence_interval : tuple of float
-        Its 95% bootstrap interval.
+        Its 95% interval: by the bootstrap, or from models of random halves of the logs.
     effective_sample_size : float
-        The number of on-policy episodes that the logs are worth.
+        The number of on-policy episodes that the logs are worth. It is NaN on a model.
     estimates : dict
-        The estimates by all four methods.
+        The estimates by all four kinds of importance sampling, or else by the model.
     """
 
     mean: float
@@ -42,33 +49,38 @@ def evaluate_off_policy(
     policy: Any,
     episodes: Any,
     *,
-    method: str = "weighted_per_decision",
+    method: str = "auto",
     gamma: float = 1.0,
     deterministic: bool | None = None,
     n_resamples: int = 1000,
     random_state: Any = 0,
 ) -> OffPolicyEvaluation:
-    """Estimate a policy's return from logs, by importance sampling (Precup et al., 2000).
+    """Estimate a policy's return from logs, by importance sampling or on a model of them.
 
-    It warns when the logs cannot support an estimate: when they are worth under 30 episodes, or
-    when the policy takes actions that the logging controller never does.
+    It warns when the logs cannot support an estimate. For importance sampling (Precup et al.,
+    2000), that is when they are worth under 30 episodes, or when the policy takes actions that the
+    logging controller never does. For a model, it is when the logged actions have no noise.
 
     Parameters
     ----------
     policy : estimator
-        A fitted estimator, Pipeline or search.
+        A fitted estimator, Pipeline or search. On a model, anything that `evaluate` takes.
     episodes : Episodes
-        With the logging controller's probabilities.
-    method : {"weighted_per_decision", "weighted", "per_decision", "ordinary"}
-        The last two have no bias, and far more variance.
+        The logs.
+    method : {"auto", "model", "weighted_per_decision", "weighted", "per_decision", "ordinary"}
+        ``"model"`` runs the policy on a `~sklpg.simulators.LearnedSimulator` of the logs. The
+        others are importance sampling, which needs the logging controller's probabilities; the
+        last two have no bias, and far more variance. ``"auto"`` is ``"weighted_per_decision"``
+        where that can judge the policy, and otherwise ``"model"``.
     gamma : float, default=1.0
         The discount in the return.
     deterministic : bool, default=None
-        Judge ``predict``, which needs discrete actions. By default, ``sample`` where there is one.
+        Judge ``predict``, and not ``sample``. That is the default on a model. Importance sampling
+        judges ``sample`` where there is one, and ``predict`` only with discrete actions.
     n_resamples : int, default=1000
         Bootstrap resamples of the episodes.
     random_state : int, RandomState, Generator or None, default=0
-        Seeds the bootstrap.
+        Seeds the bootstrap, or the model.
 
     Returns
     -------
@@ -83,28 +95,35 @@ def evaluate_off_policy(
     >>> round(evaluate_off_policy(policy, logs).effective_sample_size)
     50
     """
-    one_of(*importance.METHODS).check("method", method)
+    one_of("auto", "model", *importance.METHODS).check("method", method)
     FRACTION.check("gamma", gamma)
     COUNT.check("n_resamples", n_resamples)
     if (log := as_log(episodes)) is None:
         raise TypeError(f"Expected sklpg.Episodes; got {type(episodes).__name__}.")
     final, seen = unwrap(policy, episodes_of(log))
-    log = as_log(seen) or log
-    if not isinstance(final, Predictor):
+    own: Any = policy_of(final) if isinstance(final, Predictor) else None
+    is_greedy = bool(deterministic) or own is None or own.log_std is None
+    if method == "auto":
+        can_weigh = own and log.batch.log_prob is not None
+        can_weigh = can_weigh and not (is_greedy and own.actions.n_numeric)
+        method = "weighted_per_decision" if can_weigh else "model"
+    if method == "model":
+        mean, radius = _on_a_model(policy, log, gamma, deterministic is not False, random_state)
+        return OffPolicyEvaluation(mean, (mean - radius, mean + radius), np.nan, {"model": mean})
+    if own is None:
         raise TypeError(
-            f"The probabilities of a {type(final).__name__} are unknown. Pass a sklpg estimator; "
-            "initial_policy= turns a linear controller into one."
+            f"The probabilities of a {type(final).__name__} are unknown. Pass a sklpg estimator, "
+            "or use method='model'."
         )
-    own = policy_of(final)
+    log = as_log(seen) or log
     batch = log.seen_by(own)
-    deterministic = bool(deterministic) or own.log_std is None
-    if deterministic and own.actions.n_numeric:
+    if is_greedy and own.actions.n_numeric:
         raise ValueError(
-            "A deterministic policy with Box actions never takes a logged action, so logs cannot "
-            "judge it. Judge a stochastic one, such as DPG's, or use evaluate on an environment."
+            "A deterministic policy with Box actions never takes a logged action, so importance "
+            "sampling cannot judge it. Use method='model', or judge a stochastic one."
         )
-    log_behaviour = log.log_prob("Off-policy evaluation")
-    log_ratios = own.log_prob(batch, deterministic) - log_behaviour
+    log_behaviour = log.log_prob("Importance sampling")
+    log_ratios = own.log_prob(batch, is_greedy) - log_behaviour
     n = len(batch.starts)
     check_matrix("the episodes by the longest", n, batch.lengths.max(), "Evaluate fewer at a time.")
     log_weights = batch.padded(log_ratios).cumsum(axis=1)
@@ -121,6 +140,31 @@ def evaluate_off_policy(
     size = importance.effective_sample_size(log_weights[:, -1])
     _warn_if_unsupported(size, n, np.exp(np.minimum(log_ratios, 300)))
     return OffPolicyEvaluation(estimates[method], (low, high), size, estimates)
+
+
+def _on_a_model(
+    policy: Any, log: Log, gamma: float, deterministic: bool, random_state: Any
+) -> tuple[float, float]:
+    """The mean return, and the radius of its interval."""
+    rng, horizon, log = make_rng(random_state), int(log.batch.lengths.max()), rejoined(log)
+    model = seeded_clone(LearnedSimulator(memory="auto", max_episode_steps=horizon), rng)
+    learn(model, log, Budget(), Hints(wants_networks=False, is_a_log=True))
+
+    def returns_on(model: LearnedSimulator) -> Array:
+        batch = run(policy, model, _N_EPISODES, deterministic, 0, horizon, True)[0][0].batch
+        return batch.totals(gamma**batch.t * batch.rewards)
+
+    returns = returns_on(model)
+    if lacks_excitation(log):
+        warn(
+            "The logs cannot support an estimate for this policy: their actions follow from the "
+            "observations, so they do not show what other actions would do. Do not trust the "
+            "result. Log again with some noise in the actions."
+        )
+        return float(returns.mean()), np.inf
+    halves = np.array([returns_on(x).mean() for x in half_models(model, log, rng, Budget())])
+    n_logged = n_independent_episodes(log, horizon)
+    return float(returns.mean()), radius_of_return(returns, halves, n_logged)
 
 
 def _warn_if_unsupported(effective_size: float, n: int, ratios: Array) -> None:

@@ -25,7 +25,7 @@ def test_only_four_estimators_refuse_a_space():
         ("SARSA", "Pendulum-v1"),
         ("SVG", "CartPole-v1"),
     ]
-    assert refusals == expected and len(all_estimators()) == 23
+    assert refusals == expected and len(all_estimators()) == 24
 
 
 @pytest.mark.parametrize("cls", [Elite, Momentum])

@@ -1,9 +1,12 @@
 """What a control engineer who knows a generated plant's equations would achieve on it."""
 
 from itertools import product
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from generated import Plant
+from joblib import Memory
 from scipy.linalg import block_diag, solve_discrete_are
 from scipy.optimize import differential_evolution
 
@@ -74,6 +77,12 @@ def best_pid(plant, scenarios):
     return 10 ** found.x[None]
 
 
+@Memory(Path.home() / ".cache" / "sklpg", verbose=0).cache
+def best_pid_of(seed):
+    plant = Plant(seed)
+    return best_pid(plant, plant.scenarios(_N_TUNING, 1))
+
+
 def lqr(plant, input_weight, load_drift):
     """LQR on a Kalman filter's estimate. Estimating a load gives it integral action.
 
@@ -121,7 +130,7 @@ def best_designs(plant):
     tuning = plant.scenarios(_N_TUNING, 1)
     grid = product(10.0 ** np.arange(-2, 2.1, 0.5), [1e-4, 3e-3, 2e-2, 1e-1])
     design = max(grid, key=lambda x: returns_of(plant, lqr(plant, *x), tuning).mean())
-    return best_pid(plant, tuning), design
+    return best_pid_of(plant.seed), design
 
 
 def reference_for(plant):

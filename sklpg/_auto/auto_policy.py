@@ -8,12 +8,12 @@ from sklearn.utils import get_tags
 
 from .._algorithms.cmaes import CMAES
 from .._algorithms.npg import NPG
-from .._algorithms.svg import SVG
 from .._base import PolicySearch
 from .._parameters import Rule, check_parameters, or_auto
 from .._policies.memory import MEMORY, NAMED_MEMORIES
 from .dyna import Dyna, checked_estimators
 from .meta import MetaSearch
+from .on_law import OnLaw
 from .on_model import OnAnyModel, OnModel
 from .on_task import OnTask
 from .portfolio import Row, can_be_modelled, rows_for
@@ -200,12 +200,14 @@ class AutoPolicy(MetaSearch):
         rows = self._rows(log.observations, log.actions)
         if self.candidates is None:
             rows = [x for x in rows if x.where == "model"]
-            # Features and gradients would exploit the model's errors, and nobody would see that.
-            rows = [x for x in rows if not is_final or _is_cautious(x.estimator)]
+            # Features would exploit the model's errors, and nobody would see that.
+            rows = [x for x in rows if not is_final or x.estimator.features == "linear"]
         return self._dyna([x.estimator for x in rows])
 
     def _dyna(self, recipes: list[Any]) -> OnModel:
-        return OnAnyModel(recipes) if self.candidates is None else OnModel(recipes)
+        if self.candidates is not None:
+            return OnModel(recipes)
+        return OnAnyModel(recipes) if self.policy is None else OnLaw(recipes)
 
     def _simulator(self) -> Any:
         return next((x.simulator for x in self.candidates or () if isinstance(x, Dyna)), None)
@@ -218,10 +220,6 @@ class AutoPolicy(MetaSearch):
     def leaderboard_(self) -> dict[str, Any]:
         self._fitted()
         return self._recorded().leaderboard()
-
-
-def _is_cautious(estimator: Any) -> bool:
-    return estimator.features == "linear" and not isinstance(estimator, SVG)
 
 
 def _inner(candidate: Any) -> list[Any]:

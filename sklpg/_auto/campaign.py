@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from .._base.action_noise import rewards_tell_states_apart
 from .._declared import differ
-from .._experience import MOST_STEPS, NO_SEED, Budget, Extras, OutOfBudget, Results
+from .._experience import MOST_STEPS, NO_SEED, Budget, Extras, Log, OutOfBudget, Results
 from .._judge import Candidate, Finding, Judge
 from .._judge.judge import FEWEST_PAIRS, estimate
 from .._models.learned import Hints
+from .._models.long_runs import LONG, is_one_long_run, rejoined
+from .._models.rewards import rewards_tell_states_apart
 from .._models.simulator import LearnedSimulator, learn, learned_of
 from .._predictor import training_of
 from .._utils import seeded_clone
@@ -40,6 +41,21 @@ class Campaign:
         self.judge = Judge(owner.target_return, recipe.cost_limit, record.seen)
         self.judge.n_attempts = record.n_attempts
         self.seconds_before = (record.history["seconds"] or [0.0])[-1]
+        self._is_in_service = False
+
+    @property
+    def horizon(self) -> int:
+        """Of the episodes that policies train on. It does not matter how a long run was cut."""
+        return LONG if self._is_in_service else self.record.horizon
+
+    @property
+    def must_be_safe(self) -> bool:
+        """Whether trials keep to the cost limit: the user's start is not known to be over it."""
+        record, limit = self.record, self.recipe.cost_limit
+        if limit is None or not (record.start and record.start.start == "given"):
+            return False
+        costs = (record.controller or record.start).episodes.costs
+        return not (len(costs) and costs.mean() > limit)
 
     def resume(self, recipes: list[Any], time_limit: int) -> None:
         """Begin a fit. The task may have changed since the last, so its episodes prove nothing."""
@@ -58,20 +74,27 @@ class Campaign:
             candidate.results, candidate.attempt = replace(candidate.results, seeds=unpaired), 0
             candidate.diverges = None
             candidate.pick()
+        record.tried = []
         record.time_limit, record.asked, self.judge.n_attempts = time_limit, None, 0
 
+    def log_to_model(self, log: Log) -> Log:
+        """In a fit on logs: all steps so far, or the ``log`` if it is too long for the record."""
+        return rejoined(log if len(log.batch) > MOST_STEPS else self.record.log_for_models())
+
     def model(self, log: Any = None) -> Any:
-        """Fitted on all the steps so far, or on a ``log`` that is too long for the record."""
-        record = self.record
-        if record.n_modelled < len(record.results):
+        """Fitted on all the steps so far, or on the `log_to_model`."""
+        record, is_a_log = self.record, log is not None
+        if is_a_log or record.n_modelled < len(record.results):
             # A fit on logs must pay for leaving them, and training on networks cannot do that.
-            wants_networks = log is None and self.recipe.memory is None
-            log = log if log and len(log.batch) > MOST_STEPS else record.log_for_models()
+            wants_networks = not is_a_log and self.recipe.memory is None
+            log = log or record.log_for_models()
             model = seeded_clone(self.simulator or LearnedSimulator(memory="auto"), record.rng)
             model.max_episode_steps = model.max_episode_steps or record.horizon
             wants_networks &= len(log.batch) >= _SHARE_FOR_NETWORKS * self.budget.limit
             ranges = ActuatorRanges(*record.actuator_ranges) if record.actuator_ranges else None
-            hints = Hints(record.model and learned_of(record.model), wants_networks, ranges)
+            earlier = None if is_a_log else record.model and learned_of(record.model)
+            hints = Hints(earlier, wants_networks, ranges, is_a_log)
+            self._is_in_service = is_a_log and is_one_long_run(log)
             record.model = learn(model, log, self.budget, hints)
             record.n_modelled = len(record.results)
         return record.model
@@ -140,6 +163,8 @@ class Campaign:
     def note_turn(self, challenger: Candidate, expected: float) -> None:
         """Add a row to the history."""
         record = self.record
+        for candidate in filter(None, (record.start, challenger)):
+            record.note_numbers(candidate)
         row = {
             "steps": record.n_steps,
             "seconds": self.seconds_before + perf_counter() - self.began,

@@ -188,7 +188,9 @@ class Dyna(MetaSearch):
 
     @property
     def expected_return_(self) -> Any:
-        return evaluate(self._fitted(), self.simulator_, n_episodes=100)
+        model = self.simulator_
+        n_steps = model.max_episode_steps
+        return evaluate(self._fitted(), model, n_episodes=100, max_episode_steps=n_steps)
 
 
 def estimators_of(dyna: Dyna) -> list[Any]:

@@ -49,7 +49,8 @@ def _slow_divergence(campaign: Campaign) -> list[Finding]:
 
 def _worse_than_the_controller(campaign: Campaign) -> list[Finding]:
     controller, mean = campaign.record.controller, campaign.record.report.mean_return
-    if not (controller and mean < controller.mean):
+    top = campaign.record.report.interval[1]
+    if not (controller and (top if np.isfinite(top) else mean) < controller.mean):
         return []
     message = (
         f"Your controller scored {controller.mean:.4g}, and the result about {mean:.4g}. A "

@@ -47,7 +47,7 @@ def forecast(
     parts = iter(side_by_side(model, runs, horizon, extras, deadline))
     expected = [next(parts) for _ in candidates]
     for candidate, run, results in zip(candidates, expected, real):
-        mean, cost = _totals(run).mean(axis=0)
+        mean, cost = totals(run).mean(axis=0)
         late = run.rewards[run.t >= 3 * horizon // 4]
         settled = horizon * late.mean() if run.lengths.min() == horizon else np.nan
         candidate.forecast = Forecast(float(mean), float(cost), 0.0, float(settled))
@@ -79,7 +79,7 @@ def side_by_side(
 def _correct(expected: Forecast, real: Results, replayed: Batch, horizon: int) -> None:
     # An episode that was cut short is replayed as far as it went.
     n, lengths = len(real), np.where(real.whole, horizon, real.lengths)
-    guesses = _totals(
+    guesses = totals(
         replayed, replayed.t < np.resize(lengths, _N_EPISODES).repeat(replayed.lengths)
     )
     guessed_return, guessed_cost = np.mean([guesses[i::n].mean(axis=0) for i in range(n)], axis=0)
@@ -88,11 +88,14 @@ def _correct(expected: Forecast, real: Results, replayed: Batch, horizon: int) -
     corrected = expected.mean + gap - np.clip(gap, -2 * luck, 2 * luck)
     # Where the model diverges from a real start, the gap is no gain.
     expected.mean = float(min(corrected, max(expected.mean, real.returns.mean())))
-    expected.cost += float(real.costs.mean() - guessed_cost)
+    # Where the model overrates a cost, its other guesses shrink alike: none comes out below 0.
+    cost = real.costs.mean()
+    share = cost / guessed_cost if guessed_cost > cost >= 0 else 1.0
+    expected.cost = float(cost + share * (expected.cost - guessed_cost))
     expected.error = float(gap)
 
 
-def _totals(batch: Batch, counted: Any = True) -> Array:
+def totals(batch: Batch, counted: Any = True) -> Array:
     """The return and the cost of each episode."""
     costs = 0 * batch.rewards if batch.costs is None else np.nan_to_num(batch.costs)
     return np.column_stack([batch.totals(x * counted) for x in (batch.rewards, costs)])

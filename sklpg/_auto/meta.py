@@ -23,12 +23,13 @@ from .._storage import Stored
 from .._utils import asks_to_stop, make_rng, one_thread
 from .campaign import Campaign
 from .findings import conclude
+from .on_logs import fit_on_logs
 from .on_model import OnModel
 from .real_task import RealTask
 from .record import Record
 from .scheduler import Proposer, Scheduler
 from .start import take_first_steps
-from .telling import fit_on_logs, tell
+from .telling import tell
 
 _Self = TypeVar("_Self", bound="MetaSearch")
 _SHARED = """coef_ intercept_ theta_ features_ n_features_in_ feature_names_in_ observation_space_
@@ -243,7 +244,7 @@ class MetaSearch(Stored, StandIn, NamedParts):
         return self._fitted().predict_proba(obs, action_mask=action_mask)
 
     def score(self, env: Any, y: None = None) -> float:
-        """Compute the mean return, as `NPG.score` does. On logs, that needs probabilities."""
+        """Compute the mean return, as `NPG.score` does."""
         return self._fitted().score(env)
 
     @property

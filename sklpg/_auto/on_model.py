@@ -18,6 +18,7 @@ from .._predictor import policy_of
 from ..simulators._simulator import scenarios_of
 from .campaign import Campaign
 from .finishing import Finisher
+from .probes import needs_a_probe, probe
 from .pruning import with_fewest_sums
 from .recipes import (
     candidate_of,
@@ -27,6 +28,7 @@ from .recipes import (
     starting_from,
     with_own_settings,
 )
+from .safe_trials import within_the_evidence
 from .training import (
     follows_gradients,
     searches_by_returns,
@@ -46,13 +48,17 @@ class OnModel:
     def __init__(self, recipes: list[Any]) -> None:
         self.recipes, self.name = recipes, f"Dyna({', '.join(map(name_of, recipes))})"
 
-    def propose(
-        self, campaign: Campaign, effort: float = 1.0, caution: float = 0.0, is_last: bool = True
-    ) -> Candidate:
-        """``caution`` is the penalty for steps that the data do not support.
+    def propose(self, campaign: Campaign, effort: float = 1.0, is_last: bool = True) -> Candidate:
+        """The policy to try. ``is_last`` says that no other may follow, so it must be finished."""
+        if needs_a_probe(campaign):
+            return probe(campaign, self.name)
+        best = self.best_guess(campaign, effort, 0.0, is_last)
+        return within_the_evidence(campaign, best) if campaign.must_be_safe else best
 
-        ``is_last`` says that no other proposal may follow, so this one must be fit to install.
-        """
+    def best_guess(
+        self, campaign: Campaign, effort: float, caution: float, is_last: bool
+    ) -> Candidate:
+        """``caution`` is the penalty for steps that the data do not support."""
         if not caution and campaign.should_explore():
             recipe = next((x for x in self.recipes if not follows_gradients(x)), None)
             recipe = recipe or _by_samples(self.recipes[0])

@@ -9,6 +9,7 @@ from sklearn.utils import get_tags
 from .._base.estimator import holding
 from .._judge import Candidate, Report
 from .._logs.episodes import episodes_of
+from .._policies import TunedFunction
 from .._predictor import policy_of, training_of
 from .._utils import seeded_clone
 from .campaign import Campaign
@@ -40,7 +41,21 @@ def starting_from(estimator: Any, fitted: Any) -> Any:
     """Set it to go on from a fitted estimator of its own form."""
     if estimator.policy is None:
         return estimator.set_params(initial_policy=fitted)
-    return estimator.set_params(policy=clone(estimator.policy).set_params(theta=fitted.theta_))
+    return estimator.set_params(
+        policy=law_of(estimator, policy_of(fitted)).starting_at(fitted.theta_)
+    )
+
+
+def law_of(recipe: Any, spaces: Any) -> TunedFunction:
+    """The user's own law, on the spaces of a log or a policy."""
+    return TunedFunction.of(recipe.policy, spaces.observations, spaces.actions)
+
+
+def holding_numbers(theta: Any, campaign: Campaign) -> Any:
+    """A fitted estimator that runs the user's law with these numbers."""
+    recipe, record = campaign.recipe, campaign.record
+    law = law_of(recipe, record.log).starting_at(theta)
+    return held(seeded_clone(recipe, record.rng).set_params(policy=law), campaign)
 
 
 def with_own_settings(fitted: Any, recipe: Any) -> Any:

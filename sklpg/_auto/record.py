@@ -52,6 +52,7 @@ class Record:
     time_limit: float = math.inf  # the longest that an episode may last
     n_attempts: int = 0  # see `Judge`
     actuator_ranges: tuple[Any, ...] = ()  # the fields of those that the latest task has stated
+    tried: list[Any] = field(default_factory=list)  # a law's numbers, mean return and mean cost
 
     @property
     def leader(self) -> Any:
@@ -75,6 +76,13 @@ class Record:
         ranges = (min(lows), max(highs), max(delays)) if any(of_tasks) else ()
         if ranges != self.actuator_ranges:
             self.actuator_ranges, self.n_modelled = ranges, 0
+
+    def note_numbers(self, candidate: Candidate) -> None:
+        """If it is the user's law and has run. These outlast the contenders."""
+        if len(candidate.episodes) and hasattr(candidate.policy, "theta_"):
+            row = np.r_[candidate.policy.theta_, candidate.mean, candidate.episodes.costs.mean()]
+            rows = {tuple(x[:-2]): x for x in [*self.tried, row]}
+            self.tried = list(rows.values())
 
     def seen(self) -> tuple[Array, Array]:
         """The returns and lengths of the whole episodes."""

@@ -20,7 +20,7 @@ _NOISE, _PERSISTENCE = 0.5, 0.7  # of the spread of the policy's actions; from s
 
 def practise(campaign: Campaign, task: RealTask, proposer: OnModel, n_steps: float) -> None:
     """Spend the part of a turn that trying out its policy does not need."""
-    if campaign.should_explore() or not proposer.student(campaign):
+    if campaign.should_explore() or campaign.must_be_safe or not proposer.student(campaign):
         return
     n_steps -= steps_for_the_trial(task, n_steps)
     n_rounds = round(n_steps / max(task.total_steps / _N_ROUNDS, _SHORTEST))

@@ -48,8 +48,11 @@ class Scheduler:
         return False
 
     def next_proposer(self) -> Proposer:
-        able = [x for x in self.proposers if self.fewest_steps(x) <= self.budget.left]
-        return min(able or self.proposers, key=self.cost_of_a_gain)
+        models: list[Proposer] = [x for x in self.proposers if isinstance(x, OnModel)]
+        # Only a model can tell beforehand whether a policy keeps to a limit.
+        allowed = models if models and self.campaign.must_be_safe else self.proposers
+        able = [x for x in allowed if self.fewest_steps(x) <= self.budget.left]
+        return min(able or allowed, key=self.cost_of_a_gain)
 
     def cost_of_a_gain(self, proposer: Proposer) -> float:
         """The steps that its next gain is expected to take (Wang et al., 2021).

@@ -24,7 +24,7 @@ _NOTICEABLE = (
 
 def long_run(campaign: Campaign, n_lengths: int = LONG_RUN) -> tuple[LearnedSimulator, int]:
     """The model for long runs, and their steps."""
-    n_steps = min(n_lengths * campaign.record.horizon, _MOST_STEPS)
+    n_steps = min(n_lengths * campaign.horizon, _MOST_STEPS)
     return left_to_settle(campaign.model(), n_steps), n_steps
 
 
@@ -39,7 +39,7 @@ def mark_divergence(campaign: Campaign, candidates: list[Candidate]) -> None:
     Most of those at one corner of a range of plants are enough. It stays open for a policy that
     mostly ends within an episode's length, since that shows nothing.
     """
-    (model, n_steps), horizon = long_run(campaign), campaign.record.horizon
+    (model, n_steps), horizon = long_run(campaign), campaign.horizon
     dynamics = learned_of(campaign.model()).dynamics
     if not candidates or n_steps < 2 * horizon or dynamics.moves is None:
         return

@@ -13,6 +13,8 @@ from .._base.start import is_controller
 from .._experience import Log, Results
 from .._judge import Candidate
 from .._logs.episodes import as_log, episodes_of
+from .._models.excitation import is_open_loop, lacks_excitation, logged_law
+from .._models.long_runs import rejoined
 from .._policies import Act, Actor, ChainedActor, LinearActor, RandomActor, Terms, TunedFunction
 from .._policies.memory import as_memory
 from .._predictor import policy_of, training_of
@@ -26,6 +28,7 @@ from .real_task import RealTask
 from .record import with_spaces
 
 _MOST_FIRST_STEPS, _N_FIRST_EPISODES = 300, 6
+_EXACT, _CLEARLY_LESS = 1e-3, 0.97  # errors of an imitation: of the actions, and of a simpler one's
 
 
 def take_first_steps(campaign: Campaign, task: RealTask, excite: bool) -> None:
@@ -44,7 +47,8 @@ def take_first_steps(campaign: Campaign, task: RealTask, excite: bool) -> None:
     is_given = ran.start != "nothing" if ran.policy else has_start
     try:
         task.within(tenth, partial(task.play, actor, task.trials.new_seeds(1), ran))
-        if excite and record.log:
+        # Under a cost limit, the first small changes of the start have to be excitation enough.
+        if excite and record.log and not (is_given and recipe.cost_limit is not None):
             noisy = (
                 _Jolted.around(actor, record.log) if is_given else RandomActor(task.envs.actions)
             )
@@ -65,18 +69,42 @@ def run_briefly(task: RealTask, actor: Actor, n_steps: float) -> None:
 def hold_start(campaign: Campaign, initial: Any, results: Results) -> None:
     """Make a contender of the controller that ran these episodes, or else of its imitation."""
     record, recipe, actions = campaign.record, campaign.recipe, campaign.record.log.actions
+    is_the_same = False
     if initial is None and recipe.policy is None:
         size = _seen_by(recipe, record.log).observations.size
         weights = np.zeros((actions.size, size)), actions.zero * bool(recipe.fit_intercept)
         start = Candidate(as_estimator(campaign, weights), "doing nothing", "nothing")
+    elif (log := as_log(initial)) and recipe.features == "linear" and not actions.groups:
+        estimator, is_the_same = _logged_controller(campaign, log)
+        start = Candidate(estimator, "the start", "given")
     else:
         start = Candidate(as_estimator(campaign, initial), "the start", "given")
-    if recipe.policy is not None or is_exact(initial):
+    if recipe.policy is not None or is_exact(initial) or is_the_same:
         start.results = results
     else:
         record.controller = Candidate(None, results=results)
     record.contenders.append(start)
     campaign.update_report()
+
+
+def _logged_controller(campaign: Campaign, log: Log) -> tuple[Any, bool]:
+    """An estimator that acts as it did, and whether it does so exactly.
+
+    A log of step tests had no controller, so that one holds their mean action.
+    """
+    record, recipe = campaign.record, campaign.recipe
+    log = rejoined(log.like(record.log.observations, record.log.actions))
+    memory, centred = recipe.memory, bool(recipe.fit_intercept)
+    law = logged_law(log, as_memory(memory), centred)
+    if is_open_loop(log) and not lacks_excitation(log):
+        law = law._replace(
+            coef=0 * law.coef, intercept=log.batch.actions.mean(0) * centred, error=1
+        )
+    elif campaign.chooses_memory and law.error > _EXACT:
+        pid = logged_law(log, as_memory("pid"), centred)
+        memory, law = ("pid", pid) if pid.error < _CLEARLY_LESS * law.error else (memory, law)
+    estimator = seeded_clone(recipe, record.rng).set_params(memory=memory, initial_policy=law[:2])
+    return holding(estimator, episodes_of(record.log)), law.error <= _EXACT
 
 
 def is_exact(initial: Any) -> bool:

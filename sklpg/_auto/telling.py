@@ -1,4 +1,4 @@
-"""Episodes that were run elsewhere: logs for ``fit``, and experiments for ``tell``."""
+"""Episodes that were run elsewhere, and the policies that they are credited to."""
 
 import hashlib
 import math
@@ -8,56 +8,26 @@ from typing import Any
 
 import numpy as np
 
-from .._base.estimator import holding
 from .._base.start import is_controller
 from .._experience import Batch, Log, OutOfBudget, Results
-from .._judge import Candidate, Finding
-from .._judge.judge import estimate
+from .._judge import Candidate
 from .._logs.episodes import episodes_of
-from .._models.learned import is_confounded
-from .._policies import FunctionPolicy
 from .._predictor import policy_of
 from .._running import own_policy
 from .._utils import seeded_clone, warn
 from .campaign import Campaign
 from .findings import conclude
-from .on_model import OnModel
-from .recipes import candidate_of
+from .recipes import candidate_of, holding_numbers, law_of
 from .record import Record, with_spaces
 from .start import as_estimator, hold_start, is_exact
 
 _TOLD = "a policy that was told"
-_EFFORT_ON_LOGS = 2.0  # there is one round of training, as in the last turn of a fit
-
-
-def fit_on_logs(campaign: Campaign, log: Log, proposer: OnModel) -> None:
-    """Nothing can be tried out, so the policy stays where the logs support the model."""
-    record, finding = campaign.record, None
-    if new := _without_repeats(log, record.log) if record.log else log:
-        _add(campaign, new, None)
-    if is_confounded(record.log):
-        finding = Finding(
-            "unsupported_by_logs",
-            "An action in these logs never varies, or follows from the observation, so they cannot "
-            "show what other actions would do. It kept the start. Log again with some noise in "
-            "the actions.",
-        )
-    else:
-        with suppress(OutOfBudget):
-            campaign.model(_in_the_records_spaces(log, record))
-            campaign.forecast(record.contenders)
-            challenger = proposer.propose(campaign, _EFFORT_ON_LOGS, caution=1.0)
-            record.contenders.append(challenger)
-            campaign.choose()
-            campaign.note_turn(challenger, estimate(challenger))
-    advice = "Log more episodes, with more noise in the actions."
-    conclude(campaign, "Raise max_time." if campaign.budget.is_late else advice, own=finding)
 
 
 def tell(campaign: Campaign, log: Log | None, policy: Any) -> None:
     record = campaign.record
     is_the_trial = record.asked is not None and _is_same(policy, record.asked.policy)
-    could_not_run, log = log is None, log and _without_repeats(log, record.log)
+    could_not_run, log = log is None, log and without_repeats(log, record.log)
     if log is None:  # episodes that are told twice by mistake change nothing
         record.asked = None if could_not_run or is_the_trial else record.asked
         return
@@ -66,7 +36,7 @@ def tell(campaign: Campaign, log: Log | None, policy: Any) -> None:
             "These episodes were sampled with noise, so they teach the model and say nothing of "
             "the policy itself. Record a trial with rollout(..., deterministic=True)."
         )
-    is_first, results = not record.contenders, _add(campaign, log, policy)
+    is_first, results = not record.contenders, add_episodes(campaign, log, policy)
     record.n_steps += len(log.batch)
     if not is_first and policy is not None and (candidate := _candidate(campaign, policy, results)):
         expected = candidate.forecast.mean if candidate.forecast else math.nan
@@ -83,7 +53,7 @@ def tell(campaign: Campaign, log: Log | None, policy: Any) -> None:
     conclude(campaign, "Run more experiments.", is_over=record.n_steps >= campaign.budget.limit)
 
 
-def _add(campaign: Campaign, log: Log, policy: Any) -> Results:
+def add_episodes(campaign: Campaign, log: Log, policy: Any) -> Results:
     """Record the episodes, and give those that tell how a policy does without noise.
 
     The first ones set the start: the ``policy`` that ran, or else the estimator's own start, which
@@ -96,16 +66,15 @@ def _add(campaign: Campaign, log: Log, policy: Any) -> Results:
             "column as cost= when you make them."
         )
     if record.log:
-        log = _in_the_records_spaces(log, record)
+        log = in_the_records_spaces(log, record)
         record.learn_spaces(log.observations, log.actions)
     results = Results.of(log.batch, record.time_limit)
     record.add(results, log)
     own = results if log.batch.log_prob is None else Results.none()
     if not record.contenders:
         if recipe.policy is not None and policy is not None:
-            campaign.recipe = seeded_clone(recipe, record.rng).set_params(
-                policy=_law(recipe, policy)
-            )
+            law = law_of(recipe, log).starting_at(_numbers(recipe, policy))
+            campaign.recipe = seeded_clone(recipe, record.rng).set_params(policy=law)
             hold_start(campaign, None, own)
         elif policy is not None:
             hold_start(campaign, policy, own)
@@ -117,7 +86,7 @@ def _add(campaign: Campaign, log: Log, policy: Any) -> Results:
     return own
 
 
-def _in_the_records_spaces(log: Log, record: Record) -> Log:
+def in_the_records_spaces(log: Log, record: Record) -> Log:
     spaces = record.log.observations, record.log.actions
     return with_spaces(log.like(*spaces), *spaces)
 
@@ -126,8 +95,7 @@ def _candidate(campaign: Campaign, policy: Any, results: Results) -> Candidate |
     """The contender to credit. What can only be imitated gets one, and keeps its own episodes."""
     record, recipe = campaign.record, campaign.recipe
     if recipe.policy is not None and not hasattr(policy, "fit"):
-        law = seeded_clone(recipe, record.rng).set_params(policy=_law(recipe, policy))
-        estimator = holding(law, episodes_of(record.log))
+        estimator = holding_numbers(_numbers(recipe, policy), campaign)
     elif is_exact(policy):
         estimator = as_estimator(campaign, policy, record.asked and record.asked.policy)
     else:
@@ -145,17 +113,15 @@ def _candidate(campaign: Campaign, policy: Any, results: Results) -> Candidate |
     return candidate
 
 
-def _law(recipe: Any, policy: Any) -> FunctionPolicy:
-    """The user's law, with the numbers that ran."""
+def _numbers(recipe: Any, policy: Any) -> Any:
+    """Those that the user's law ran with."""
     theta = getattr(policy, "theta_", getattr(policy, "theta", policy))
     if callable(theta) or np.shape(theta) != np.shape(np.atleast_1d(recipe.policy.theta)):
         raise ValueError(
             f"With policy=FunctionPolicy(...), tell takes the trial, or the "
             f"{np.size(recipe.policy.theta)} numbers that ran; got {policy!r}."
         )
-    return seeded_clone(recipe.policy, np.random.default_rng(0)).set_params(
-        theta=np.array(theta, float)
-    )
+    return theta
 
 
 def _is_same(policy: Any, estimator: Any) -> bool:
@@ -168,7 +134,7 @@ def _is_same(policy: Any, estimator: Any) -> bool:
     return all(np.array_equal(getattr(a, x), getattr(b, x)) for x in ("weights", "mean", "std"))
 
 
-def _without_repeats(log: Log, known: Log | None) -> Log | None:
+def without_repeats(log: Log, known: Log | None) -> Log | None:
     log = log.like(known.observations, known.actions) if known else log
     seen, new = set(_digests(known.batch) if known else ()), []
     for i, digest in enumerate(_digests(log.batch)):

@@ -44,7 +44,7 @@ def trains_in_windows(estimator: Any, model: Any) -> bool:
 
 def train(estimator: Any, campaign: Campaign, effort: float, caution: float) -> None:
     """``caution`` is the penalty for steps that the data do not support."""
-    model, horizon = campaign.model(), campaign.record.horizon
+    model, horizon = campaign.model(), campaign.horizon
     if searches_by_returns(estimator) or follows_gradients(estimator):
         horizon = min(horizon, _LONGEST_EPISODE)
     penalty = failure_penalty(campaign.record.log_for_models().batch, horizon)

@@ -9,12 +9,12 @@ from sklearn.base import BaseEstimator, is_regressor
 
 from .._declared import differ, part_of
 from .._experience import Batch
-from .._maths import backtrack, kl_step, ridge, standardize
+from .._maths import backtrack, kl_step, standardize
+from .._models.rewards import rewards_tell_states_apart
 from .._parameters import AutoFraction, AutoPositive, OptionalCount, Rule, one_of
 from .._policies import Actor, Distribution, Fisher, Policy
 from .._policies.policy import INITIAL_STD
 from .._predictor import training_of
-from .._spaces import Actions
 from .._training import Diagnostics, Learner, Parameter, State, TaskTags, by_budget
 from .._utils import Array, draw_seeds
 from ..critics import LSTDCritic, RidgeCritic, TDCritic
@@ -32,16 +32,6 @@ def collect_episodes(learner: Learner, n_episodes: int, actor: Any = None) -> Ba
 
 def unused_noise(learner: Learner) -> dict[str, str]:
     return {} if learner.policy.actions.n_numeric else {"initial_std": "without Box actions"}
-
-
-def rewards_tell_states_apart(batch: Batch, actions: Actions) -> bool:
-    """Whether an episode has terminated, or a reward is more than a price on its action."""
-    rows = slice(None, None, 1 + batch.actions.size // 2**18)
-    applied = np.clip(batch.actions[rows], actions.low, actions.high) / actions.scale
-    prices = np.column_stack([applied, applied**2, np.abs(applied), np.ones(len(applied))])
-    rewards = batch.rewards[rows]
-    unexplained = rewards - prices @ ridge(prices, rewards, 1e-12)
-    return bool(batch.terminated.any() or unexplained.std() > 1e-3 * rewards.std() > 0)
 
 
 def default_gamma(learner: Learner) -> float:

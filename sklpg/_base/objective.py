@@ -24,6 +24,8 @@ class Objective:
         Whether some of it tied, with a mean output beyond its bound.
     witnesses : list of ndarray
         Its best member and a middling one, unless they tie.
+    costs : ndarray
+        The mean cost of each policy that ran last, or 0 without a ``cost_limit``.
     """
 
     def __init__(
@@ -38,7 +40,7 @@ class Objective:
         self._policy, self._envs, self._seeds, self._gamma = policy, envs, seeds, gamma
         self.rivals, self.rival_returns, self.witnesses = rivals, np.empty(0), list[Array]()
         self._sums, self.n_steps = np.zeros((2, len(policy.mean))), 0
-        self.is_clipped = False
+        self.is_clipped, self.costs = False, np.empty(0)
         self._ranked, self.success_rate, self.longest = ranked, np.nan, 0
 
     def __call__(self, thetas: Array) -> Array:
@@ -82,6 +84,8 @@ class Objective:
             self._sums = np.sum(outcome.notes, axis=0)
         self.n_steps = outcome.lengths.sum()
         self.longest = int(outcome.lengths.max())
+        costs = np.zeros(len(outcome)) if outcome.costs is None else outcome.costs
+        self.costs = costs.reshape(-1, n_seeds).mean(axis=1)
         return outcome.discounted.reshape(-1, n_seeds).mean(axis=1)
 
     def repeats(self, thetas: Array) -> bool:

@@ -6,8 +6,9 @@ import numpy as np
 
 from .._utils import Array
 from ..simulators import Simulator
-from ..simulators._simulator import names_of, ranges_of, time_limit_of
+from ..simulators._simulator import has_own_limit, names_of, ranges_of, time_limit_of
 from .lanes import Lanes, Step
+from .tasks import Task
 
 _BLOCK = 32  # steps of noise drawn at a time
 
@@ -20,6 +21,11 @@ class SimulatorLanes(Lanes):
         self.model, self.has_masks = model, model.action_mask is not None
         self.native.names, self.actions.names = names_of(model)
         self.actuator_ranges = ranges_of(model)
+
+    def configure(self, task: Task, max_episode_steps: int | None) -> None:
+        if max_episode_steps and not has_own_limit(self.model):
+            self.own_limit = None
+        super().configure(task, max_episode_steps)
 
     def _reset(self, seeds: Array) -> Array:
         unique, self._stream = np.unique(seeds, return_inverse=True)

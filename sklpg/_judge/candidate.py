@@ -19,6 +19,7 @@ class Forecast:
     cost: float
     error: float  # their mean return, less what it expected of them
     settled: float = math.nan  # the return of an episode that paid as its last quarter does
+    radius: float = math.inf  # of the mean's 95% interval, where the model's error is known
 
 
 @stored("candidate")

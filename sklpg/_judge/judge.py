@@ -209,6 +209,8 @@ class Judge:
 
     def _interval(self, candidate: Candidate) -> tuple[float, float]:
         returns = candidate.fresh.returns
+        if len(returns) < 2 and (forecast := candidate.forecast) and forecast.radius < math.inf:
+            return forecast.mean - forecast.radius, forecast.mean + forecast.radius
         if self.moving_scale or len(returns) < 2:
             return -math.inf, math.inf
         if candidate.n_repeats() >= _FEWEST_REPEATS:

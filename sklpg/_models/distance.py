@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.optimize import nnls
 
 from .._experience import Budget
 from .._maths import mean_and_std, reciprocal, ridge
@@ -12,6 +13,7 @@ from .._utils import Array
 _MOST_ROWS, _MOST_WEIGHTS, _MOST_ITERATIONS = 900, 200, 25
 _SHAPES = (2, False), (1, False), (2, True)  # the power, and whether the reward levels off
 _ROUNDING, _ROUNDING_FOR_SLOPES = 1e-3, 1e-2  # of the kink of an absolute value
+_EXACT = 1e-4  # of the rewards' spread, as a rounded table leaves
 
 
 @stored("distance")
@@ -58,6 +60,29 @@ class Distance:
         slopes = best.weights[:-1] * reciprocal(std[columns])[:, None]
         weights = np.vstack([slopes, best.weights[-1] - mean[columns] @ slopes])
         return cls(columns, weights, best.power, best.bend, top + unit * best.top, unit)
+
+    @classmethod
+    def of_single_terms(
+        cls, x: Array, rewards: Array, columns: Array, terms: Array
+    ) -> "Distance | None":
+        """A weighted sum of the squares or of the sizes of some terms, if that is exact.
+
+        ``terms`` leads from those columns to them. Few steps fix such a sum, where they would leave
+        the directions of general errors open.
+        """
+        values = x[-_MOST_ROWS:, columns] @ terms
+        rewards = rewards[-_MOST_ROWS:]
+        for power in (2, 1) if len(rewards) > 3 * terms.shape[1] else ():
+            sizes = np.abs(values) ** power
+            mean, std = mean_and_std(sizes)
+            weights, missed = nnls((sizes - mean) * reciprocal(std), rewards.mean() - rewards)
+            if missed < _EXACT * np.linalg.norm(rewards - rewards.mean()):
+                is_used, unit = weights > _EXACT * weights.max(), float(rewards.std())
+                weights *= reciprocal(std)
+                slopes = (terms * (weights / unit) ** (1 / power))[:, is_used]
+                top = float(rewards.mean() + mean[is_used] @ weights[is_used])
+                return cls(columns, np.vstack([slopes, 0 * slopes[0]]), power, 0.0, top, unit)
+        return None
 
     def __call__(self, x: Array) -> Array:
         errors = x[:, self.columns].dot(self.weights[:-1]) + self.weights[-1]

@@ -12,6 +12,7 @@ from .._storage import stored
 from .._utils import Array
 from .angles import changed, changes, find_angles
 from .clocks import Clocks
+from .costs import Costs
 from .distance import Distance
 from .endings import Limits, fit_endings
 from .linear import Linear
@@ -86,6 +87,7 @@ class Regressions:
     move_factor: Array
     error: float  # the share of a step's change that is not predicted
     clocks: Clocks | None = None
+    costs: Costs | None = None  # if there are any, unless ``pays`` gives them too
 
     @classmethod
     def of(
@@ -96,8 +98,9 @@ class Regressions:
         rng: np.random.Generator,
         budget: Budget,
         linear: Linear | None = None,
+        pays: Any = None,
     ) -> "Regressions":
-        """A ``linear`` model takes the place of the regression for the change."""
+        """A ``linear`` model replaces the regression for the change, and ``pays`` the reward's."""
         d, ended = observations.size, steps.terminated
         x, angles = inputs_of(steps.states, steps.actions, d), find_angles(steps.states[:, :d])
         moves: Any = linear
@@ -108,12 +111,15 @@ class Regressions:
             if not _categories(observations) and moves.error.max() > 1e-4:
                 noise = Noise.of(x, residuals, moves.basis)
         x, usual = np.hstack([steps.obs, x]), _usual(ended)
-        pays = _fit_pays(x, steps, usual, regressor, bool(linear), rng, budget)
-        last_paid = np.zeros(steps.paid.shape[1])
+        pays = pays or _fit_pays(x, steps, usual, regressor, linear, rng, budget)
+        rewards, last_paid = steps.paid[:, :1], np.zeros(steps.paid.shape[1])
         if not usual.all():
-            expected = pays(x[ended]).clip(*_paid_range(steps.paid[usual]))
-            last_paid = np.mean(steps.paid[ended] - expected, axis=0)
-        return cls._with_limits(steps, observations, angles, moves, noise, pays, last_paid, rng)
+            expected = pays(x[ended]).clip(*_paid_range(rewards[usual]))
+            last_paid[0] = np.mean(rewards[ended] - expected)
+        model = cls._with_limits(steps, observations, angles, moves, noise, pays, last_paid, rng)
+        if steps.paid.shape[1] > 1:
+            model.costs, model.paid_range[:, 1] = Costs.of(x, steps, rng, budget), [-np.inf, np.inf]
+        return model
 
     @classmethod
     def of_networks(
@@ -195,7 +201,9 @@ class Regressions:
         if self.clocks:
             self.clocks.advance(states, free)
         obs = self._members(free, uniform)
-        paid = self.pays(np.concatenate([obs, x], axis=1))
+        paid = self.pays(x := np.concatenate([obs, x], axis=1))
+        if self.costs:
+            paid = np.column_stack([paid, self.costs(x, uniform)])
         paid = np.minimum(np.maximum(paid, self.paid_range[0]), self.paid_range[1])
         if self.ends is None:
             return Guess(obs, paid, np.zeros(len(obs), bool))
@@ -241,15 +249,20 @@ def _fit_pays(
     steps: Steps,
     usual: Array,
     regressor: Any,
-    may_be_a_distance: bool,
+    linear: Linear | None,
     rng: np.random.Generator,
     budget: Budget,
 ) -> Regression | Distance:
-    """A distance, unless a regression is far better. ``x`` begins with the next observation."""
-    d, k, paid = steps.obs.shape[1], steps.actions.shape[1], steps.paid[usual]
+    """With a linear model it is a distance, unless a regression is far better.
+
+    ``x`` begins with the next observation.
+    """
+    d, k, paid = steps.obs.shape[1], steps.actions.shape[1], steps.paid[usual, :1]
     basis = Basis.around(x, steps.focus, (d, 2 * d + k), rng)
     x, distance = x[usual], None
-    if may_be_a_distance and paid.shape[1] == 1 and np.ptp(paid):
+    if linear and np.ptp(paid):
+        if distance := Distance.of_single_terms(x, paid[:, 0], *_single_terms(linear, d, k)):
+            return distance
         actions = 2 * d + np.arange(k)
         choices = [np.r_[:d, actions], np.r_[d : 2 * d, actions]]  # after the step, or before it
         distance = Distance.of(x, paid[:, 0], choices, 2 * k + 1, rng, budget)
@@ -264,6 +277,17 @@ def _fit_pays(
     if distance and missed < min(_TOLERATED * regression.error[0] * size, _OF_SOME_USE * spread):
         return distance
     return regression
+
+
+def _single_terms(linear: Linear, d: int, k: int) -> tuple[Array, Array]:
+    """Columns, and from them each component of both observations, each action, and its change."""
+    columns = np.arange(2 * d + k)
+    if not linear.memory.n_actions:
+        return columns, np.eye(len(columns))
+    last_action = len(columns) + d * linear.memory.n_observations + np.arange(k)
+    terms = np.eye(len(columns) + k)
+    terms[2 * d : -k, -k:] = -np.eye(k)
+    return np.r_[columns, last_action], terms
 
 
 def _usual(ended: Array) -> Array:

@@ -1,5 +1,6 @@
 """Exact derivatives through the linear model and its reward."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -58,14 +59,21 @@ class LinearScenarios(Scenarios):
     def rewards(self) -> tuple[Array, Array]:
         path = self.path[:, :, self.n_lags :]
         x = np.concatenate([path[:, :, 1:, : self.n_observed], path[:, :, :-1]], axis=3)
-        rewards, slopes = self.dynamics.pays.with_slopes(x.reshape(-1, x.shape[3]))
+        if (pays := self.dynamics.pays).columns.max() >= x.shape[3]:  # it prices an action's change
+            last_actions = self.path[:, :, self.n_lags - 1 : -2, self.n_observed :]
+            x = np.concatenate([x, last_actions], axis=3)
+            pays = replace(pays, columns=np.arange(x.shape[3]))
+        rewards, slopes = pays.with_slopes(x.reshape(-1, x.shape[3]))
         self.slopes, rewards = slopes.reshape(x.shape), rewards.reshape(self.n_episodes, -1).T
         return rewards, np.ones(rewards.shape, bool)
 
     def differentiate(self) -> None:
         d, first, (low, high) = self.n_observed, self.n_lags, self.dynamics.obs_range
         self.by_path = np.zeros(self.path.shape)
-        self.by_path[:, :, first:-1] = self.slopes[..., d:]
+        width = self.path.shape[3]
+        self.by_path[:, :, first:-1] = self.slopes[..., d : d + width]
+        if self.slopes.shape[3] > d + width:
+            self.by_path[:, :, first - 1 : -2, d:] += self.slopes[..., d + width :]
         self.by_path[:, :, first + 1 :, :d] += self.slopes[..., :d]
         self.by_windows, obs = self._windows(self.by_path), self.path[:, :, first + 1 :, :d]
         self.is_free, self.back = (obs > low) & (obs < high), self.weights.transpose(0, 2, 1).copy()

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._experience import Batch, Budget, Log
-from .._maths import mean_and_std, ridge, whiten
 from .._policies import Memory, Terms
 from .._policies.memory import as_memory
 from .._storage import stored
@@ -15,12 +14,13 @@ from .._utils import Array, check_size, make_rng, one_thread
 from ..simulators._simulator import ActuatorRanges
 from .distance import Distance
 from .dynamics import Regressions, Table
-from .linear import N_SCENARIOS, Linear
+from .linear import N_SCENARIOS, Linear, longest_memory
+from .long_runs import is_one_long_run
 from .networks import FEWEST_STEPS, Networks, n_updates_for
 from .runaways import without_runaways
 from .selection import Choice, choose_model
 from .starts import more_starts
-from .steps import Steps
+from .steps import Steps, applied_in
 
 _MOST_ROWS = 20_000
 
@@ -49,11 +49,13 @@ def fits_a_table(observations: Any, actions: Any) -> bool:
 
 
 class Hints(NamedTuple):
-    """What a fit on an environment knows beside its log."""
+    """What a fit knows beside its log."""
 
     earlier: Learned | None = None  # a model of the first part of this log
     wants_networks: bool = True
     actuator_ranges: ActuatorRanges | None = None
+    is_a_log: bool = False  # of a plant in service, and not of episodes that the fit has begun
+    half: Any = None  # the rows to learn from, in a model of the same kind as the earlier one
 
 
 def learned_from(log: Log, simulator: Any, budget: Budget, hints: Hints) -> Learned:
@@ -62,7 +64,7 @@ def learned_from(log: Log, simulator: Any, budget: Budget, hints: Hints) -> Lear
     Networks take seconds to train. So those of an earlier model go on learning without a new
     contest, and those that have lost wait for twice the steps.
     """
-    earlier, wants_networks, ranges = hints
+    earlier, wants_networks, ranges, is_a_log, half = hints
     n_steps, tried_at = len(log.batch), earlier.networks_tried_at if earlier else 0
     is_smooth = is_real(log.actions.space) and not log.observations.fixed_std.any()
     is_smooth &= not (simulator.reward or simulator.terminated)  # those would give no gradients
@@ -83,6 +85,8 @@ def learned_from(log: Log, simulator: Any, budget: Budget, hints: Hints) -> Lear
             choice = Choice(as_memory(simulator.memory))
         elif is_table or simulator.regressor is not None:
             choice = Choice()
+        elif earlier and half is not None:
+            choice = _of_the_same_kind(earlier, log, transitions(log), half, rng, budget)
         elif known and isinstance(known.moves, Networks):
             choice = Choice(networks=known.moves)
         else:
@@ -93,7 +97,8 @@ def learned_from(log: Log, simulator: Any, budget: Budget, hints: Hints) -> Lear
         terms = Terms(choice.memory or Memory(), log.observations, log.actions)
         check_size("The number of inputs", 2 * terms.size, "unknowns", "Use fewer components.")
         batch = transitions(log.remembered(terms))
-        rows = np.sort(rng.permutation(len(batch))[: None if is_table else _MOST_ROWS])
+        rows = rng.permutation(len(batch) if half is None else np.flatnonzero(half[: len(batch)]))
+        rows = np.sort(rows[: None if is_table else _MOST_ROWS])
         steps, own = Steps.of(batch, applied, d, rows), simulator.regressor
         if is_table:
             dynamics: Any = Table.of(steps, rng)
@@ -105,9 +110,23 @@ def learned_from(log: Log, simulator: Any, budget: Budget, hints: Hints) -> Lear
                 steps, log.observations, start, n_updates, rng, budget
             )
         else:
-            dynamics = Regressions.of(steps, log.observations, own, rng, budget, choice.linear)
-    first = more_starts(log.batch.obs[log.batch.starts], log.batch.obs[rows[:_MOST_ROWS]], rng)
-    starts, good = _with_hidden_columns(dynamics.moves, terms.first(first), steps, batch, rng)
+            # A distance has few numbers, and is right or wrong for any half alike.
+            pays = known.pays if half is not None and isinstance(known.pays, Distance) else None
+            pays = pays if pays and pays.columns.max() < 2 * d + log.actions.size else None
+            linear = choice.linear
+            dynamics = Regressions.of(steps, log.observations, own, rng, budget, linear, pays)
+    if earlier and half is not None:  # the same starts, so that only the dynamics differ
+        first = earlier.starts[:, : earlier.terms.size]
+    elif is_a_log and is_one_long_run(log):  # which may be taken up at any moment
+        first = batch.obs[np.linspace(0, len(batch) - 1, N_SCENARIOS).astype(int)]
+    else:
+        seen = log.batch.obs[log.batch.starts], log.batch.obs[rows[:_MOST_ROWS]]
+        first = terms.first(more_starts(*seen, rng))
+    if choice.linear:  # it begins at rest
+        first = terms.first(first[:, :d])
+        if half is None:
+            first = first[np.resize(rng.permutation(len(first)), N_SCENARIOS)]
+    starts, good = _with_hidden_columns(dynamics.moves, first, steps, batch, rng)
     good, rows = (rng.permutation(x)[:_MOST_ROWS] for x in (good[steps.focus], rows))
     masks = None if batch.masks is None else batch.masks[rows]
     spread, gain = float(steps.paid[steps.focus, 0].std()), choice.gain_from_the_past
@@ -116,13 +135,25 @@ def learned_from(log: Log, simulator: Any, budget: Budget, hints: Hints) -> Lear
     return Learned(terms, dynamics, *states, masks, horizon, spread, gain, *counts)
 
 
+def _of_the_same_kind(
+    model: Learned, log: Log, batch: Batch, half: Array, rng: np.random.Generator, budget: Budget
+) -> Choice:
+    if not isinstance(model.dynamics.moves, Linear):
+        return Choice(model.terms.memory)
+    d, applied = log.observations.size, applied_in(log, batch)
+    steps = Steps.of(batch, applied, d, np.flatnonzero(half[: len(batch)])[-_MOST_ROWS // 4 :])
+    steps = steps.with_lags(longest_memory(d, log.actions.size), batch, applied)
+    whole = model.dynamics.moves
+    linear = Linear.of(steps, log.actions, whole.tracks.shape[1], rng, budget)
+    return Choice(linear.memory, linear)
+
+
 def _with_hidden_columns(
     moves: Any, starts: Array, steps: Steps, batch: Batch, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """The model's states at some starts, and at the logged steps."""
     if isinstance(moves, Linear):
         scenarios = np.arange(N_SCENARIOS)
-        starts = starts[np.resize(rng.permutation(len(starts)), N_SCENARIOS)]
         drawn = rng.integers(N_SCENARIOS, size=len(steps.t))
         return (
             np.column_stack([starts, scenarios, 0 * scenarios]),
@@ -137,23 +168,8 @@ def _with_hidden_columns(
     )
 
 
-def applied_in(log: Log, batch: Batch) -> Array:
-    return log.actions.flatten(log.actions.decode(batch.actions))
-
-
 def _with_terminal_guesses(batch: Batch) -> Batch:
     """Carry the last change on for one more step."""
     last = np.flatnonzero(batch.ends)
     change = (batch.obs[last] - batch.obs[last - 1]) * (batch.lengths > 1)[:, None]
     return replace(batch, final_obs=batch.final_obs + change * batch.terminated[last, None])
-
-
-def is_confounded(log: Log) -> bool:
-    """Whether some action is constant, or a linear function of the observation."""
-    rows = slice(None, None, 1 + len(log.batch) // _MOST_ROWS)
-    obs, actions = log.batch.obs[rows], applied_in(log, log.batch)[rows]
-    x = np.column_stack([whiten(obs, *mean_and_std(obs)), np.ones(len(obs))])
-    inside = ((actions > actions.min(axis=0)) & (actions < actions.max(axis=0))).all(axis=1)
-    x, actions = (x[inside], actions[inside]) if inside.mean() > 0.3 else (x, actions)
-    noise = (actions - x @ ridge(x, actions, 1e-12)).std(axis=0)
-    return bool(len(x) > 3 * x.shape[1] and np.any(noise <= 1e-3 * actions.std(axis=0) + 1e-12))

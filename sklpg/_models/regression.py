@@ -116,7 +116,7 @@ class Regression:
     ) -> tuple["Regression", Array]:
         """It and its residuals. With the number of each row's episode, it looks for ``effects``."""
         budget.check_time()
-        if regressor is not None:
+        if regressor is not None and len(y) > 1:  # a single step cannot be held out
             each, u = MultiOutputRegressor(seeded_clone(regressor, rng)), basis(x, 0)[:, 1:]
             regressor = TransformedTargetRegressor(each, transformer=StandardScaler()).fit(u, y)
             residuals = y - cross_val_predict(regressor, u, y, cv=min(3, len(y)))

@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._base.action_noise import rewards_tell_states_apart
 from .._experience import Batch, Budget, Log
 from .._maths import mean_and_std, reciprocal
 from .._policies import Memory, Terms
@@ -16,6 +15,7 @@ from .dynamics import fit_moves
 from .endings import ends_by_failing
 from .linear import Linear, longest_memory
 from .networks import Networks, n_updates_for
+from .rewards import rewards_tell_states_apart
 from .steps import Steps, inputs_of
 
 _MOST_ROWS, _FEWEST_ROWS = 9000, 60

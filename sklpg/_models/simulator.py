@@ -23,12 +23,13 @@ from .._utils import Array, warn
 from ..simulators import Simulator
 from .distance import Distance
 from .dynamics import Guess, Regressions, pick
+from .excitation import lacks_excitation
 from .gradients import LinearScenarios
-from .learned import Hints, Learned, applied_in, is_confounded, learned_from
+from .learned import Hints, Learned, learned_from
 from .linear import Linear
 from .networks import Payoffs
 from .smooth import SmoothNetworks
-from .steps import Steps, episodes_of_rows
+from .steps import Steps, applied_in, episodes_of_rows
 
 _STEPS_AHEAD = 10
 _ROOM = 100  # times the logged range, on each side, for a run that may diverge
@@ -60,7 +61,8 @@ class LearnedSimulator(Stored, NamedParts, Simulator):
         20 of them, and an ensemble of small networks. It compares them in free runs on stretches of
         the logs that are held out.
     max_episode_steps : int, default=None
-        The time limit. By default, the length of the longest logged episode.
+        The length of an episode, by default that of the longest logged one. The
+        ``max_episode_steps`` of an estimator or of `~sklpg.rollout` replaces it, and may be longer.
     random_state : int, RandomState, Generator or None, default=None
         Seeds the features.
 
@@ -86,7 +88,7 @@ class LearnedSimulator(Stored, NamedParts, Simulator):
     _kind = "simulator"
     _learned: Learned
     _named_parts: ClassVar = {"memory": NAMED_MEMORIES}
-    n_initial_noise, n_step_noise = 1, 3
+    n_initial_noise, n_step_noise, _has_own_limit = 1, 3, False
     __metadata_request__fit = __metadata_request__score = {"logs": UNUSED}
 
     def __init__(
@@ -120,7 +122,7 @@ class LearnedSimulator(Stored, NamedParts, Simulator):
         """
         check_simulator(self)
         learn(self, log := _log_of(logs), Budget(), Hints())
-        if is_confounded(log):
+        if lacks_excitation(log):
             warn(
                 "An action in these logs never varies, or follows from the observation, so its "
                 "effect cannot be told from the state's. The model will not know what other "

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._experience import Batch
+from .._experience import Batch, Log
 from .._policies import Memory
 from .._utils import Array
 
@@ -43,6 +43,10 @@ class Steps(NamedTuple):
         earlier = t - 1 - np.arange(memory.n_actions)
         acted = applied[firsts + np.maximum(earlier, 0)] * (earlier >= 0)[..., None]
         return self._replace(states=np.hstack([x.reshape(len(t), -1) for x in (seen, acted)]))
+
+
+def applied_in(log: Log, batch: Batch) -> Array:
+    return log.actions.flatten(log.actions.decode(batch.actions))
 
 
 def episodes_of_rows(batch: Batch) -> Array:

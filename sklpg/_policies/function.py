@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 
 from .._parameters import FLAG, Rule
 from .._spaces import Actions, Observations
@@ -14,6 +14,8 @@ from .._storage import PublicName, stored
 from .._utils import Array
 from .actors import Act, Actor
 from .policy import Policy
+
+_GENEROUS = 50  # times the largest number, beyond which a range says nothing of the scale
 
 
 class FunctionPolicy(PublicName, BaseEstimator):
@@ -35,7 +37,7 @@ class FunctionPolicy(PublicName, BaseEstimator):
         ``theta`` outside them. Equal bounds freeze a number.
     scale : float or array-like, default=None
         Each number's first spread. By default a quarter of its range, or else half of its size, or
-        0.5 where that is 0.
+        0.5 where that is 0. A range of over 50 times the largest number does not count.
     vectorized : bool, default=False
         Whether ``theta`` and ``obs`` have a row for each lane, and the result too. That is faster.
 
@@ -80,6 +82,7 @@ class TunedFunction(Policy):
     """A `FunctionPolicy` in a fit. Its one row of weights is ``(theta - start) / (2 * scale)``."""
 
     recipe: Any = None
+    scales_to_the_start: bool = False  # format 2 took the range alone, and its weights rest on that
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -112,6 +115,9 @@ class TunedFunction(Policy):
             )
         size = np.where(start != 0, np.abs(start), 1.0)
         usual = np.where(np.isfinite(self.high - self.low), (self.high - self.low) / 4, size / 2)
+        if self.scales_to_the_start and (largest := np.abs(start).max()):
+            is_generous = np.isfinite(width := self.high - self.low) & (width > _GENEROUS * largest)
+            usual = np.where(is_generous, np.where(start != 0, size, largest) / 2, usual)
         self.unit = 2 * _each("scale", recipe.scale, usual, len(start))
         if not np.all(np.isfinite(self.unit) & (self.unit >= 0)):
             raise ValueError(f"scale must be finite, and 0 or more; got {recipe.scale!r}.")
@@ -119,14 +125,37 @@ class TunedFunction(Policy):
     @classmethod
     def of(cls, recipe: Any, observations: Observations, actions: Actions) -> "TunedFunction":
         none, weights = np.empty(0), np.zeros((1, np.size(recipe.theta)))
-        return cls(observations, actions, None, none, none, weights, None, recipe=recipe)
+        return cls(
+            observations,
+            actions,
+            None,
+            none,
+            none,
+            weights,
+            None,
+            recipe=recipe,
+            scales_to_the_start=True,
+        )
 
     def numbers(self, weights: Array) -> Array:
         """The user's ``theta`` for each row of weights."""
         return np.clip(self.start + self.unit * weights, self.low, self.high)
 
     def within_bounds(self, theta: Array) -> Array:
-        return (self.numbers(theta) - self.start) / np.where(self.unit > 0, self.unit, 1)
+        return self.weights_for(self.numbers(theta))
+
+    def rows_within_bounds(self, thetas: Array) -> Array:
+        return self.within_bounds(thetas)
+
+    def weights_for(self, theta: Array) -> Array:
+        """The inverse of `numbers`."""
+        return (theta - self.start) / np.where(self.unit > 0, self.unit, 1)
+
+    def starting_at(self, theta: Array) -> FunctionPolicy:
+        """The law with other numbers. One that happens to be near 0 keeps its room to move."""
+        law = clone(self.recipe).set_params(theta=np.array(theta, float))
+        units = self.unit, TunedFunction.of(law, self.observations, self.actions).unit
+        return law.set_params(scale=np.maximum(*units) / 2)
 
     @property
     def adapts(self) -> bool:
@@ -135,6 +164,10 @@ class TunedFunction(Policy):
     @property
     def mean_outputs(self) -> Array:
         return np.empty(0)
+
+    def doing_nothing(self) -> Policy:
+        """A law may have no numbers for that, so its start stands in."""
+        return replace(self, weights=0 * self.weights)
 
     def keep_within_reach(self, reach: float) -> None:
         """Its own bounds do that."""

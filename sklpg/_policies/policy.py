@@ -114,6 +114,9 @@ class Policy:
         np.minimum(np.maximum(log_std, _LOG_STD_RANGE[0]), _LOG_STD_RANGE[1], out=log_std)
         return theta
 
+    def rows_within_bounds(self, thetas: Array) -> Array:
+        return np.array([self.within_bounds(theta) for theta in thetas])
+
     def step_scale(self) -> Array:
         """Factors for a plain gradient step, so that a Gaussian's mean settles as it narrows."""
         scale = np.ones(self.weights.shape)

@@ -147,6 +147,8 @@ class Learner(ABC):
 
     tags = TaskTags()
     survey_steps = 0  # to whiten linear features before the first update
+    keeps_the_best = False  # whether its iterate is the best policy that it has tried
+    takes_a_price = True  # on costs, under a cost limit; or else it holds the limit itself
     step_size, published, total_steps = Parameter(), Parameter(), Parameter()
     experience: Any
 

@@ -29,7 +29,7 @@ class Fit:
         self.total_steps, self.stopped_by = int(self.estimator.total_steps), "total_steps"
         self.steps_before, self.updates_before = self.training.n_steps, self.training.n_iter
         self.seconds_before = (self.training.history["seconds"] or [0.0])[-1]
-        self.validator = Validator(self.estimator, self.experience, self.training.rng)
+        self.validator = Validator(learner)
         self._validated_at = 0
 
     def run(self, callback: Callback | None) -> None:
@@ -87,7 +87,7 @@ class Fit:
 
     def _iterate_at_a_price(self, limit: float) -> Diagnostics:
         multiplier, progress = self.training.multiplier, self.training.progress
-        price = self.experience.price = multiplier.price(progress)
+        price = self.experience.price = multiplier.price(progress) * self.learner.takes_a_price
         diagnostics = self.learner.iterate() or {}
         returns, costs = self.experience.returns_and_costs()
         if len(costs):
@@ -118,6 +118,8 @@ class Fit:
             self.estimator.target_return,
             self.validator.cost,
         )
+        if target is None and self.learner.keeps_the_best:
+            return False
         # Screening takes a tenth of the steps, and more where it may end the fit.
         gap = 9 if target is None else 1 if mean_return >= target else 3 if self._is_near() else 9
         return budget.spent - self._validated_at >= gap * cost and budget.left > 2 * cost

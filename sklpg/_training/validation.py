@@ -10,6 +10,7 @@ from .._experience import Results
 from .._judge import Candidate, Judge, Trials
 from .._policies import Policy, WatchedActor
 from .._utils import Array
+from .learner import Learner
 
 _MOST_SCREENED = 200  # episodes
 _FOR_THE_RACE, _FOR_THE_REPORT = 12, 12  # episodes at the end of a fit, at the least
@@ -22,12 +23,15 @@ class Validator:
     its rewards may have changed since. No score outlasts a call of ``fit``.
     """
 
-    def __init__(self, estimator: Any, experience: Any, rng: np.random.Generator) -> None:
+    def __init__(self, learner: Learner) -> None:
+        estimator, experience, rng = learner.estimator, learner.experience, learner.rng
+        self.is_proven = learner.keeps_the_best  # on its own episodes, so that fewer checks will do
         self.experience, self.total_steps = experience, int(estimator.total_steps)
         self.judge = Judge(estimator.target_return, estimator.cost_limit, experience.seen)
         self.trials = Trials(self.judge, experience, self._run, rng)
         self.seeds = self.trials.new_seeds(_MOST_SCREENED)
-        self.size = min(experience.n_trials, max(2, self.total_steps // 40 // experience.horizon))
+        size = max(1 if self.is_proven else 2, self.total_steps // 40 // experience.horizon)
+        self.size = min(experience.n_trials, size)
         self.start: Any = None
         self.best: Any = None
         self.safest: Any = None  # the best with a wide margin to the cost limit
@@ -58,7 +62,7 @@ class Validator:
             return 0
         n_episodes = _FOR_THE_RACE * (1 + bool(self.start or self.safest)) + _FOR_THE_REPORT
         steps = max(n_episodes * self.trials.length(self.best), self.least(), self.total_steps / 25)
-        return int(min(steps, self.total_steps / 4))
+        return int(min(steps, self.total_steps / (8 if self.is_proven else 4)))
 
     def screen(self, candidate: Candidate) -> None:
         """Estimate a policy's return, and keep it if it is the best. Ties go to the later."""
@@ -110,6 +114,10 @@ class Validator:
         is_wanted = (
             was_stopped and start.start == "nothing" and not self.judge.is_better(start, learned)
         )
+        # Its own comparisons are evidence too, if the few new episodes all agree with them.
+        gaps = self.judge.gaps(learned, start)
+        if self.is_proven and 0 < len(gaps) < _FOR_THE_RACE and gaps.min() > 0:
+            is_wanted |= self.judge.excess(learned) <= self.judge.excess(start)
         if not (is_wanted or self.judge.prefers(learned, start)):
             self._keep(start)  # and its further episodes may yet show that the other is better
         if is_wanted or self.judge.prefers(learned, start):

@@ -67,6 +67,7 @@ class Simulator(PublicName):
     action_mask: Any = None
 
     _names: Any = None, None  # of the observation's and the action's components, as in a log
+    _has_own_limit = True  # or else its time limit is a default, which a caller may pass
     _scenarios: Any = None  # what makes `Scenarios` with exact derivatives
 
     def __init__(
@@ -128,6 +129,10 @@ def ranges_of(task: Any) -> ActuatorRanges | None:
     """Of a simulator, or of one layer of an environment."""
     ranges = vars(task).get("actuator_ranges")
     return ranges if isinstance(ranges, ActuatorRanges) else None  # a user may have that name too
+
+
+def has_own_limit(model: Simulator) -> bool:
+    return model._has_own_limit
 
 
 def time_limit_of(model: Simulator) -> int | None:

@@ -1,0 +1,132 @@
+import numpy as np
+
+from .._base import Objective, ParameterLearner, ParameterSpaceSearch
+from .._maths.surrogate import Surrogate
+from .._parameters import Steps
+from .._policies import Policy
+from .._training import Diagnostics, Parameter, State
+from .._utils import Array
+
+_MOST_POINTS = 100  # the nearest to the best, since a process takes time in the cube of them
+_N_POLICIES = 50  # that a large budget is shared among
+_WIDER, _NARROWER = 1.5, 0.93  # the trust region, after a better policy and after a worse one
+_CAUTION = 0.25  # the share of the first radius that it begins with under a cost limit
+
+
+class BayesianLearner(ParameterLearner):
+    keeps_the_best, takes_a_price = True, False
+    cost_limit = Parameter()
+    radius = State(lambda self: self.first_radius * (1 if self.cost_limit is None else _CAUTION))
+    scenario_seed = State(lambda self: int(self.rng.integers(2**30)))
+    tried = State()  # a row for each policy: its weights, its return and its cost
+    scales = State()  # of the processes
+
+    def explore_again(self) -> None:
+        super().explore_again()
+        self.tried = self.scales = None
+
+    def iterate(self) -> Diagnostics:
+        f = Objective(self.policy, self.experience, self.scenarios(), self.gamma)
+        self.update(self.policy, f)
+        self.longest = max(self.longest, f.longest)
+        return {"radius": self.radius}
+
+    def update(self, policy: Policy, f: Objective) -> None:
+        if self.tried is None:
+            self.tried = self.row_for(policy.theta, f)
+            return
+        surrogate = self.surrogate()
+        candidates = policy.rows_within_bounds(surrogate.candidates(self.rng))
+        row = self.row_for(surrogate.most_promising(candidates), f)
+        nearest = np.argsort(np.abs(self.tried[:, :-2] - policy.theta).sum(axis=1), kind="stable")
+        self.tried = np.vstack([self.tried[np.sort(nearest[: _MOST_POINTS - 1])], row])
+        best = self.surrogate(self.is_time_to_refit()).best
+        policy.theta = self.tried[best, :-2]
+        if self.adapt_radius:  # a tie is a plateau to cross
+            is_tie = np.array_equal(row[0, -2:], self.tried[best, -2:])
+            self.radius = min(
+                self.radius * (_WIDER if is_tie else _NARROWER), 4 * self.first_radius
+            )
+
+    def row_for(self, theta: Array, f: Objective) -> Array:
+        returns = f.returns(theta[None])
+        return np.column_stack([theta[None], returns, f.costs])
+
+    def surrogate(self, refits: bool = False) -> Surrogate:
+        points, (returns, costs) = self.tried[:, :-2], self.tried[:, -2:].T
+        settings = self.radius, None if refits else self.scales, self.use_ranks
+        surrogate = Surrogate(points, returns, costs, self.cost_limit, *settings)
+        self.scales = surrogate.scales
+        return surrogate
+
+    def is_time_to_refit(self) -> bool:
+        """The length scales, whenever there are a quarter more policies."""
+        before, now = np.log(self.training.n_iter + np.arange(1, 3)) // np.log(1.25)
+        return bool(now > before)
+
+    def scenarios(self) -> Array:
+        """The same for all policies, so that luck cancels."""
+        enough = max(-(-32 // (self.longest or 32)), self.affordable(_N_POLICIES, 1, 256))
+        n_episodes = self.n_episodes or (1 if self.published else enough)
+        self.check_population(_MOST_POINTS)
+        return self.scenario_seed + np.arange(n_episodes * self.experience.n_tasks)
+
+    def unused(self) -> dict[str, str]:
+        return {"step_size": "in this method, whose steps follow radius"}
+
+
+class BayesianSearch(ParameterSpaceSearch):
+    """Bayesian optimisation (Jones et al., 1998), for up to about twenty numbers and few episodes.
+
+    It fits a Gaussian process to the returns of the policies that it has tried. Each update tries
+    the one with the greatest expected improvement, in a trust region around the best so far. It
+    suits the gains of your own control law, given as ``policy``, where an episode is an experiment.
+
+    Under ``cost_limit``, a second process models the costs. From a start that is within the limit,
+    it begins with small steps, and tries only policies that it expects to be within it too. That
+    lowers the risk, and proves nothing.
+
+    Parameters
+    ----------
+    step_size : float
+        Has no effect here: ``radius`` sets the size of the steps.
+    radius : float or "auto"
+        Half the first width of the trust region, in the weights. ``"auto"`` is 0.5, which for a
+        `FunctionPolicy` is its ``scale``, or a quarter of the deviation of the actions of
+        ``initial_policy`` if that is less. Under ``cost_limit`` it begins with a quarter of this.
+    adapt_radius : bool or "auto"
+        Widen the trust region after a policy that is as good as the best, and narrow it after a
+        worse one. ``"auto"`` does, unless ``published``.
+    use_ranks : bool or "auto"
+        Fit the process to the ranks of the returns, so that one unstable policy cannot decide it.
+        ``"auto"`` does, unless ``published``.
+    n_episodes : int or None
+        Episodes per policy and environment, the same ones for all policies. By default enough for
+        32 steps, and more if the budget would otherwise try over 50 policies.
+
+    Notes
+    -----
+    ``published=True`` removes the :doc:`shared additions </algorithms/index>`. Even then, it
+    searches in a box around the best policy, and its processes see the 100 policies nearest to it.
+
+    References
+    ----------
+    - Jones, Schonlau and Welch (1998). Efficient global optimization of expensive black-box
+      functions.
+    - Sui, Gotovos, Burdick and Krause (2015). Safe exploration for optimization with Gaussian
+      processes.
+    - Eriksson et al. (2019). Scalable global optimization via local Bayesian optimization.
+
+    Examples
+    --------
+    >>> from sklpg import BayesianSearch, FunctionPolicy
+    >>> from sklpg.simulators import LQR
+    >>> law = FunctionPolicy(lambda theta, obs: -theta * obs, [0.2], bounds=(0, 2))
+    >>> plant = LQR([[1.0]], [[1.0]], max_episode_steps=40)
+    >>> BayesianSearch(policy=law, total_steps=800, random_state=0).fit(plant).theta_.round(1)
+    array([0.6])
+    """
+
+    total_steps: Steps = 50_000
+
+    _learner = BayesianLearner

@@ -1,0 +1,86 @@
+"""A fit on logs. Nothing can be tried out, so the policy stays where the logs support it."""
+
+import math
+from contextlib import suppress
+
+import numpy as np
+
+from .._experience import Log, OutOfBudget
+from .._judge import Candidate, Finding
+from .._judge.judge import estimate
+from .._models.excitation import lacks_excitation
+from .._models.long_runs import rejoined
+from .._models.resampling import (
+    half_models,
+    n_independent_episodes,
+    radius_of_error,
+    radius_of_return,
+)
+from .._utils import Array
+from .campaign import Campaign
+from .findings import conclude
+from .forecast import side_by_side, spread_starts, totals
+from .on_model import OnModel
+from .paths import on_the_way
+from .stability import mark_divergence
+from .telling import add_episodes, in_the_records_spaces, without_repeats
+
+_EFFORT = 2.0  # there is one round of training, as in the last turn of a fit
+_SHARES = 0.7, 0.45, 0.2  # of the way from the logged controller to the model's best
+_TEST = (
+    "Log again with some noise in the actions, of about a tenth of their range, or step each "
+    "action up and down by hand and hold it until the plant settles."
+)
+
+
+def fit_on_logs(campaign: Campaign, log: Log, proposer: OnModel) -> None:
+    record, finding = campaign.record, None
+    if new := without_repeats(log, record.log) if record.log else log:
+        add_episodes(campaign, new, None)
+    if lacks_excitation(rejoined(record.log)):
+        finding = Finding(
+            "unsupported_by_logs",
+            "An action in these logs never varies, or follows from the observations, so they "
+            f"cannot show what other actions would do. It kept the start. {_TEST}",
+        )
+    else:
+        with suppress(OutOfBudget):
+            _improve(campaign, campaign.log_to_model(in_the_records_spaces(log, record)), proposer)
+    conclude(campaign, "Raise max_time." if campaign.budget.is_late else _TEST, own=finding)
+
+
+def _improve(campaign: Campaign, log: Log, proposer: OnModel) -> None:
+    """Take the step whose gain over the leader is surest, by the models of halves of the log."""
+    record, model = campaign.record, campaign.model(log)
+    campaign.forecast(record.contenders)
+    known, best = record.leader, proposer.best_guess(campaign, _EFFORT, 1.0, is_last=True)
+    steps = [best, *on_the_way(known, best, _SHARES, log)]
+    campaign.forecast(steps[1:])
+    mark_divergence(campaign, steps[1:])
+    candidates = [known, *([x for x in steps if not x.diverges] or steps)]
+    models = [model, *half_models(model, log, record.rng, campaign.budget)]
+
+    def play(some: list[Candidate], horizon: int) -> Array:
+        """The return and the cost, by model, candidate and episode."""
+        runs = (
+            side_by_side(x, [(y, spread_starts(x)) for y in some], horizon, *campaign.limits())
+            for x in models
+        )
+        return np.array([[totals(run) for run in each] for each in runs])
+
+    outcomes = play(candidates, campaign.horizon)
+    returns, costs = outcomes.mean(axis=2).transpose(2, 0, 1)
+    gains, limit = returns - returns[:, :1], campaign.recipe.cost_limit
+    surest = gains[0] - radius_of_error(gains[0], gains[1:])
+    most_cost = costs[0] + radius_of_error(costs[0], costs[1:])
+    excess = np.maximum(most_cost - (math.inf if limit is None else limit), 0)
+    i = np.lexsort((-surest, excess))[0]
+    chosen, own = candidates[i], outcomes[:, i, :, 0]
+    if campaign.horizon != record.horizon:
+        own = play([chosen], record.horizon)[:, 0, :, 0]
+    n_logged = n_independent_episodes(log, record.horizon)
+    chosen.forecast.mean = float(own[0].mean())
+    chosen.forecast.radius = radius_of_return(own[0], own[1:].mean(axis=1), n_logged)
+    record.contenders = [chosen, *(x for x in record.contenders if x is not chosen)]
+    campaign.update_report()
+    campaign.note_turn(best, estimate(best))

@@ -1,0 +1,132 @@
+"""What a log shows of its controller, and whether the actions varied apart from that."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._experience import Log
+from .._maths import mean_and_std, reciprocal, ridge, whiten
+from .._policies import Memory, Terms
+from .._utils import Array
+from .steps import applied_in, episodes_of_rows
+
+_MOST_ROWS, _MOST_LAGGED = 20_000, 100
+_LEAST_NOISE = 0.01  # of an action's deviation. Less may come from rounding the observations.
+_FEWEST_LEVELS = 8  # of an action that is rounded, where a step test has a few
+_ROUNDING = 0.75  # of the gap between two levels: half of it, and the error of the fit
+_N_LAGS = 4
+_OWN_CONSTANT = 0.99  # the share of a stretch's mean that is taken for an unknown sum
+
+
+class LoggedLaw(NamedTuple):
+    """A linear controller, in the form of ``coef_`` and ``intercept_``."""
+
+    coef: Array
+    intercept: Array
+    error: float  # the deviation of what it leaves of the actions, over their own
+    departures: Array  # the covariance of what it leaves
+
+
+def lacks_excitation(log: Log) -> bool:
+    """Whether some action is constant, or follows from the observations up to rounding.
+
+    Then the plant's answer to that action cannot be told from the controller's to the plant.
+    """
+    n_lags = min(_N_LAGS, _MOST_LAGGED // log.observations.size)
+    memory = Memory(sums=n_lags > 0, n_observations=n_lags, anti_windup=False)
+    x, actions, stretches = _unsaturated(log, memory)
+    if len(x) - len(np.unique(stretches)) <= 2 * x.shape[1]:  # too few steps to test a memory
+        x, actions, stretches = _unsaturated(log, None)
+        stretches = 0 * stretches
+    if len(x) <= 3 * (log.observations.size + 1):
+        return False
+    x, moves = (_centred(a, stretches, 1.0) for a in (x, actions))
+    left = moves - x @ ridge(x, moves, 1e-12)
+    # An action that is held through each episode is a step test, unless it is always the same.
+    is_exact = (left.std(axis=0) < _LEAST_NOISE * moves.std(axis=0)) | ~np.ptp(
+        actions, axis=0
+    ).astype(bool)
+    is_exact &= ~(moves.std(axis=0) < _LEAST_NOISE * actions.std(axis=0))
+    return bool(is_exact.any() or any(map(_is_rounding, left.T, actions.T)))
+
+
+def _is_rounding(left: Array, actions: Array) -> bool:
+    gaps = np.diff(np.unique(actions))
+    return len(gaps) >= _FEWEST_LEVELS - 1 and 0.1 < np.abs(left).max() / gaps.min() <= _ROUNDING
+
+
+def is_open_loop(log: Log) -> bool:
+    """Whether observations say nothing of an action that earlier actions do not (Granger, 1969)."""
+    n_lags = min(_N_LAGS, _MOST_LAGGED // log.actions.size)
+    terms = Terms(Memory(differences=True, n_actions=n_lags), log.observations, log.actions)
+    rows = np.flatnonzero(log.batch.t >= n_lags)[-_MOST_ROWS:]
+    if len(rows) <= 3 * terms.size or not n_lags:
+        return False
+    x, y = log.remembered(terms).batch.obs[rows], applied_in(log, log.batch)[rows]
+    x, y = (whiten(a, *mean_and_std(a)) for a in (x, y))
+    n_seen = 2 * log.observations.size
+    with_, without = (np.sum((y - a @ ridge(a, y, 1e-12)) ** 2) for a in (x, x[:, n_seen:]))
+    return not _is_worth(with_, without, n_seen, len(y))
+
+
+def _is_worth(squares: float, of_fewer: float, n_more: int, n_rows: int) -> bool:
+    """Whether more unknowns pay, by the Bayesian information criterion."""
+    return bool(squares * n_rows ** (n_more / n_rows) + 1e-12 * n_rows < of_fewer)
+
+
+def logged_law(log: Log, memory: Memory | None, has_intercept: bool) -> LoggedLaw:
+    """By least squares, on the steps where no action is at a limit.
+
+    A log may begin with unknown sums, and its controller may hold them by a rule of its own. So
+    each stretch between limits gets its own constant, if that pays.
+    """
+    seen, actions, stretches = _unsaturated(log, memory, whitened=False)
+    (mean, std), spread = mean_and_std(seen), reciprocal(actions.std(axis=0))
+    scale = reciprocal(std if has_intercept else np.hypot(mean, std))
+
+    def fit(share: float) -> tuple[Array, float]:
+        x, y = (_centred(a, stretches, share, has_intercept) for a in (seen * scale, actions))
+        weights = ridge(x, y, 1e-12)
+        return weights * scale[:, None], float(np.sum(((y - x @ weights) * spread) ** 2))
+
+    weights, squares = fit(0.0)
+    if memory and memory.sums is not False:
+        other, less = fit(_OWN_CONSTANT)
+        n_more = len(np.unique(stretches))
+        if 2 * n_more < len(seen) and _is_worth(less, squares, n_more, len(seen)):
+            weights, squares = other, less
+    # Sums are surest at the beginning of an episode.
+    left, is_first = actions - seen @ weights, stretches < len(log.batch.starts)
+    intercept = left[is_first | ~is_first.any()].mean(axis=0) * has_intercept
+    error, left = (squares / actions.size) ** 0.5, left - intercept
+    return LoggedLaw(weights.T, intercept, error, left.T @ left / len(left))
+
+
+def _unsaturated(log: Log, memory: Memory | None, whitened: bool = True) -> tuple[Array, ...]:
+    """The terms and the actions of the steps within the limits, and each one's stretch.
+
+    A stretch before an episode's first limit has the number of that episode.
+    """
+    batch, actions = log.batch, applied_in(log, log.batch)
+    seen = log.remembered(memory and Terms(memory, log.observations, log.actions)).batch.obs
+    low, high = actions.min(axis=0), actions.max(axis=0)
+    # A table has no bounds, but only a limit is hit more than once.
+    at_limit = ((actions <= log.actions.low) | (actions >= log.actions.high)).any(axis=1)
+    for is_extreme in actions == low, actions == high:
+        at_limit |= (is_extreme & (is_extreme.sum(axis=0) > 1) & (low < high)).any(axis=1)
+    # Switches and step tests have a few levels, of which the outer ones are no limits.
+    at_limit &= len(np.unique(actions[~at_limit], axis=0)) >= _FEWEST_LEVELS
+    episodes, n_before = episodes_of_rows(batch), at_limit.cumsum()
+    is_first = n_before == (n_before - at_limit)[batch.starts][episodes]
+    stretches = episodes + ~is_first * (len(batch.starts) + n_before)
+    rows = np.flatnonzero(~at_limit)[-_MOST_ROWS:]
+    seen = whiten(seen[rows], *mean_and_std(seen[rows])) if whitened else seen[rows]
+    return seen, actions[rows], stretches[rows]
+
+
+def _centred(x: Array, stretches: Array, share: float, about_the_mean: bool = True) -> Array:
+    """Less the mean of all, and a ``share`` of what is then the mean of its stretch."""
+    x = x - x.mean(axis=0) * about_the_mean
+    firsts = np.flatnonzero(np.diff(stretches, prepend=-1))
+    sizes = np.diff(firsts, append=len(x))
+    return x - share * (np.add.reduceat(x, firsts) / sizes[:, None]).repeat(sizes, axis=0)

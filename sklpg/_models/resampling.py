@@ -1,0 +1,49 @@
+"""A model's own error, from fitting it again on halves of its log (McCarthy, 1969).
+
+An estimate from a random half differs from that of the whole log by about as much as the whole
+log's estimate differs from the truth.
+"""
+
+from copy import copy
+
+import numpy as np
+from scipy.special import stdtrit
+
+from .._experience import Budget, Log
+from .._utils import Array
+from .learned import Hints
+from .simulator import LearnedSimulator, learn, learned_of
+
+N_HALVES = 8
+_STRETCH, _FEWEST_STRETCHES = 20, 16  # neighbouring steps are alike, so they stay together
+
+
+def half_models(
+    model: LearnedSimulator, log: Log, rng: np.random.Generator, budget: Budget
+) -> list[LearnedSimulator]:
+    """Models of the same kind. Each pair has the two halves of a random split."""
+    size = int(np.clip(len(log.batch) // _FEWEST_STRETCHES, 1, _STRETCH))
+    stretches, models = np.arange(len(log.batch)) // size, []
+    for _ in range(N_HALVES // 2):
+        is_drawn = rng.permutation(stretches[-1] + 1)[stretches] % 2 == 0
+        for half in is_drawn, ~is_drawn:
+            hints = Hints(learned_of(model), wants_networks=False, is_a_log=True, half=half)
+            models.append(learn(copy(model), log, budget, hints))
+    return models
+
+
+def radius_of_error(whole: Array, halves: Array) -> Array:
+    """Of a 95% interval around an estimate. ``halves`` has a row for each half model's."""
+    return stdtrit(N_HALVES, 0.975) * np.sqrt(np.mean((halves - whole) ** 2, axis=0))
+
+
+def radius_of_return(returns: Array, halves: Array, n_logged: int) -> float:
+    """For the mean of a model's ``returns``. It also has only ``n_logged`` starts to go by."""
+    n = max(min(n_logged, len(returns)), 2)
+    of_the_starts = stdtrit(n - 1, 0.975) * returns.std() / (n - 1) ** 0.5
+    return float(np.hypot(radius_of_error(returns.mean(), halves), of_the_starts))
+
+
+def n_independent_episodes(log: Log, horizon: int) -> int:
+    """One long run counts for the episodes that it could be cut into."""
+    return max(len(log.batch.starts), len(log.batch) // horizon)
