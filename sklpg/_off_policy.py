@@ -11,7 +11,7 @@ from ._maths import importance
 from ._models.excitation import lacks_excitation
 from ._models.learned import Hints
 from ._models.long_runs import rejoined
-from ._models.resampling import half_models, n_independent_episodes, radius_of_return
+from ._models.resampling import half_models, radius_of_return
 from ._models.simulator import LearnedSimulator, learn
 from ._parameters import COUNT, FRACTION, one_of
 from ._predictor import Predictor, policy_of
@@ -163,8 +163,7 @@ def _on_a_model(
         )
         return float(returns.mean()), np.inf
     halves = np.array([returns_on(x).mean() for x in half_models(model, log, rng, Budget())])
-    n_logged = n_independent_episodes(log, horizon)
-    return float(returns.mean()), radius_of_return(returns, halves, n_logged)
+    return float(returns.mean()), radius_of_return(returns, halves, log, horizon)
 
 
 def _warn_if_unsupported(effective_size: float, n: int, ratios: Array) -> None:

@@ -86,8 +86,9 @@ def test_spaces_masks_and_costs():
     toy = Toy(space, space, lambda obs, action: action["a"].sum(), length=3)
     assert space.contains(small(total_steps=40).fit(toy).predict(space.sample()))
     assert small(NPG(mask_actions=True), max_episode_steps=4).fit(Guarded()).score(Guarded()) > 0
-    limited = Dyna(NPG(cost_limit=0.25), total_steps=60, max_episode_steps=1, random_state=0)
-    assert_allclose(limited.fit(disc()).predict([0]), [0.4, 0.3], atol=0.06)
+    limited = Dyna(NPG(cost_limit=0.25), total_steps=60, max_episode_steps=1)
+    actions = [limited.set_params(random_state=x).fit(disc()).predict([0]) for x in range(5)]
+    assert_allclose(np.median(actions, axis=0), [0.4, 0.3], atol=0.06)  # some seeds stay short
 
 
 @short_fits

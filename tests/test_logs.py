@@ -205,7 +205,7 @@ def test_warnings_when_the_logs_cannot_support_an_estimate(logs):
     with pytest.warns(UserWarning, match="hold only 50% of the actions"):
         controller(THREE_STATES.simulator(), np.zeros((2, 3))).score(only_zeros)
     with pytest.raises(ValueError, match="deterministic policy with Box actions"):
-        ARS(total_steps=1000).fit(PLANT).score(logs)
+        evaluate_off_policy(ARS(total_steps=1000).fit(PLANT), logs, method="weighted")
 
 
 def test_a_deterministic_policy_is_judged_on_the_episodes_that_agree():

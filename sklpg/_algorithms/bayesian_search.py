@@ -36,7 +36,7 @@ class BayesianLearner(ParameterLearner):
             self.tried = self.row_for(policy.theta, f)
             return
         surrogate = self.surrogate()
-        candidates = policy.rows_within_bounds(surrogate.candidates(self.rng))
+        candidates = policy.rows_within_bounds(surrogate.candidates(self.radius, self.rng))
         row = self.row_for(surrogate.most_promising(candidates), f)
         nearest = np.argsort(np.abs(self.tried[:, :-2] - policy.theta).sum(axis=1), kind="stable")
         self.tried = np.vstack([self.tried[np.sort(nearest[: _MOST_POINTS - 1])], row])
@@ -54,7 +54,7 @@ class BayesianLearner(ParameterLearner):
 
     def surrogate(self, refits: bool = False) -> Surrogate:
         points, (returns, costs) = self.tried[:, :-2], self.tried[:, -2:].T
-        settings = self.radius, None if refits else self.scales, self.use_ranks
+        settings = self.first_radius, None if refits else self.scales, self.use_ranks
         surrogate = Surrogate(points, returns, costs, self.cost_limit, *settings)
         self.scales = surrogate.scales
         return surrogate

@@ -20,6 +20,7 @@ from .._models.simulator import LearnedSimulator, learn, learned_of
 from .._predictor import training_of
 from .._utils import seeded_clone
 from ..simulators._simulator import ActuatorRanges
+from .by_returns import model_is_poor, surest
 from .forecast import forecast
 from .record import Record
 
@@ -147,11 +148,24 @@ class Campaign:
             best = judge.choose([best, start])
             if best is start and leader is not start and judge.stays_ahead(leader, start):
                 best = leader  # a newcomer that cannot prove itself must not cost the lead as well
+        best = self._by_returns_alone(learned) or best
         if best is not leader:
             best.pick()
         others = [x for x in learned if x is not best][-_MOST_CONTENDERS:]
         record.contenders = [best, *[start] * (start not in (None, best)), *others]
         self.update_report()
+
+    def _by_returns_alone(self, learned: list[Candidate]) -> Candidate | None:
+        """Where neither the model nor shared episodes can compare a law's numbers."""
+        record, judge = self.record, self.judge
+        for candidate in record.contenders:
+            record.note_numbers(candidate)
+        if not (record.start and model_is_poor(record)):
+            return None
+        if any(len(judge.gaps(x, record.start)) >= FEWEST_PAIRS for x in learned):
+            return None
+        ran = [x for x in learned if len(x.episodes) and not judge.excess(x)]
+        return surest(record, self.recipe, ran)
 
     def update_report(self, findings: Sequence[Finding] = ()) -> None:
         """The leader's own estimator gets it too, since that is handed to the user."""
@@ -163,8 +177,6 @@ class Campaign:
     def note_turn(self, challenger: Candidate, expected: float) -> None:
         """Add a row to the history."""
         record = self.record
-        for candidate in filter(None, (record.start, challenger)):
-            record.note_numbers(candidate)
         row = {
             "steps": record.n_steps,
             "seconds": self.seconds_before + perf_counter() - self.began,

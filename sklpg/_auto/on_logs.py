@@ -12,7 +12,7 @@ from .._models.excitation import lacks_excitation
 from .._models.long_runs import rejoined
 from .._models.resampling import (
     half_models,
-    n_independent_episodes,
+    logged_return,
     radius_of_error,
     radius_of_return,
 )
@@ -72,15 +72,16 @@ def _improve(campaign: Campaign, log: Log, proposer: OnModel) -> None:
     returns, costs = outcomes.mean(axis=2).transpose(2, 0, 1)
     gains, limit = returns - returns[:, :1], campaign.recipe.cost_limit
     surest = gains[0] - radius_of_error(gains[0], gains[1:])
+    # A model that underrates the logged controller would overrate every gain.
+    surest[1:] -= max(logged_return(log, campaign.horizon) - returns[0, 0], 0)
     most_cost = costs[0] + radius_of_error(costs[0], costs[1:])
     excess = np.maximum(most_cost - (math.inf if limit is None else limit), 0)
     i = np.lexsort((-surest, excess))[0]
     chosen, own = candidates[i], outcomes[:, i, :, 0]
     if campaign.horizon != record.horizon:
         own = play([chosen], record.horizon)[:, 0, :, 0]
-    n_logged = n_independent_episodes(log, record.horizon)
     chosen.forecast.mean = float(own[0].mean())
-    chosen.forecast.radius = radius_of_return(own[0], own[1:].mean(axis=1), n_logged)
+    chosen.forecast.radius = radius_of_return(own[0], own[1:].mean(axis=1), log, record.horizon)
     record.contenders = [chosen, *(x for x in record.contenders if x is not chosen)]
     campaign.update_report()
     campaign.note_turn(best, estimate(best))

@@ -19,6 +19,7 @@ from .tryout import steps_to_compare, try_out
 Proposer = OnModel | OnTask
 
 _GROWTH = 0.5  # of a proposer's steps so far, which its next turn takes
+_SAFE_GROWTH = 0.2  # where each trial is a small step, so that it takes more of them
 _FEWEST_STEPS, _FEWEST_EPISODES = 10_000, 20  # from which an estimator learns without a model
 _DEAR_STEPS = 50_000  # a budget up to which computing counts for nothing beside a step
 _PRICE = 0.15  # of the budget beyond that, for a turn on a model, times that model's error
@@ -79,7 +80,8 @@ class Scheduler:
         return share * max(self.task.total_steps - _DEAR_STEPS, 0) * (2.0**n_misses - 1)
 
     def turn_size(self, proposer: Proposer) -> float:
-        return max(self.fewest_steps(proposer), _GROWTH * self.record.entry(proposer.name).n_steps)
+        growth = _SAFE_GROWTH if self.campaign.must_be_safe else _GROWTH
+        return max(self.fewest_steps(proposer), growth * self.record.entry(proposer.name).n_steps)
 
     def take_turn(self, proposer: Proposer) -> None:
         campaign, task, budget = self.campaign, self.task, self.budget

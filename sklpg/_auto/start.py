@@ -13,7 +13,7 @@ from .._base.start import is_controller
 from .._experience import Log, Results
 from .._judge import Candidate
 from .._logs.episodes import as_log, episodes_of
-from .._models.excitation import is_open_loop, lacks_excitation, logged_law
+from .._models.excitation import is_open_loop, logged_law
 from .._models.long_runs import rejoined
 from .._policies import Act, Actor, ChainedActor, LinearActor, RandomActor, Terms, TunedFunction
 from .._policies.memory import as_memory
@@ -28,7 +28,7 @@ from .real_task import RealTask
 from .record import with_spaces
 
 _MOST_FIRST_STEPS, _N_FIRST_EPISODES = 300, 6
-_EXACT, _CLEARLY_LESS = 1e-3, 0.97  # errors of an imitation: of the actions, and of a simpler one's
+_CLEARLY_LESS = 0.97  # of a plain gain's error, for a logged controller to count as a PID
 
 
 def take_first_steps(campaign: Campaign, task: RealTask, excite: bool) -> None:
@@ -96,15 +96,15 @@ def _logged_controller(campaign: Campaign, log: Log) -> tuple[Any, bool]:
     log = rejoined(log.like(record.log.observations, record.log.actions))
     memory, centred = recipe.memory, bool(recipe.fit_intercept)
     law = logged_law(log, as_memory(memory), centred)
-    if is_open_loop(log) and not lacks_excitation(log):
+    if is_open_loop(log):
         law = law._replace(
-            coef=0 * law.coef, intercept=log.batch.actions.mean(0) * centred, error=1
+            coef=0 * law.coef, intercept=log.batch.actions.mean(0) * centred, is_exact=False
         )
-    elif campaign.chooses_memory and law.error > _EXACT:
+    elif campaign.chooses_memory and not law.is_exact:
         pid = logged_law(log, as_memory("pid"), centred)
         memory, law = ("pid", pid) if pid.error < _CLEARLY_LESS * law.error else (memory, law)
     estimator = seeded_clone(recipe, record.rng).set_params(memory=memory, initial_policy=law[:2])
-    return holding(estimator, episodes_of(record.log)), law.error <= _EXACT
+    return holding(estimator, episodes_of(record.log)), law.is_exact
 
 
 def is_exact(initial: Any) -> bool:

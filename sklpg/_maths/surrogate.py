@@ -22,6 +22,7 @@ _SPREADS = 1.0, 2.0  # of the priors on the logarithms of a length scale and of 
 class Surrogate:
     """One process for the returns, and one for how far a cost is from its limit.
 
+    ``radius`` is that of the first trust region, from which the length scales get their prior.
     ``scales`` holds the logarithms of the length scales and of the noise. They are fitted to the
     returns unless they are given. While no point is within the limit, the cost is the objective.
     """
@@ -36,7 +37,7 @@ class Surrogate:
         scales: Array | None = None,
         use_ranks: bool = True,
     ) -> None:
-        self.points, self.radius = points, radius
+        self.points = points
         self.is_within = np.full(len(points), True) if limit is None else costs <= limit
         values = returns if self.is_within.any() else -costs
         # Normal scores (Salinas et al., 2020), so that an unstable policy cannot flatten the rest.
@@ -53,7 +54,7 @@ class Surrogate:
         self.best = int(np.argmax(np.where(self.is_within | ~self.is_within.any(), means, -np.inf)))
         self.level = means[self.best]
 
-    def candidates(self, rng: np.random.Generator) -> Array:
+    def candidates(self, radius: float, rng: np.random.Generator) -> Array:
         """Points of the trust region, a box around the best that is longer where returns are flat.
 
         That is as in Eriksson et al. (2019).
@@ -61,13 +62,17 @@ class Surrogate:
         lengths = np.exp(self.scales[:-1] - self.scales[:-1].mean())
         steps = rng.uniform(-1, 1, (_N_CANDIDATES, self.points.shape[1]))
         sizes = rng.uniform(0.2, 1, (_N_CANDIDATES, 1))
-        return self.points[self.best] + self.radius * lengths * sizes * steps
+        return self.points[self.best] + radius * lengths * sizes * steps
+
+    def expected(self, points: Array) -> tuple[Array, Array]:
+        """The means and the deviations of their scores."""
+        return _without_noise(self.of_returns, points)
 
     def most_promising(self, candidates: Array) -> Array:
         """By the expected improvement, among those whose cost is likely to be within the limit."""
-        gains = expected_improvement(*self.of_returns.predict(candidates, True), self.level)
+        gains = expected_improvement(*self.expected(candidates), self.level)
         if self.of_costs:
-            mean, std = self.of_costs.predict(candidates, True)
+            mean, std = _without_noise(self.of_costs, candidates)
             gains = np.where(mean + std <= 0, gains, -(mean + std))
         return candidates[gains.argmax()]
 
@@ -78,10 +83,16 @@ def expected_improvement(mean: Array, std: Array, level: float) -> Array:
     return std * (z * ndtr(z) + np.exp(-(z**2) / 2) / (2 * np.pi) ** 0.5)
 
 
+def _without_noise(process: Any, points: Array) -> tuple[Array, Array]:
+    """The mean and the deviation of the function itself. Noise is no reason to try a point."""
+    mean, std = process.predict(points, return_std=True)
+    return mean, np.sqrt(np.maximum(std**2 - process.kernel_.k2.noise_level, 1e-12))
+
+
 def _process(points: Array, values: Array, radius: float, scales: Array | None) -> Any:
     """The prior's length scales grow with the root of the dimension (Hvarfner et al., 2024)."""
     d = points.shape[1]
-    length = radius * d**0.5
+    length = radius / 2 * d**0.5
     lengths = np.full(d, length) if 1 < d <= _MOST_LENGTHS else length
     # The priors keep the optimiser off these bounds, where scikit-learn would warn.
     kernel = Matern(lengths, (1e-30, 1e30), nu=2.5) + WhiteKernel(_NOISE, (1e-30, 1e30))

@@ -14,6 +14,7 @@ _MOST_ROWS, _MOST_LAGGED = 20_000, 100
 _LEAST_NOISE = 0.01  # of an action's deviation. Less may come from rounding the observations.
 _FEWEST_LEVELS = 8  # of an action that is rounded, where a step test has a few
 _ROUNDING = 0.75  # of the gap between two levels: half of it, and the error of the fit
+_EXACT = 1e-3  # of an action's deviation
 _N_LAGS = 4
 _OWN_CONSTANT = 0.99  # the share of a stretch's mean that is taken for an unknown sum
 
@@ -25,6 +26,7 @@ class LoggedLaw(NamedTuple):
     intercept: Array
     error: float  # the deviation of what it leaves of the actions, over their own
     departures: Array  # the covariance of what it leaves
+    is_exact: bool  # up to rounding
 
 
 def lacks_excitation(log: Log) -> bool:
@@ -66,7 +68,10 @@ def is_open_loop(log: Log) -> bool:
     x, y = (whiten(a, *mean_and_std(a)) for a in (x, y))
     n_seen = 2 * log.observations.size
     with_, without = (np.sum((y - a @ ridge(a, y, 1e-12)) ** 2) for a in (x, x[:, n_seen:]))
-    return not _is_worth(with_, without, n_seen, len(y))
+    is_programmed = without <= _LEAST_NOISE**2 * y.size  # a smooth signal, such as a sum of sines
+    return (
+        is_programmed or not _is_worth(with_, without, n_seen, len(y))
+    ) and not lacks_excitation(log)
 
 
 def _is_worth(squares: float, of_fewer: float, n_more: int, n_rows: int) -> bool:
@@ -86,7 +91,7 @@ def logged_law(log: Log, memory: Memory | None, has_intercept: bool) -> LoggedLa
 
     def fit(share: float) -> tuple[Array, float]:
         x, y = (_centred(a, stretches, share, has_intercept) for a in (seen * scale, actions))
-        weights = ridge(x, y, 1e-12)
+        weights = np.column_stack([_with_few_terms(x, column) for column in y.T])
         return weights * scale[:, None], float(np.sum(((y - x @ weights) * spread) ** 2))
 
     weights, squares = fit(0.0)
@@ -99,7 +104,25 @@ def logged_law(log: Log, memory: Memory | None, has_intercept: bool) -> LoggedLa
     left, is_first = actions - seen @ weights, stretches < len(log.batch.starts)
     intercept = left[is_first | ~is_first.any()].mean(axis=0) * has_intercept
     error, left = (squares / actions.size) ** 0.5, left - intercept
-    return LoggedLaw(weights.T, intercept, error, left.T @ left / len(left))
+    is_exact = error <= _EXACT or all(map(_is_rounding, left.T, actions.T))
+    return LoggedLaw(weights.T, intercept, error, left.T @ left / len(left), is_exact)
+
+
+def _with_few_terms(x: Array, y: Array) -> Array:
+    """Least squares, less one term after another that does not pay. Most logged gains are 0."""
+    gram, moments = x.T @ x + 1e-12 * len(x) * np.eye(x.shape[1]), x.T @ y
+    if x.shape[1] > _MOST_LAGGED or len(x) <= 3 * x.shape[1]:
+        return ridge(x, y, 1e-12)
+    kept, weights = list(range(x.shape[1])), np.zeros(x.shape[1])
+    while kept:
+        inverse = np.linalg.inv(gram[np.ix_(kept, kept)])
+        own = inverse @ moments[kept]
+        rises, squares = own**2 / inverse.diagonal(), np.sum((y - x[:, kept] @ own) ** 2)
+        if rises.min() > squares * np.log(len(x)) / len(x):
+            weights[kept] = own
+            break
+        kept.pop(rises.argmin())
+    return weights
 
 
 def _unsaturated(log: Log, memory: Memory | None, whitened: bool = True) -> tuple[Array, ...]:

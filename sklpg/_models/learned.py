@@ -15,7 +15,7 @@ from ..simulators._simulator import ActuatorRanges
 from .distance import Distance
 from .dynamics import Regressions, Table
 from .linear import N_SCENARIOS, Linear, longest_memory
-from .long_runs import is_one_long_run
+from .long_runs import STRETCH, is_one_long_run
 from .networks import FEWEST_STEPS, Networks, n_updates_for
 from .runaways import without_runaways
 from .selection import Choice, choose_model
@@ -73,7 +73,7 @@ def learned_from(log: Log, simulator: Any, budget: Budget, hints: Hints) -> Lear
     rng, d = make_rng(simulator.random_state), log.observations.size
     is_table = fits_a_table(log.observations, log.actions) and simulator.regressor is None
     horizon, log = int(log.batch.lengths.max()), without_runaways(log)
-    applied = applied_in(log, log.transitions)
+    applied, is_in_service = applied_in(log, log.transitions), is_a_log and is_one_long_run(log)
 
     def transitions(log: Log) -> Batch:  # where a terminal step led may not be known
         is_known = log.has_final_obs or is_table
@@ -90,7 +90,7 @@ def learned_from(log: Log, simulator: Any, budget: Budget, hints: Hints) -> Lear
         elif known and isinstance(known.moves, Networks):
             choice = Choice(networks=known.moves)
         else:
-            longest = simulator.max_episode_steps or horizon
+            longest = STRETCH if is_in_service else simulator.max_episode_steps or horizon
             was_linear = bool(known) and isinstance(known.moves, Linear)
             options = may_try_networks, was_linear and not isinstance(known.pays, Distance), ranges
             choice = choose_model(log, transitions(log), applied, longest, *options, rng, budget)
@@ -117,7 +117,7 @@ def learned_from(log: Log, simulator: Any, budget: Budget, hints: Hints) -> Lear
             dynamics = Regressions.of(steps, log.observations, own, rng, budget, linear, pays)
     if earlier and half is not None:  # the same starts, so that only the dynamics differ
         first = earlier.starts[:, : earlier.terms.size]
-    elif is_a_log and is_one_long_run(log):  # which may be taken up at any moment
+    elif is_in_service:  # which may be taken up at any moment
         first = batch.obs[np.linspace(0, len(batch) - 1, N_SCENARIOS).astype(int)]
     else:
         seen = log.batch.obs[log.batch.starts], log.batch.obs[rows[:_MOST_ROWS]]

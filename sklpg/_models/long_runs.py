@@ -7,6 +7,9 @@ import numpy as np
 from .._experience import Log
 
 LONG = 250  # steps, beyond which a single run is taken for a plant in service
+# Its disturbances repeat after this many steps. So they add up to a lasting load, as such a plant
+# will meet sooner or later, and a controller learns to remove that.
+STRETCH = LONG // 5
 
 
 def rejoined(log: Log) -> Log:

@@ -15,6 +15,7 @@ from .learned import Hints
 from .simulator import LearnedSimulator, learn, learned_of
 
 N_HALVES = 8
+_SHARED_ERROR = 0.4  # without it, the interval missed on one generated plant in three
 _STRETCH, _FEWEST_STRETCHES = 20, 16  # neighbouring steps are alike, so they stay together
 
 
@@ -37,13 +38,20 @@ def radius_of_error(whole: Array, halves: Array) -> Array:
     return stdtrit(N_HALVES, 0.975) * np.sqrt(np.mean((halves - whole) ** 2, axis=0))
 
 
-def radius_of_return(returns: Array, halves: Array, n_logged: int) -> float:
-    """For the mean of a model's ``returns``. It also has only ``n_logged`` starts to go by."""
-    n = max(min(n_logged, len(returns)), 2)
+def radius_of_return(returns: Array, halves: Array, log: Log, horizon: int) -> float:
+    """For the mean of a model's ``returns``, in episodes of ``horizon`` steps.
+
+    Beside the halves' disagreement, it covers the few starts that the log has, and errors that all
+    halves share. Those grow with the distance from the logged return.
+    """
+    # One long run counts for the episodes that it could be cut into.
+    n = int(np.clip(max(len(log.batch.starts), len(log.batch) // horizon), 2, len(returns)))
     of_the_starts = stdtrit(n - 1, 0.975) * returns.std() / (n - 1) ** 0.5
-    return float(np.hypot(radius_of_error(returns.mean(), halves), of_the_starts))
+    shared = _SHARED_ERROR * (returns.mean() - logged_return(log, horizon))
+    return float(np.linalg.norm([radius_of_error(returns.mean(), halves), of_the_starts, shared]))
 
 
-def n_independent_episodes(log: Log, horizon: int) -> int:
-    """One long run counts for the episodes that it could be cut into."""
-    return max(len(log.batch.starts), len(log.batch) // horizon)
+def logged_return(log: Log, horizon: int) -> float:
+    """The mean of its episodes, or of their stretches of ``horizon`` steps if they are longer."""
+    batch = log.batch
+    return float(batch.totals(batch.rewards).mean() * min(horizon / batch.lengths.max(), 1))

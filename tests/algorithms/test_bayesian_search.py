@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from everyone import short_fits
 from gymnasium.spaces import Box
 from numpy.testing import assert_allclose
 from scipy.integrate import quad
@@ -43,11 +44,13 @@ def test_the_best_point_is_within_the_limit_or_else_the_cheapest():
 
 
 @pytest.mark.parametrize("seed", range(2))
+@short_fits
 def test_it_finds_the_bottom_of_a_bowl(seed):
     assert_allclose(search(seed).fit(bowl([])).theta_, [0.8, 0.6], atol=0.06)
 
 
 @pytest.mark.parametrize("seed", range(2))
+@short_fits
 def test_its_experiments_stay_near_a_limit(seed):
     theta = search(seed, cost_limit=0).fit(bowl(tried := [])).theta_
     assert 0.3 < theta[0] <= 0.5 and abs(theta[1] - 0.6) < 0.2

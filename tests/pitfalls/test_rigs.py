@@ -61,7 +61,7 @@ def test_a_campaign_gains_much_and_keeps_to_the_limit(as_a_law):
     tuner = AutoPolicy(memory=SUMS, cost_limit=0, total_steps=600, random_state=0, **start)
     tuner.fit(oven())
     result = evaluate(tuner, oven())
-    assert result.mean > 0.5 * tuner.episodes_.returns[0] and not result.costs.any()
+    assert result.mean > 0.7 * tuner.episodes_.returns[0] and not result.costs.any()
     assert (
         overshoots(tuner.episodes_).max() < 1 and np.count_nonzero(overshoots(tuner.episodes_)) <= 2
     )
@@ -99,7 +99,7 @@ def test_generous_bounds_leave_the_spread_to_the_start():
     law = FunctionPolicy(
         lambda theta, obs: -theta * obs, [1000.0], bounds=(0, 1e6), vectorized=True
     )
-    fitted = CMAES(policy=law, total_steps=3000, random_state=0).fit(plant)
+    fitted = CMAES(policy=law, total_steps=10_000, random_state=0).fit(plant)
     assert_allclose(fitted.theta_, -plant.optimal_gain()[0], rtol=0.05)
 
 
