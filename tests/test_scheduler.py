@@ -9,7 +9,6 @@ from sklpg import NPG, LearnedSimulator
 from sklpg._auto.on_model import OnModel
 from sklpg._auto.on_task import OnTask
 from sklpg._auto.record import Record
-from sklpg._auto.rounds import steps_for_the_trial
 from sklpg._auto.scheduler import Scheduler
 from sklpg._judge import Candidate, Forecast
 
@@ -59,8 +58,3 @@ def test_a_learner_is_catching_up_if_two_more_clear_rises_would_do(earlier, now,
         Candidate(None, start="nothing", forecast=Forecast(0.0, 0.0, 0.0)),
     ]
     assert each.is_catching_up(earlier, now) is expected
-
-
-@pytest.mark.parametrize("turn, trial", [(300, 100), (1600, 400), (1800, 900), (8000, 2000)])
-def test_a_turn_on_the_networks_leaves_a_race_of_nine_episodes_if_that_is_half_of_it(turn, trial):
-    assert steps_for_the_trial(scheduler(10_000).task, turn) == trial

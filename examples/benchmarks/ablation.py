@@ -24,7 +24,6 @@ from sklpg._auto import (
     forecast,
     on_model,
     portfolio,
-    rounds,
     scheduler,
     training,
 )
@@ -110,7 +109,6 @@ RULES = {
     "short runs first": replacing(training, "_MOST_GROWTH", np.inf),
     "a floor under the residuals": replacing(linear, "_EXACT", 1e-12),
     "a regulator's bar for networks": replacing(selection, "_ON_A_REGULATOR", 2.0),
-    "a race after the rounds": replacing(rounds, "steps_to_compare", lambda _: np.inf),
     "the price of computing": replacing(scheduler, "_PRICE", 0.0),
     "NPG on the model": in_the_portfolio(is_linear("NPG", "model")),
     "NPG from the start": in_the_portfolio(is_linear("NPG", "task")),
@@ -137,7 +135,7 @@ ON_TASKS = [
 GUARDS = [
     ("unstable LQR", 600, 3, ["leaving out runaways", "short runs first"]),
     ("noise-free LQR", 300, 3, ["a floor under the residuals"]),
-    ("FourTanks", 4000, 2, ["a regulator's bar for networks", "a race after the rounds"]),
+    ("FourTanks", 4000, 2, ["a regulator's bar for networks"]),
     ("CartPole-v1", 600, 3, ["NPG on the model"]),
     ("Acrobot-v1, in 10 seconds", 1_000_000, 3, ["the price of computing"]),
     ("Pendulum-v1, no model", 100_000, 2, ["NPG with features"]),

@@ -2,14 +2,15 @@ import numpy as np
 
 from .._base import Objective, ParameterLearner, ParameterSpaceSearch
 from .._maths.surrogate import Surrogate
-from .._parameters import Steps
+from .._parameters import Positive, Steps
 from .._policies import Policy
 from .._training import Diagnostics, Parameter, State
 from .._utils import Array
 
 _MOST_POINTS = 100  # the nearest to the best, since a process takes time in the cube of them
-_N_POLICIES = 50  # that a large budget is shared among
-_WIDER, _NARROWER = 1.5, 0.93  # the trust region, after a better policy and after a worse one
+_N_POLICIES = 200  # that a large budget is shared among
+_SUCCESS_RATE = 0.15  # at which the trust region keeps its size
+_RADII = np.array([0.01, 4])  # its range, in first radii
 _CAUTION = 0.25  # the share of the first radius that it begins with under a cost limit
 
 
@@ -20,6 +21,7 @@ class BayesianLearner(ParameterLearner):
     scenario_seed = State(lambda self: int(self.rng.integers(2**30)))
     tried = State()  # a row for each policy: its weights, its return and its cost
     scales = State()  # of the processes
+    latest: Surrogate | None = None  # which follows from those two
 
     def explore_again(self) -> None:
         super().explore_again()
@@ -35,18 +37,18 @@ class BayesianLearner(ParameterLearner):
         if self.tried is None:
             self.tried = self.row_for(policy.theta, f)
             return
-        surrogate = self.surrogate()
+        surrogate = self.latest or self.surrogate()
         candidates = policy.rows_within_bounds(surrogate.candidates(self.radius, self.rng))
         row = self.row_for(surrogate.most_promising(candidates), f)
         nearest = np.argsort(np.abs(self.tried[:, :-2] - policy.theta).sum(axis=1), kind="stable")
         self.tried = np.vstack([self.tried[np.sort(nearest[: _MOST_POINTS - 1])], row])
-        best = self.surrogate(self.is_time_to_refit()).best
+        self.latest = self.surrogate(self.is_time_to_refit())
+        best = self.latest.best
         policy.theta = self.tried[best, :-2]
         if self.adapt_radius:  # a tie is a plateau to cross
-            is_tie = np.array_equal(row[0, -2:], self.tried[best, -2:])
-            self.radius = min(
-                self.radius * (_WIDER if is_tie else _NARROWER), 4 * self.first_radius
-            )
+            is_success = np.array_equal(row[0, -2:], self.tried[best, -2:])
+            growth = np.exp(self.step_size * (is_success - _SUCCESS_RATE) / (1 - _SUCCESS_RATE))
+            self.radius = float(np.clip(self.radius * growth, *self.first_radius * _RADII))
 
     def row_for(self, theta: Array, f: Objective) -> Array:
         returns = f.returns(theta[None])
@@ -72,7 +74,7 @@ class BayesianLearner(ParameterLearner):
         return self.scenario_seed + np.arange(n_episodes * self.experience.n_tasks)
 
     def unused(self) -> dict[str, str]:
-        return {"step_size": "in this method, whose steps follow radius"}
+        return {} if self.adapt_radius else {"step_size": "unless the radius adapts"}
 
 
 class BayesianSearch(ParameterSpaceSearch):
@@ -89,7 +91,7 @@ class BayesianSearch(ParameterSpaceSearch):
     Parameters
     ----------
     step_size : float
-        Has no effect here: ``radius`` sets the size of the steps.
+        How quickly the trust region adapts: a success widens it by ``exp(step_size)``.
     radius : float or "auto"
         Half the first width of the trust region, in the weights. ``"auto"`` is 0.5, which for a
         `FunctionPolicy` is its ``scale``, or a quarter of the deviation of the actions of
@@ -102,7 +104,7 @@ class BayesianSearch(ParameterSpaceSearch):
         ``"auto"`` does, unless ``published``.
     n_episodes : int or None
         Episodes per policy and environment, the same ones for all policies. By default enough for
-        32 steps, and more if the budget would otherwise try over 50 policies.
+        32 steps, and more if the budget would otherwise try over 200 policies.
 
     Notes
     -----
@@ -127,6 +129,7 @@ class BayesianSearch(ParameterSpaceSearch):
     array([0.6])
     """
 
-    total_steps: Steps = 50_000
+    step_size: Positive = 0.4
+    total_steps: Steps = 300_000
 
     _learner = BayesianLearner

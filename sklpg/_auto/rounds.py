@@ -10,7 +10,6 @@ from .._utils import Array
 from .campaign import Campaign
 from .on_model import OnModel
 from .real_task import RealTask
-from .tryout import steps_to_compare
 
 _N_ROUNDS, _SHORTEST = 18, 400  # in a whole budget, at most; and the steps of one, at least
 _PIECES = 1 / 2, 1 / 4, 1 / 8, 1 / 8  # of a round, each from a new start
@@ -22,7 +21,7 @@ def practise(campaign: Campaign, task: RealTask, proposer: OnModel, n_steps: flo
     """Spend the part of a turn that trying out its policy does not need."""
     if campaign.should_explore() or campaign.must_be_safe or not proposer.student(campaign):
         return
-    n_steps -= steps_for_the_trial(task, n_steps)
+    n_steps -= max(_TRIAL_SHARE * n_steps, task.trials.length())
     n_rounds = round(n_steps / max(task.total_steps / _N_ROUNDS, _SHORTEST))
     for _ in range(n_rounds):
         if campaign.is_half_time:
@@ -34,12 +33,6 @@ def practise(campaign: Campaign, task: RealTask, proposer: OnModel, n_steps: flo
             while before < task.budget.spent <= until - 1:
                 before = task.budget.spent
                 task.play_briefly(actor, until - before)
-
-
-def steps_for_the_trial(task: RealTask, n_steps: float) -> float:
-    """Networks can rank policies wrongly, so a turn that can afford a race keeps steps for one."""
-    race = 2 * steps_to_compare(task) + task.trials.length()
-    return max(_TRIAL_SHARE * n_steps, race if 2 * race <= n_steps else task.trials.length())
 
 
 @dataclass

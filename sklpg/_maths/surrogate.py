@@ -73,7 +73,7 @@ class Surrogate:
         gains = expected_improvement(*self.expected(candidates), self.level)
         if self.of_costs:
             mean, std = _without_noise(self.of_costs, candidates)
-            gains = np.where(mean + std <= 0, gains, -(mean + std))
+            gains = np.where(mean + 2 * std <= 0, gains, -(mean + 2 * std))
         return candidates[gains.argmax()]
 
 

@@ -118,7 +118,7 @@ class Fit:
             self.estimator.target_return,
             self.validator.cost,
         )
-        if target is None and self.learner.keeps_the_best:
+        if target is None and self.validator.is_frugal:
             return False
         # Screening takes a tenth of the steps, and more where it may end the fit.
         gap = 9 if target is None else 1 if mean_return >= target else 3 if self._is_near() else 9

@@ -12,7 +12,7 @@ from .._policies import Policy, WatchedActor
 from .._utils import Array
 from .learner import Learner
 
-_MOST_SCREENED = 200  # episodes
+_MOST_SCREENED, _FEW = 200, 100  # episodes
 _FOR_THE_RACE, _FOR_THE_REPORT = 12, 12  # episodes at the end of a fit, at the least
 
 
@@ -25,12 +25,12 @@ class Validator:
 
     def __init__(self, learner: Learner) -> None:
         estimator, experience, rng = learner.estimator, learner.experience, learner.rng
-        self.is_proven = learner.keeps_the_best  # on its own episodes, so that fewer checks will do
         self.experience, self.total_steps = experience, int(estimator.total_steps)
+        self.keeps_the_best = learner.keeps_the_best
         self.judge = Judge(estimator.target_return, estimator.cost_limit, experience.seen)
         self.trials = Trials(self.judge, experience, self._run, rng)
         self.seeds = self.trials.new_seeds(_MOST_SCREENED)
-        size = max(1 if self.is_proven else 2, self.total_steps // 40 // experience.horizon)
+        size = max(1 if self.is_frugal else 2, self.total_steps // 40 // experience.horizon)
         self.size = min(experience.n_trials, size)
         self.start: Any = None
         self.best: Any = None
@@ -38,6 +38,11 @@ class Validator:
         self.has_clearly_gained = False  # over the start, in the final race
         self._cost = 0.0  # of the latest screening
         self.saturation: dict[Policy, float] = {}  # the share of actions that were on a bound
+
+    @property
+    def is_frugal(self) -> bool:
+        """Where episodes are few, a learner that compares policies itself gets fewer checks."""
+        return self.keeps_the_best and self.total_steps < _FEW * self.trials.length()
 
     @property
     def cost(self) -> float:
@@ -62,7 +67,7 @@ class Validator:
             return 0
         n_episodes = _FOR_THE_RACE * (1 + bool(self.start or self.safest)) + _FOR_THE_REPORT
         steps = max(n_episodes * self.trials.length(self.best), self.least(), self.total_steps / 25)
-        return int(min(steps, self.total_steps / (8 if self.is_proven else 4)))
+        return int(min(steps, self.total_steps / (8 if self.is_frugal else 4)))
 
     def screen(self, candidate: Candidate) -> None:
         """Estimate a policy's return, and keep it if it is the best. Ties go to the later."""
@@ -116,7 +121,7 @@ class Validator:
         )
         # Its own comparisons are evidence too, if the few new episodes all agree with them.
         gaps = self.judge.gaps(learned, start)
-        if self.is_proven and 0 < len(gaps) < _FOR_THE_RACE and gaps.min() > 0:
+        if self.is_frugal and 0 < len(gaps) < _FOR_THE_RACE and gaps.min() > 0:
             is_wanted |= self.judge.excess(learned) <= self.judge.excess(start)
         if not (is_wanted or self.judge.prefers(learned, start)):
             self._keep(start)  # and its further episodes may yet show that the other is better
