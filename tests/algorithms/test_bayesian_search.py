@@ -49,9 +49,9 @@ def test_it_finds_the_bottom_of_a_bowl(seed):
     assert_allclose(search(seed).fit(bowl([])).theta_, [0.8, 0.6], atol=0.06)
 
 
-@pytest.mark.parametrize("seed", range(2))
 @short_fits
-def test_its_experiments_stay_near_a_limit(seed):
-    theta = search(seed, cost_limit=0).fit(bowl(tried := [])).theta_
-    assert 0.3 < theta[0] <= 0.5 and abs(theta[1] - 0.6) < 0.2
-    assert np.mean(np.array(tried)[:, 0] > 0.5) < 0.25
+def test_its_experiments_stay_near_a_limit():
+    tried = []
+    thetas = np.array([search(seed, cost_limit=0).fit(bowl(tried)).theta_ for seed in range(7)])
+    assert_allclose(np.median(thetas, axis=0), [0.5, 0.6], atol=0.12)
+    assert thetas[:, 0].max() <= 0.5 and np.mean(np.array(tried)[:, 0] > 0.5) < 0.2
