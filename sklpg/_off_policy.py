@@ -11,7 +11,7 @@ from ._maths import importance
 from ._models.excitation import lacks_excitation
 from ._models.learned import Hints
 from ._models.long_runs import rejoined
-from ._models.resampling import half_models, radius_of_return
+from ._models.resampling import LONGEST_RUN, half_models, is_too_short, radius_of_return
 from ._models.simulator import LearnedSimulator, learn
 from ._parameters import COUNT, FRACTION, one_of
 from ._predictor import Predictor, policy_of
@@ -150,20 +150,24 @@ def _on_a_model(
     model = seeded_clone(LearnedSimulator(memory="auto", max_episode_steps=horizon), rng)
     learn(model, log, Budget(), Hints(wants_networks=False, is_a_log=True))
 
+    n_steps = min(horizon, LONGEST_RUN)
+    factor = float(np.sum(gamma ** np.arange(horizon)) / np.sum(gamma ** np.arange(n_steps)))
+
     def returns_on(model: LearnedSimulator) -> Array:
-        batch = run(policy, model, _N_EPISODES, deterministic, 0, horizon, True)[0][0].batch
+        batch = run(policy, model, _N_EPISODES, deterministic, 0, n_steps, True)[0][0].batch
         return batch.totals(gamma**batch.t * batch.rewards)
 
     returns = returns_on(model)
-    if lacks_excitation(log):
+    if is_too_short(log) or lacks_excitation(log):
         warn(
-            "The logs cannot support an estimate for this policy: their actions follow from the "
-            "observations, so they do not show what other actions would do. Do not trust the "
-            "result. Log again with some noise in the actions."
+            "The logs cannot support an estimate for this policy: they are very short, or their "
+            "actions follow from the observations. Do not trust the result. Log again, with some "
+            "noise in the actions."
         )
-        return float(returns.mean()), np.inf
+        return factor * float(returns.mean()), np.inf
     halves = np.array([returns_on(x).mean() for x in half_models(model, log, rng, Budget())])
-    return float(returns.mean()), radius_of_return(returns, halves, log, horizon)
+    radius = radius_of_return(returns, halves, log, n_steps, gamma)
+    return factor * float(returns.mean()), factor * radius
 
 
 def _warn_if_unsupported(effective_size: float, n: int, ratios: Array) -> None:

@@ -1,15 +1,18 @@
 """Each model, proposer and rule of Dyna and AutoPolicy is taken out in turn.
 
-Usage: python ablation.py [plants] [tasks] [penalty] [guards] [learners]. The tasks need dm-control.
+Usage: python ablation.py [plants] [tasks] [penalty] [guards] [learners] [corners].
+The tasks need dm-control.
 """
 
 import sys
 import warnings
 from contextlib import ExitStack, contextmanager, nullcontext
+from itertools import count, islice
 from unittest.mock import patch
 
 import gymnasium as gym
 import numpy as np
+import perturbed_plants as perturbed
 import plants as suite
 from common import report
 from control_suite import SUITE, SuiteTask
@@ -115,6 +118,14 @@ RULES = {
     "NPG from the leader": in_the_portfolio(named("NPG", "leader")),
     "CMAES from the start": in_the_portfolio(named("CMAES", "task")),
     "CMAES from the leader": in_the_portfolio(named("CMAES", "leader")),
+    "all four of those": in_the_portfolio(
+        lambda row: (
+            row.where != "model" and row.estimator.features == "linear" and not row.estimator.memory
+        )
+    ),
+    "the margin on the gain": replacing(linear, "_MARGIN", 1.0),
+    "the corners": replacing(linear.Linear, "_at_the_corners", lambda model, *_: model),
+    "the check for divergence": replacing(finishing.Finisher, "bounded", lambda _, x, rivals: x),
     "NPG with memory": in_the_portfolio(lambda row: row.where == "task" and row.estimator.memory),
     "NPG with features": in_the_portfolio(has_features("task")),
 }
@@ -134,15 +145,17 @@ ON_TASKS = [
 ]
 GUARDS = [
     ("unstable LQR", 600, 3, ["leaving out runaways", "short runs first"]),
+    ("very unstable LQR", 600, 3, ["leaving out runaways"]),
     ("noise-free LQR", 300, 3, ["a floor under the residuals"]),
     ("FourTanks", 4000, 2, ["a regulator's bar for networks"]),
-    ("CartPole-v1", 600, 3, ["NPG on the model"]),
+    ("FrozenLake-v1", 5000, 3, ["NPG on the model"]),
     ("Acrobot-v1, in 10 seconds", 1_000_000, 3, ["the price of computing"]),
     ("Pendulum-v1, no model", 100_000, 2, ["NPG with features"]),
     ("Reacher-v5, no model", 100_000, 1, ["NPG with features"]),
 ]
 LQRS = {
     "unstable LQR": ([[1.25, 0.2], [0, 1.1]], [[0.2], [0.5]], 0.02, 60),
+    "very unstable LQR": ([[1.5, 0.3], [0, 1.2]], np.eye(2), 0.02, 60),
     "noise-free LQR": (np.diag([0.95, 1.02]), np.diag([1, 0.5]), 0.0, 15),
 }
 LEARNERS = [f"{x} from the {start}" for x in ("NPG", "CMAES") for start in ("start", "leader")]
@@ -189,11 +202,25 @@ def on_the_task_alone(rule, seed):
 def learners():
     """The estimators that learn on the real task, with the models switched off."""
     rows, whole = [], None
-    for rule in "nothing", *LEARNERS, "NPG with memory":
+    for rule in "nothing", *LEARNERS, "all four of those", "NPG with memory":
         fits = Parallel(-1)(delayed(on_the_task_alone)(rule, seed) for seed in PLANTS[:10])
         whole = losses_of(fits) if whole is None else whole
         rows.append([rule, sum(x["solved"] for x in fits), change_in(losses_of(fits), whole)])
     report("ablation_learners", ["Without", "Solved", "Loss"], rows)
+
+
+def at_the_corners(rule, seed):
+    with RULES[rule]():
+        return perturbed.of_a_fit(seed, perturbed.RANGES, 3000)
+
+
+def corners():
+    """The rules for a fit on `Perturb`."""
+    rows, seeds = [], list(islice(filter(perturbed.qualifies, count(100)), 8))
+    for rule in "nothing", "the margin on the gain", "the corners", "the check for divergence":
+        stable, ratios = np.transpose(Parallel(-1)(delayed(at_the_corners)(rule, x) for x in seeds))
+        rows.append([rule, f"{stable.sum():.0f} of {len(seeds)}", f"{np.median(ratios):.2f}"])
+    report("ablation_corners", ["Without", "Stable at all corners", "Median cost ratio"], rows)
 
 
 def on_a_task(task, n_steps, rule, seed):
@@ -264,6 +291,6 @@ def penalty():
 
 
 if __name__ == "__main__":
-    for part in plants, tasks, penalty, guards, learners:
+    for part in plants, tasks, penalty, guards, learners, corners:
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()

@@ -5,7 +5,6 @@ Usage: python rigs.py [heaters] [plants]. The peers need optuna and bayesian-opt
 
 import sys
 import warnings
-from functools import cached_property
 from itertools import count, islice
 
 import numpy as np
@@ -49,11 +48,9 @@ class Rig:
         estimator = BayesianSearch(
             policy=self.policy(np.clip(theta, 0, self.high)), memory=self.memory
         )
-        return holding(estimator, self.any_episode)
-
-    @cached_property
-    def any_episode(self):
-        return rollout(lambda obs: self.plant.action_space.low, self.plant, n_episodes=1)
+        idle = self.plant.action_space.low
+        step = rollout(lambda obs: idle, self.plant, n_episodes=1, max_episode_steps=1)
+        return holding(estimator, step)
 
     def experiment(self, controller, seed):
         return rollout(controller, self.plant, n_episodes=1, deterministic=True, random_state=seed)

@@ -20,6 +20,7 @@ class BayesianLearner(ParameterLearner):
     radius = State(lambda self: self.first_radius * (1 if self.cost_limit is None else _CAUTION))
     scenario_seed = State(lambda self: int(self.rng.integers(2**30)))
     tried = State()  # a row for each policy: its weights, its return and its cost
+    judged_by = State()  # the settings on which those rows rest
     scales = State()  # of the processes
     latest: Surrogate | None = None  # which follows from those two
 
@@ -28,6 +29,8 @@ class BayesianLearner(ParameterLearner):
         self.tried = self.scales = None
 
     def iterate(self) -> Diagnostics:
+        if self.judged_by != (settings := [self.cost_limit is None, self.gamma]):  # in a warm start
+            self.judged_by, self.tried = settings, None
         f = Objective(self.policy, self.experience, self.scenarios(), self.gamma)
         self.update(self.policy, f)
         self.longest = max(self.longest, f.longest)
@@ -67,8 +70,9 @@ class BayesianLearner(ParameterLearner):
         return bool(now > before)
 
     def scenarios(self) -> Array:
-        """The same for all policies, so that luck cancels."""
-        enough = max(-(-32 // (self.longest or 32)), self.affordable(_N_POLICIES, 1, 256))
+        """The first of one sequence for all policies, so that luck cancels."""
+        length = self.longest or max(int(self.experience.typical_length), 1)
+        enough = max(-(-32 // length), self.affordable(_N_POLICIES, 1, 256))
         n_episodes = self.n_episodes or (1 if self.published else enough)
         self.check_population(_MOST_POINTS)
         return self.scenario_seed + np.arange(n_episodes * self.experience.n_tasks)
@@ -103,7 +107,7 @@ class BayesianSearch(ParameterSpaceSearch):
         Fit the process to the ranks of the returns, so that one unstable policy cannot decide it.
         ``"auto"`` does, unless ``published``.
     n_episodes : int or None
-        Episodes per policy and environment, the same ones for all policies. By default enough for
+        Episodes per policy and environment, from one sequence for all. By default enough for
         32 steps, and more if the budget would otherwise try over 200 policies.
 
     Notes

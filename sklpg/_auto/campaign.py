@@ -37,6 +37,7 @@ class Campaign:
         self.recipe, self.record, self.began = recipe, record, began
         self.simulator, self.verbose = simulator, owner.verbose
         self.may_lack_memory = getattr(owner, "memory", "set on its estimators") is None
+        self.may_lack_memory &= recipe.policy is None  # a law has its own inputs
         self.chooses_memory = getattr(owner, "memory", None) == "auto"
         self.budget = Budget(owner.total_steps, began + 0.9 * (owner.max_time or math.inf))
         self.judge = Judge(owner.target_return, recipe.cost_limit, record.seen)
@@ -51,12 +52,12 @@ class Campaign:
 
     @property
     def must_be_safe(self) -> bool:
-        """Whether trials keep to the cost limit: the user's start is not known to be over it."""
+        """Whether trials keep to the cost limit: unless the user's start was always over it."""
         record, limit = self.record, self.recipe.cost_limit
         if limit is None or not (record.start and record.start.start == "given"):
             return False
         costs = (record.controller or record.start).episodes.costs
-        return not (len(costs) and costs.mean() > limit)
+        return not (len(costs) and costs.min() > limit)
 
     def resume(self, recipes: list[Any], time_limit: int) -> None:
         """Begin a fit. The task may have changed since the last, so its episodes prove nothing."""
@@ -130,7 +131,7 @@ class Campaign:
         return Extras(None, "if there", masks), self.budget.deadline
 
     def forecast(self, candidates: list[Candidate]) -> None:
-        forecast(self.model(), candidates, self.record.horizon, *self.limits())
+        forecast(self.model(), candidates, self.horizon, *self.limits())
         if start := self.record.start:
             self.judge.return_of_start = estimate(start)
 
@@ -160,7 +161,7 @@ class Campaign:
         record, judge = self.record, self.judge
         for candidate in record.contenders:
             record.note_numbers(candidate)
-        if not (record.start and model_is_poor(record)):
+        if self.recipe.policy is None or not (record.start and model_is_poor(record)):
             return None
         if any(len(judge.gaps(x, record.start)) >= FEWEST_PAIRS for x in learned):
             return None

@@ -6,13 +6,14 @@ from contextlib import suppress
 import numpy as np
 
 from .._experience import Log, OutOfBudget
-from .._judge import Candidate, Finding
+from .._judge import Candidate, Finding, Forecast
 from .._judge.judge import estimate
 from .._models.excitation import lacks_excitation
 from .._models.long_runs import rejoined
 from .._models.resampling import (
+    LONGEST_RUN,
     half_models,
-    logged_return,
+    is_too_short,
     radius_of_error,
     radius_of_return,
 )
@@ -37,7 +38,10 @@ def fit_on_logs(campaign: Campaign, log: Log, proposer: OnModel) -> None:
     record, finding = campaign.record, None
     if new := without_repeats(log, record.log) if record.log else log:
         add_episodes(campaign, new, None)
-    if lacks_excitation(rejoined(record.log)):
+    if is_too_short(joined := rejoined(record.log)):
+        message = "These logs have too few steps for a model. It kept the start. Log for longer."
+        finding = Finding("unsupported_by_logs", message)
+    elif lacks_excitation(joined):
         finding = Finding(
             "unsupported_by_logs",
             "An action in these logs never varies, or follows from the observations, so they "
@@ -55,7 +59,7 @@ def _improve(campaign: Campaign, log: Log, proposer: OnModel) -> None:
     campaign.forecast(record.contenders)
     known, best = record.leader, proposer.best_guess(campaign, _EFFORT, 1.0, is_last=True)
     steps = [best, *on_the_way(known, best, _SHARES, log)]
-    campaign.forecast(steps[1:])
+    campaign.forecast(steps)
     mark_divergence(campaign, steps[1:])
     candidates = [known, *([x for x in steps if not x.diverges] or steps)]
     models = [model, *half_models(model, log, record.rng, campaign.budget)]
@@ -72,16 +76,16 @@ def _improve(campaign: Campaign, log: Log, proposer: OnModel) -> None:
     returns, costs = outcomes.mean(axis=2).transpose(2, 0, 1)
     gains, limit = returns - returns[:, :1], campaign.recipe.cost_limit
     surest = gains[0] - radius_of_error(gains[0], gains[1:])
-    # A model that underrates the logged controller would overrate every gain.
-    surest[1:] -= max(logged_return(log, campaign.horizon) - returns[0, 0], 0)
     most_cost = costs[0] + radius_of_error(costs[0], costs[1:])
     excess = np.maximum(most_cost - (math.inf if limit is None else limit), 0)
     i = np.lexsort((-surest, excess))[0]
     chosen, own = candidates[i], outcomes[:, i, :, 0]
-    if campaign.horizon != record.horizon:
-        own = play([chosen], record.horizon)[:, 0, :, 0]
-    chosen.forecast.mean = float(own[0].mean())
-    chosen.forecast.radius = radius_of_return(own[0], own[1:].mean(axis=1), log, record.horizon)
     record.contenders = [chosen, *(x for x in record.contenders if x is not chosen)]
+    if (n_steps := min(record.horizon, LONGEST_RUN)) != campaign.horizon:
+        chosen.forecast = None  # it is of episodes of another length, should the time run out now
+        own = play([chosen], n_steps)[:, 0, :, 0]
+    radius = radius_of_return(own[0], own[1:].mean(axis=1), log, n_steps)
+    mean, radius = np.array([own[0].mean(), radius]) * record.horizon / n_steps
+    chosen.forecast = Forecast(float(mean), float(costs[0, i]), 0.0, radius=float(radius))
     campaign.update_report()
-    campaign.note_turn(best, estimate(best))
+    campaign.note_turn(chosen, estimate(chosen))

@@ -21,8 +21,10 @@ _LEAST_UNIT = 0.25  # of half an action's range
 def on_the_way(
     known: Candidate, proposal: Candidate, shares: Sequence[float], log: Log
 ) -> list[Candidate]:
-    """One for each share of the way, in the form of the proposal."""
+    """One for each share of the way, in the form of the proposal, if that can hold them."""
     goal = policy_of(proposal.policy)
+    if isinstance(goal, TunedFunction) and known.policy.policy is None:
+        return [proposal] * (1.0 in shares)
     first = _weights_that_act_as(policy_of(known.policy), goal, log)
     step = goal.weights - first
     return [with_weights(proposal, first + share * step, proposal.origin) for share in shares]

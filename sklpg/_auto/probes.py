@@ -9,7 +9,7 @@ from .._predictor import policy_of
 from .._utils import Array
 from .campaign import Campaign
 from .paths import action_unit, outputs_on, with_weights
-from .safe_trials import FIRST_CHANGE, SafetyCheck
+from .safe_trials import FIRST_CHANGE, SafetyCheck, leader_again
 
 _N_PAIRS, _MOST_PROBES = 4, 3
 _NUDGE = 0.01  # in the weights, to measure a direction's effect. No probe moves them by over 0.5.
@@ -51,5 +51,6 @@ def probe(campaign: Campaign, origin: str) -> Candidate:
             gains.append(np.linalg.slogdet(known + factor**2 * changes.T @ changes / len(usual))[1])
     check = SafetyCheck(campaign, probes)
     trial = probes[np.lexsort((gains, check.is_within_reach, check.is_within_limit))[-1]]
+    trial = trial if check.is_within_limit.any() else leader_again(campaign, origin)
     campaign.forecast([trial])
     return trial

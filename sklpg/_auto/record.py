@@ -78,11 +78,20 @@ class Record:
             self.actuator_ranges, self.n_modelled = ranges, 0
 
     def note_numbers(self, candidate: Candidate) -> None:
-        """If it is the user's law and has run. These outlast the contenders."""
-        if len(candidate.episodes) and hasattr(candidate.policy, "theta_"):
-            row = np.r_[candidate.policy.theta_, candidate.mean, candidate.episodes.costs.mean()]
-            rows = {tuple(x[:-2]): x for x in [*self.tried, row]}
-            self.tried = list(rows.values())
+        """If it is the user's law. These outlast the contenders.
+
+        A run that was stopped has no return. It counts as the worst if it had cost something.
+        """
+        if not (len(runs := candidate.results) and hasattr(candidate.policy, "theta_")):
+            return
+        theta, rows = candidate.policy.theta_, {tuple(x[:-2]): x for x in self.tried}
+        if len(candidate.episodes):
+            rows[tuple(theta)] = np.r_[theta, candidate.mean, candidate.episodes.costs.mean()]
+        elif np.nansum(runs.costs) > 0 and rows:
+            rows[tuple(theta)] = np.r_[theta, min(x[-2] for x in self.tried), runs.costs.mean()]
+        else:
+            rows.pop(tuple(theta), None)
+        self.tried = list(rows.values())
 
     def seen(self) -> tuple[Array, Array]:
         """The returns and lengths of the whole episodes."""

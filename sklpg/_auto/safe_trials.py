@@ -6,11 +6,12 @@ from .._experience import Batch, Log
 from .._judge import Candidate
 from .._maths import reciprocal
 from .._models.steps import applied_in
+from .._predictor import policy_of
 from .campaign import Campaign
 from .forecast import side_by_side, spread_starts, totals
-from .paths import action_unit, on_the_way
+from .paths import action_unit, on_the_way, with_weights
 
-_SHARES = 1.0, 0.7, 0.5, 0.35, 0.25, 0.15, 0.08, 0.04
+_SHARES = 1.0, 0.7, 0.5, 0.35, 0.25, 0.15, 0.08, 0.04, 0.015
 _REACH = 0.03  # of an observation's range so far. A cost may begin anywhere beyond that range.
 FIRST_CHANGE = 0.25  # of the actions, in their unit; each episode allows as much again
 
@@ -21,8 +22,15 @@ def within_the_evidence(campaign: Campaign, proposal: Candidate) -> Candidate:
     steps = on_the_way(record.leader, proposal, _SHARES, record.log)
     check = SafetyCheck(campaign, steps)
     is_safe = check.is_within_limit & check.is_within_reach & check.is_gradual
-    campaign.forecast([trial := steps[is_safe.argmax() if is_safe.any() else -1]])
+    trial = steps[is_safe.argmax()] if is_safe.any() else leader_again(campaign, proposal.origin)
+    campaign.forecast([trial])
     return trial
+
+
+def leader_again(campaign: Campaign, origin: str) -> Candidate:
+    """Where no other trial seems safe, one more episode at least teaches the model."""
+    leader = campaign.record.leader
+    return with_weights(leader, policy_of(leader.policy).weights, origin)
 
 
 class SafetyCheck:

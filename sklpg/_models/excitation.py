@@ -45,10 +45,9 @@ def lacks_excitation(log: Log) -> bool:
     x, moves = (_centred(a, stretches, 1.0) for a in (x, actions))
     left = moves - x @ ridge(x, moves, 1e-12)
     # An action that is held through each episode is a step test, unless it is always the same.
-    is_exact = (left.std(axis=0) < _LEAST_NOISE * moves.std(axis=0)) | ~np.ptp(
-        actions, axis=0
-    ).astype(bool)
-    is_exact &= ~(moves.std(axis=0) < _LEAST_NOISE * actions.std(axis=0))
+    is_held = moves.std(axis=0) < _LEAST_NOISE * actions.std(axis=0)
+    is_exact = (left.std(axis=0) < _LEAST_NOISE * moves.std(axis=0)) & ~is_held
+    is_exact |= np.ptp(actions, axis=0) == 0
     return bool(is_exact.any() or any(map(_is_rounding, left.T, actions.T)))
 
 

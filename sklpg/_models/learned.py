@@ -72,7 +72,7 @@ def learned_from(log: Log, simulator: Any, budget: Budget, hints: Hints) -> Lear
     known: Any = earlier and earlier.dynamics
     rng, d = make_rng(simulator.random_state), log.observations.size
     is_table = fits_a_table(log.observations, log.actions) and simulator.regressor is None
-    horizon, log = int(log.batch.lengths.max()), without_runaways(log)
+    horizon, log = int(log.batch.lengths.max()), without_runaways(log) if half is None else log
     applied, is_in_service = applied_in(log, log.transitions), is_a_log and is_one_long_run(log)
 
     def transitions(log: Log) -> Batch:  # where a terminal step led may not be known
@@ -97,7 +97,7 @@ def learned_from(log: Log, simulator: Any, budget: Budget, hints: Hints) -> Lear
         terms = Terms(choice.memory or Memory(), log.observations, log.actions)
         check_size("The number of inputs", 2 * terms.size, "unknowns", "Use fewer components.")
         batch = transitions(log.remembered(terms))
-        rows = rng.permutation(len(batch) if half is None else np.flatnonzero(half[: len(batch)]))
+        rows = rng.permutation(len(batch) if half is None else np.flatnonzero(half))
         rows = np.sort(rows[: None if is_table else _MOST_ROWS])
         steps, own = Steps.of(batch, applied, d, rows), simulator.regressor
         if is_table:
@@ -141,7 +141,7 @@ def _of_the_same_kind(
     if not isinstance(model.dynamics.moves, Linear):
         return Choice(model.terms.memory)
     d, applied = log.observations.size, applied_in(log, batch)
-    steps = Steps.of(batch, applied, d, np.flatnonzero(half[: len(batch)])[-_MOST_ROWS // 4 :])
+    steps = Steps.of(batch, applied, d, np.flatnonzero(half)[-_MOST_ROWS // 4 :])
     steps = steps.with_lags(longest_memory(d, log.actions.size), batch, applied)
     whole = model.dynamics.moves
     linear = Linear.of(steps, log.actions, whole.tracks.shape[1], rng, budget)

@@ -12,19 +12,28 @@ from scipy.special import stdtrit
 from .._experience import Budget, Log
 from .._utils import Array
 from .learned import Hints
+from .runaways import without_runaways
 from .simulator import LearnedSimulator, learn, learned_of
 
 N_HALVES = 8
+LONGEST_RUN = 1000  # steps on a model. The return of a longer episode is scaled up from these.
 _SHARED_ERROR = 0.4  # without it, the interval missed on one generated plant in three
 _STRETCH, _FEWEST_STRETCHES = 20, 16  # neighbouring steps are alike, so they stay together
+
+
+def is_too_short(log: Log) -> bool:
+    """To be cut into stretches."""
+    n_usable = len(without_runaways(log).batch) - len(log.batch.starts) * (not log.has_final_obs)
+    return n_usable < _FEWEST_STRETCHES and not log.batch.terminated.sum() >= _FEWEST_STRETCHES
 
 
 def half_models(
     model: LearnedSimulator, log: Log, rng: np.random.Generator, budget: Budget
 ) -> list[LearnedSimulator]:
     """Models of the same kind. Each pair has the two halves of a random split."""
-    size = int(np.clip(len(log.batch) // _FEWEST_STRETCHES, 1, _STRETCH))
-    stretches, models = np.arange(len(log.batch)) // size, []
+    n_steps = len((log := without_runaways(log)).transitions)
+    size = int(np.clip(n_steps // _FEWEST_STRETCHES, 1, _STRETCH))
+    stretches, models = np.arange(n_steps) // size, []
     for _ in range(N_HALVES // 2):
         is_drawn = rng.permutation(stretches[-1] + 1)[stretches] % 2 == 0
         for half in is_drawn, ~is_drawn:
@@ -38,7 +47,9 @@ def radius_of_error(whole: Array, halves: Array) -> Array:
     return stdtrit(N_HALVES, 0.975) * np.sqrt(np.mean((halves - whole) ** 2, axis=0))
 
 
-def radius_of_return(returns: Array, halves: Array, log: Log, horizon: int) -> float:
+def radius_of_return(
+    returns: Array, halves: Array, log: Log, horizon: int, gamma: float = 1.0
+) -> float:
     """For the mean of a model's ``returns``, in episodes of ``horizon`` steps.
 
     Beside the halves' disagreement, it covers the few starts that the log has, and errors that all
@@ -47,11 +58,13 @@ def radius_of_return(returns: Array, halves: Array, log: Log, horizon: int) -> f
     # One long run counts for the episodes that it could be cut into.
     n = int(np.clip(max(len(log.batch.starts), len(log.batch) // horizon), 2, len(returns)))
     of_the_starts = stdtrit(n - 1, 0.975) * returns.std() / (n - 1) ** 0.5
-    shared = _SHARED_ERROR * (returns.mean() - logged_return(log, horizon))
+    shared = _SHARED_ERROR * (returns.mean() - _logged_return(log, horizon, gamma))
     return float(np.linalg.norm([radius_of_error(returns.mean(), halves), of_the_starts, shared]))
 
 
-def logged_return(log: Log, horizon: int) -> float:
-    """The mean of its episodes, or of their stretches of ``horizon`` steps if they are longer."""
+def _logged_return(log: Log, horizon: int, gamma: float) -> float:
+    """Unless episodes terminate, their lengths say nothing, so it goes by the mean reward."""
     batch = log.batch
-    return float(batch.totals(batch.rewards).mean() * min(horizon / batch.lengths.max(), 1))
+    if batch.terminated.any():
+        return float(batch.totals(gamma**batch.t * batch.rewards * (batch.t < horizon)).mean())
+    return float(batch.rewards.mean() * np.sum(gamma ** np.arange(horizon)))

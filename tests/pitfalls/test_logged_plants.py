@@ -8,7 +8,17 @@ from gymnasium.spaces import Box
 from numpy.testing import assert_allclose
 from sklearn.exceptions import ConvergenceWarning
 
-from sklpg import AutoPolicy, Episodes, Simulator, evaluate, evaluate_off_policy, rollout
+from sklpg import (
+    CMAES,
+    AutoPolicy,
+    Dyna,
+    Episodes,
+    FunctionPolicy,
+    Simulator,
+    evaluate,
+    evaluate_off_policy,
+    rollout,
+)
 from sklpg._logs.episodes import as_log
 from sklpg._models.excitation import is_open_loop, lacks_excitation
 from sklpg._models.long_runs import rejoined
@@ -105,7 +115,7 @@ def test_a_pid_with_noise_is_improved_and_the_interval_holds(seed):
     auto = AutoPolicy(memory="pid", random_state=0).fit(logs_of(PID(noise=0.1), seed))
     new, old = (evaluate(x, loop(), n_episodes=300).mean for x in (auto, PID()))
     low, high = auto.report_.interval
-    assert new > 0.6 * old and 2.5 * new < low < new < high
+    assert new > 0.6 * old and old < low < new < high
 
 
 @pytest.mark.slow
@@ -120,7 +130,7 @@ def test_logs_without_probabilities_give_an_estimate_with_an_interval():
     better = PID([0.8, 0.08, 0])
     low, high = evaluate_off_policy(better, logs_of(PID(noise=0.1))).confidence_interval
     truth = evaluate(better, loop(), n_episodes=200).mean
-    assert 2.5 * truth < low < truth < high
+    assert evaluate(PID(), loop()).mean < low < truth < high
     with pytest.warns(UserWarning, match="some noise in the actions"):
         assert evaluate_off_policy(better, logs_of(PID())).confidence_interval[0] == -np.inf
 
@@ -137,3 +147,21 @@ def test_a_learned_model_runs_for_as_long_as_it_is_asked_to():
         rollout(PID(), model, n_episodes=1, max_episode_steps=n).lengths for n in (None, 300)
     ]
     assert lengths == [40, 300]
+
+
+@pytest.mark.parametrize("n_steps, valve", [(2, None), (200, 0.3)])
+def test_a_log_that_is_very_short_or_holds_its_action_gets_a_finding(n_steps, valve):
+    controller = PID(noise=0.1) if valve is None else lambda obs: [valve]
+    with pytest.warns(ConvergenceWarning, match="kept the start"):
+        dyna = Dyna().fit(rollout(controller, loop(n_steps), n_episodes=1))
+    assert [x.code for x in dyna.report_.findings] == ["unsupported_by_logs"]
+
+
+@pytest.mark.slow
+@short_fits  # it may say that some state is hidden
+@pytest.mark.parametrize("as_a_candidate", [False, True])
+def test_a_law_is_tuned_on_logs_from_a_start_far_below_theirs(as_a_candidate):
+    law = FunctionPolicy(lambda theta, obs: theta * obs, [0.0], bounds=(0, 4), vectorized=True)
+    params = {"candidates": [Dyna(CMAES(policy=law))]} if as_a_candidate else {"policy": law}
+    auto = AutoPolicy(random_state=0, **params).fit(logs_of(PID(noise=0.1)))
+    assert evaluate(auto, loop()).mean > evaluate(PID(), loop()).mean
