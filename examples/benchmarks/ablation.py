@@ -118,11 +118,6 @@ RULES = {
     "NPG from the leader": in_the_portfolio(named("NPG", "leader")),
     "CMAES from the start": in_the_portfolio(named("CMAES", "task")),
     "CMAES from the leader": in_the_portfolio(named("CMAES", "leader")),
-    "all four of those": in_the_portfolio(
-        lambda row: (
-            row.where != "model" and row.estimator.features == "linear" and not row.estimator.memory
-        )
-    ),
     "the margin on the gain": replacing(linear, "_MARGIN", 1.0),
     "the corners": replacing(linear.Linear, "_at_the_corners", lambda model, *_: model),
     "the check for divergence": replacing(finishing.Finisher, "bounded", lambda _, x, rivals: x),
@@ -202,7 +197,7 @@ def on_the_task_alone(rule, seed):
 def learners():
     """The estimators that learn on the real task, with the models switched off."""
     rows, whole = [], None
-    for rule in "nothing", *LEARNERS, "all four of those", "NPG with memory":
+    for rule in "nothing", *LEARNERS, "NPG with memory":
         fits = Parallel(-1)(delayed(on_the_task_alone)(rule, seed) for seed in PLANTS[:10])
         whole = losses_of(fits) if whole is None else whole
         rows.append([rule, sum(x["solved"] for x in fits), change_in(losses_of(fits), whole)])

@@ -52,6 +52,13 @@ def cases():
         sklpg.rollout(lambda obs: [np.sin(9 * obs[2])], task, n_episodes=4, max_episode_steps=5)
     ).ask()
     yield "AutoPolicy after ask", auto, "predict", task
+    frame = sklpg.rollout(lambda obs: [obs[0] - obs[2]], task, n_episodes=2, max_episode_steps=9)
+    frame = frame.to_dataframe().assign(cost=lambda x: x["x1"].clip(lower=x["x1"].median()))
+    frame["cost"] -= frame["cost"].min()
+    spaces = {x: getattr(gym.make(task), x) for x in ("observation_space", "action_space")}
+    auto = sklpg.AutoPolicy(policy=law, cost_limit=9, **SHORT | {"total_steps": 20})
+    auto.tell(sklpg.Episodes.from_dataframe(frame, cost="cost", **spaces), [1, 0, -1]).ask()
+    yield "a rig with costs", auto.set_params(cost_limit=None), "predict", task
     taken = []
     sklpg.PPO(**SHORT, batch_size=300).fit(task, callback=lambda x: taken.append(pickle.dumps(x)))
     yield "from a callback", pickle.loads(taken[-2]), "predict", task
