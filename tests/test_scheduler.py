@@ -20,7 +20,7 @@ def scheduler(total_steps, model_error=0.3):
     record = Record(np.random.default_rng(0))
     record.model = LearnedSimulator()
     record.model._learned = Fake(dynamics=Fake(error=model_error))
-    campaign = Fake(record=record, budget=Fake(left=total_steps), judge=None)
+    campaign = Fake(record=record, budget=Fake(left=total_steps), judge=None, must_be_safe=False)
     task = Fake(total_steps=total_steps, trials=Fake(length=lambda: 100), envs=Fake(n_tasks=1))
     return Scheduler(campaign, task, [ON_MODEL, ON_TASK])
 

@@ -22,6 +22,8 @@ def needs_a_probe(campaign: Campaign) -> bool:
     log, start = record.log, record.start
     if log.actions.groups or not (start and start.start == "given"):
         return False
+    if campaign.budget.spent and not campaign.must_be_safe:  # a fit has then added noise itself
+        return False
     if len(record.history["steps"]) > _MOST_PROBES:
         return False
     return bool(np.linalg.eigvalsh(_excitation(campaign))[0] < _ENOUGH**2)
