@@ -77,7 +77,7 @@ class Distance:
             mean, std = mean_and_std(sizes)
             weights, missed = nnls((sizes - mean) * reciprocal(std), rewards.mean() - rewards)
             if missed < _EXACT * np.linalg.norm(rewards - rewards.mean()):
-                is_used, unit = weights > _EXACT * weights.max(), float(rewards.std())
+                is_used, unit = weights > 1e-9 * weights.max(), float(rewards.std())
                 weights *= reciprocal(std)
                 slopes = (terms * (weights / unit) ** (1 / power))[:, is_used]
                 top = float(rewards.mean() + mean[is_used] @ weights[is_used])
