@@ -68,9 +68,11 @@ def is_open_loop(log: Log) -> bool:
     n_seen = 2 * log.observations.size
     with_, without = (np.sum((y - a @ ridge(a, y, 1e-12)) ** 2) for a in (x, x[:, n_seen:]))
     is_programmed = without <= _LEAST_NOISE**2 * y.size  # a smooth signal, such as a sum of sines
-    return (
-        is_programmed or not _is_worth(with_, without, n_seen, len(y))
-    ) and not lacks_excitation(log)
+    if not is_programmed and _is_worth(with_, without, n_seen, len(y)):
+        return False
+    # That test misses a timid controller under much noise, but a PID explains that one better.
+    error = logged_law(log, Memory(sums=True, differences=True), True).error
+    return error**2 > without / y.size and not lacks_excitation(log)
 
 
 def _is_worth(squares: float, of_fewer: float, n_more: int, n_rows: int) -> bool:

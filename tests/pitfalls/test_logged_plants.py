@@ -86,6 +86,7 @@ def step_tests(seed, length):
         (PID([3, 0.5, 1]), True),  # which saturates
         (PID([1, 0.1, 0], decimals=1), True),
         (PID(noise=0.02), False),
+        (PID([0.1, 0, 0], noise=0.25), False),
         (PID([1, 0.1, 0], noise=0.1, decimals=1), False),
     ],
 )
