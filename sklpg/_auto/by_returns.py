@@ -15,6 +15,11 @@ _MOST_TRIED = 100
 _POOR = 0.25  # of the differences between the real returns, if the model misses them by more
 
 
+def law_of(recipe: Any, spaces: Any) -> TunedFunction:
+    """The user's own law, on the spaces of a log or a policy."""
+    return TunedFunction.of(recipe.policy, spaces.observations, spaces.actions)
+
+
 def model_is_poor(record: Record) -> bool:
     """Whether its latest forecasts have missed the returns of the policies that have run."""
     errors = [x.forecast.error for x in record.contenders if x.forecast and len(x.episodes)]
@@ -27,7 +32,7 @@ def model_is_poor(record: Record) -> bool:
 
 def surrogate_of(record: Record, recipe: Any) -> tuple[Surrogate, TunedFunction]:
     """And the law in whose weights it works."""
-    law = TunedFunction.of(recipe.policy, record.log.observations, record.log.actions)
+    law = law_of(recipe, record.log)
     numbers, returns, costs = np.hsplit(np.array(record.tried[-_MOST_TRIED:]), [-2, -1])
     points = law.weights_for(numbers)
     return Surrogate(points, returns[:, 0], costs[:, 0], recipe.cost_limit, RADIUS), law

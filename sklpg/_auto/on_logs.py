@@ -44,8 +44,8 @@ def fit_on_logs(campaign: Campaign, log: Log, proposer: OnModel) -> None:
     elif lacks_excitation(joined):
         finding = Finding(
             "unsupported_by_logs",
-            "An action in these logs never varies, or follows from the observations, so they "
-            f"cannot show what other actions would do. It kept the start. {_TEST}",
+            "In these logs, an action is constant or is fixed by the observations. So the logs "
+            "cannot show what another action would do, and the fit kept the start. " + _TEST,
         )
     else:
         with suppress(OutOfBudget):
@@ -59,7 +59,6 @@ def _improve(campaign: Campaign, log: Log, proposer: OnModel) -> None:
     campaign.forecast(record.contenders)
     known, best = record.leader, proposer.best_guess(campaign, _EFFORT, 1.0, is_last=True)
     steps = [best, *on_the_way(known, best, _SHARES, log)]
-    campaign.forecast(steps)
     mark_divergence(campaign, steps[1:])
     candidates = [known, *([x for x in steps if not x.diverges] or steps)]
     models = [model, *half_models(model, log, record.rng, campaign.budget)]
@@ -74,11 +73,7 @@ def _improve(campaign: Campaign, log: Log, proposer: OnModel) -> None:
 
     outcomes = play(candidates, campaign.horizon)
     returns, costs = outcomes.mean(axis=2).transpose(2, 0, 1)
-    gains, limit = returns - returns[:, :1], campaign.recipe.cost_limit
-    surest = gains[0] - radius_of_error(gains[0], gains[1:])
-    most_cost = costs[0] + radius_of_error(costs[0], costs[1:])
-    excess = np.maximum(most_cost - (math.inf if limit is None else limit), 0)
-    i = np.lexsort((-surest, excess))[0]
+    i = surest_step(returns, costs, campaign.recipe.cost_limit)
     chosen, own = candidates[i], outcomes[:, i, :, 0]
     record.contenders = [chosen, *(x for x in record.contenders if x is not chosen)]
     if (n_steps := min(record.horizon, LONGEST_RUN)) != campaign.horizon:
@@ -89,3 +84,15 @@ def _improve(campaign: Campaign, log: Log, proposer: OnModel) -> None:
     chosen.forecast = Forecast(float(mean), float(costs[0, i]), 0.0, radius=float(radius))
     campaign.update_report()
     campaign.note_turn(chosen, estimate(chosen))
+
+
+def surest_step(returns: Array, costs: Array, limit: float | None) -> int:
+    """The column whose gain over the first is surest, among those that are surely within the limit.
+
+    The first row is from the model of the whole log, and the others from those of its halves.
+    """
+    gains = returns - returns[:, :1]
+    least_gain = gains[0] - radius_of_error(gains[0], gains[1:])
+    most_cost = costs[0] + radius_of_error(costs[0], costs[1:])
+    excess = np.maximum(most_cost - (math.inf if limit is None else limit), 0)
+    return int(np.lexsort((-least_gain, excess))[0])

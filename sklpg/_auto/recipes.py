@@ -9,9 +9,9 @@ from sklearn.utils import get_tags
 from .._base.estimator import holding
 from .._judge import Candidate, Report
 from .._logs.episodes import episodes_of
-from .._policies import TunedFunction
 from .._predictor import policy_of, training_of
 from .._utils import seeded_clone
+from .by_returns import law_of
 from .campaign import Campaign
 
 _HANDED_DOWN = "initial_policy policy cost_limit mask_actions max_episode_steps n_jobs"
@@ -44,11 +44,6 @@ def starting_from(estimator: Any, fitted: Any) -> Any:
     return estimator.set_params(
         policy=law_of(estimator, policy_of(fitted)).starting_at(fitted.theta_)
     )
-
-
-def law_of(recipe: Any, spaces: Any) -> TunedFunction:
-    """The user's own law, on the spaces of a log or a policy."""
-    return TunedFunction.of(recipe.policy, spaces.observations, spaces.actions)
 
 
 def holding_numbers(theta: Any, campaign: Campaign) -> Any:

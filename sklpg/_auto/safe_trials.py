@@ -43,10 +43,9 @@ class SafetyCheck:
         record, model, limit = campaign.record, campaign.model(), campaign.recipe.cost_limit
         starts = [(x, spread_starts(model)) for x in (record.leader, *candidates)]
         runs, log = side_by_side(model, starts, record.horizon, *campaign.limits()), record.log
-        returns, costs = np.transpose([totals(run).mean(axis=0) for run in runs])
+        costs = np.array([totals(run).mean(axis=0)[1] for run in runs])
         excursions = np.array([_excursion(run, log.batch) for run in runs])
         changes = np.array([_change(run, runs[0], log) for run in runs[1:]])
-        self.returns = returns[1:]
         self.is_within_limit = costs[1:] <= max(np.inf if limit is None else limit, costs[0])
         self.is_within_reach = excursions[1:] <= excursions[0] + _REACH
         self.is_gradual = changes <= FIRST_CHANGE * len(record.results)

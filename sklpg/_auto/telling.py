@@ -15,9 +15,10 @@ from .._logs.episodes import episodes_of
 from .._predictor import policy_of
 from .._running import own_policy
 from .._utils import seeded_clone, warn
+from .by_returns import law_of
 from .campaign import Campaign
 from .findings import conclude
-from .recipes import candidate_of, holding_numbers, law_of
+from .recipes import candidate_of, holding_numbers
 from .record import Record, with_spaces
 from .start import as_estimator, hold_start, is_exact
 

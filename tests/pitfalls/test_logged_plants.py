@@ -19,6 +19,8 @@ from sklpg import (
     evaluate_off_policy,
     rollout,
 )
+from sklpg._auto.on_logs import surest_step
+from sklpg._experience import Budget
 from sklpg._logs.episodes import as_log
 from sklpg._models.excitation import is_open_loop, lacks_excitation
 from sklpg._models.long_runs import rejoined
@@ -166,3 +168,26 @@ def test_a_law_is_tuned_on_logs_from_a_start_far_below_theirs(as_a_candidate):
     params = {"candidates": [Dyna(CMAES(policy=law))]} if as_a_candidate else {"policy": law}
     auto = AutoPolicy(random_state=0, **params).fit(logs_of(PID(noise=0.1)))
     assert evaluate(auto, loop()).mean > evaluate(PID(), loop()).mean
+
+
+def test_a_sure_gain_beats_a_larger_one_that_the_halves_disagree_on():
+    signs = np.c_[[0, 1, -1, 1, -1]]
+    returns, costs = [0, 10, 5] + signs * [0, 4, 1], [0, 0, 1] + signs * [0, 0, 0.5]
+    assert [surest_step(returns, costs, limit) for limit in (None, 3, 2)] == [2, 2, 1]
+    assert surest_step([0, 10, 5] + signs * [0, 5, 3], costs, None) == 0
+
+
+def test_a_price_on_moving_the_valve_is_learned_exactly_and_has_its_slope():
+    rng = np.random.default_rng(0)
+    frame = rollout(lambda obs: rng.uniform(-1, 1, 1), loop(), n_episodes=5).to_dataframe()
+    moves = frame["action"] - frame.groupby("episode")["action"].shift(fill_value=0)
+    logs = Episodes.from_dataframe(frame.assign(reward=-(moves**2)), action_space=Box(-1, 1, (1,)))
+    model = LearnedSimulator(memory="auto", random_state=0).fit(logs)
+    scenarios = model._scenarios(4, 2, rng, Budget())
+    scenarios.begin()
+    for t, valve in enumerate([0.2, 0.7]):
+        scenarios.step(t, np.full((4, 1), valve))
+    assert_allclose(scenarios.rewards()[0][:, 0], [-0.04, -0.25], atol=1e-4)
+    scenarios.differentiate()
+    slopes = [scenarios.pull_back(t, np.zeros((4, 1)))[0, 0] for t in (1, 0)]
+    assert_allclose(slopes, [-1.0, 1.0 - 0.4], atol=1e-4)
