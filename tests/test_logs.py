@@ -87,14 +87,6 @@ def test_logs_as_people_have_them(form, table):
     assert_array_equal(outcome(read(FORMS[form](table))), outcome(read(table)))
 
 
-@pytest.mark.parametrize("absent", [[], ["truncated"], ["terminated", "truncated"]])
-def test_a_last_episode_cut_short_is_left_out(absent, table):
-    table = table.drop(columns=absent)
-    with pytest.warns(UserWarning, match="Left out 1 episode"):
-        cut = read(table[:-4])
-    assert_array_equal(outcome(cut), outcome(read(table[:-11])))
-
-
 def test_arrays_give_the_same_as_a_table(table):
     named = {
         k: table[k].tolist() for k in ["action", "reward", "probability", "terminated", "truncated"]
@@ -251,13 +243,19 @@ def test_a_minari_dataset(name, tmp_path, monkeypatch):
             steps.append((action, *env.step(action)[:4]))
         actions, seen, rewards, terminated, truncated = map(list, zip(*steps))
         seen = tuple(map(np.array, zip(first, *seen))) if name == "Blackjack-v1" else [first, *seen]
-        buffers.append(EpisodeBuffer(i, i, None, seen, actions, rewards, terminated, truncated))
+        masks = np.eye(2, dtype=np.int8)[[*actions, 0]]
+        infos = {"cost": np.array([0, *actions]), "action_mask": masks}  # the reset has one too
+        columns = seen, actions, rewards, terminated, truncated, infos
+        buffers.append(EpisodeBuffer(i, i, None, *columns))
     minari.create_dataset_from_buffers("local/random-v0", buffers, env)
     returns = [sum(buffer.rewards) for buffer in buffers]
     episodes = Episodes.from_minari(
         minari.load_dataset("local/random-v0"), log_probability=np.log(0.5)
     )
     assert_array_equal(episodes.returns, returns)
+    batch = episodes._log.batch
+    assert_array_equal(batch.costs, batch.actions[:, 1])
+    assert_array_equal(batch.masks, batch.actions)
     assert_array_equal(
         episodes[5]._log.batch.obs[0], gym.spaces.flatten(env.observation_space, first)
     )

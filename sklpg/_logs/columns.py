@@ -1,6 +1,5 @@
 """Single columns as people log them, with errors that name the cell."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -13,12 +12,10 @@ from .._utils import Array
 
 _TRUTH = {"true": 1.0, "false": 0.0}
 _EMPTY = {"", "nan", "None", "NaT", "<NA>"}  # as text, which astype(str) makes of them too
-_HINTS = {
-    r"[-+]?[\d.]*,[\d,.]+(e[-+]?\d+)?": 'Read the file with decimal="," (or thousands=",").',
-    r".*\d;.*": 'Read the file with sep=";".',
-    r"[\[(].*[\])]": "Give each component a column of its own.",
-    r"nan": "That is also how pandas reads #N/A and the like.",
-}
+_READ_CSV = (
+    "If it is from a file, check sep=, decimal=, thousands= and na_values= in pandas.read_csv, "
+    "which reads #N/A and the like as nan. Each number needs a column of its own."
+)
 
 
 @dataclass
@@ -55,7 +52,7 @@ class Column:
     def where(self, row: int) -> str:
         return f"Column {self.title!r}, row {self.name_row(int(self.rows[row]))}"
 
-    def refuse(self, bad: Array, problem: str, hints: bool = False) -> None:
+    def refuse(self, bad: Array, problem: str, advice: str = "") -> None:
         """Name the first cell that is ``bad``, and its value."""
         if not bad.any():
             return
@@ -63,9 +60,8 @@ class Column:
         cell = self.cells[first if bad.shape == self.cells.shape else first[0]]
         text = str(cell)
         shown = repr(text) if isinstance(cell, str) else text
-        advice = [x for form, x in _HINTS.items() if hints and re.fullmatch(form, text.strip())]
-        parts = [f"{self.where(int(first[0]))}: {problem}", f"It holds {shown:.80}.", *advice[:1]]
-        raise ValueError(" ".join(parts))
+        message = f"{self.where(int(first[0]))}: {problem} It holds {shown:.80}. {advice}"
+        raise ValueError(message.rstrip())
 
     def empty(self) -> Array:
         """Which rows hold nothing."""
@@ -94,7 +90,7 @@ class Column:
         bad, problem = ~np.isfinite(floats), "the cell is empty, or not a finite number."
         if floats.ndim > self.cells.ndim:
             problem = f"expected finite numbers of shape {floats.shape[self.cells.ndim :]}."
-        self.refuse(bad, problem, hints=floats.ndim == self.cells.ndim)
+        self.refuse(bad, problem, _READ_CSV)
         return floats
 
     def scalars(self) -> Array:
@@ -102,7 +98,7 @@ class Column:
 
     def flags(self) -> Array:
         floats = replace(self, cells=self.floats()).single().cells
-        self.refuse((floats != 0) & (floats != 1), "expected True or False, or 1 or 0.", hints=True)
+        self.refuse((floats != 0) & (floats != 1), "expected True or False, or 1 or 0.")
         return floats == 1
 
 

@@ -18,8 +18,8 @@ class Episodes(Stored, Sequence["Episodes"]):
     """Logged experience: a sequence of episodes, which scikit-learn's splitters can split.
 
     Each argument has a row per step. Rows may be in any order if ``episode`` and ``step`` are
-    given, and wholly empty ones are skipped. An episode whose log stops early is left out, with a
-    warning. See also `from_dataframe`, `from_minari` and `sklpg.rollout`.
+    given, and wholly empty ones are skipped. An episode whose log stops early is kept, as
+    truncated. See also `from_dataframe`, `from_minari` and `sklpg.rollout`.
 
     Parameters
     ----------
@@ -33,8 +33,9 @@ class Episodes(Stored, Sequence["Episodes"]):
         Episode labels, where 1 and "1" are the same but "1.1" and "1.10" are not. By default, an
         episode ends at each terminated or truncated row.
     step : array-like, default=None
-        Numbers, dates or times (also as ISO text), or an ordered Categorical. By default, the order
-        of the rows. A gap in regular steps splits the episode as if truncated, with a warning.
+        Numbers, ``datetime64`` or ``timedelta64`` values, or an ordered Categorical. Date objects
+        and ISO dates as text also work, and need pandas. By default, the order of the rows. A gap
+        in regular steps splits the episode as if truncated, with a warning.
     terminated, truncated : array-like of bool or of 0 and 1, default=None
         Whether the step reached a terminal state, or a time limit.
     next_observation : array-like, default=None
@@ -121,8 +122,8 @@ class Episodes(Stored, Sequence["Episodes"]):
         **names : str or None
             The columns for ``episode``, ``step``, ``terminated``, ``truncated``, ``probability``,
             ``log_probability`` and ``next_observation``. A column with one of the first six names
-            is used unless you give another, or None. One that only looks like them, such as
-            ``done`` or ``run``, is refused where it matters, until you give it or None.
+            is used unless you give another, or None. A flag such as ``done``, which may mean
+            either ending, is refused until you give it as one of them, or give None.
             ``episode`` may be a list of columns that make the label together. ``cost`` and
             ``action_mask`` (a column for each choice) are read only if they are named.
 
@@ -148,6 +149,10 @@ class Episodes(Stored, Sequence["Episodes"]):
     def from_minari(cls, dataset: Any, *, log_probability: Any = None) -> "Episodes":
         """Read a Minari dataset.
 
+        Costs come from ``infos["cost"]``. Masks come from ``infos["action_mask"]``, or else from
+        ``observations["action_mask"]``. If they do not fit the steps, as when the logging
+        controller took actions that the masks rule out, they are left out with a warning.
+
         Parameters
         ----------
         dataset : minari.MinariDataset
@@ -161,7 +166,7 @@ class Episodes(Stored, Sequence["Episodes"]):
         episodes : Episodes
             With the dataset's spaces and its own boundaries between episodes.
         """
-        return episodes_of(datasets.table_of(dataset, log_probability).read(), cls)
+        return episodes_of(datasets.log_of(dataset, log_probability), cls)
 
     def to_dataframe(self) -> Any:
         """Make a pandas DataFrame with a row per step, which `from_dataframe` reads back.

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .._utils import warn
 from . import members
 from .columns import Column, filled_rows
 from .headers import matches, permutation, plain
-from .look_alikes import refuse_index, refuse_look_alikes, roles_like
 from .table import OPTIONAL, Table
+from .unused import check_unused
 
 
 class Frame:
@@ -57,17 +56,11 @@ class Frame:
         if (found := self.find(name, reserved)) is not None:
             return found
         headers = [header for header in self.headers if header is not None]
-        message = f"The {role} column {name!r} is not among {headers}."
-        for sep in ";\t|," + " " * (self.width == 1):
-            if any(matches(name, str(x).replace('"', "").split(sep)) for x in headers):
-                written = sep.replace("\t", r"\t")
-                raise ValueError(
-                    f'{message} If that is several, read the file with sep="{written}".'
-                )
-        top = self.frame.head(20).reset_index(allow_duplicates=True).to_numpy().ravel()
-        if any(plain(name) in map(plain, re.split("[;,\t]", str(cell))) for cell in top):
-            message += " A row below holds that name: read the file with skiprows=."
-        raise ValueError(message)
+        raise ValueError(
+            f"The {role} column {name!r} is not among {headers}. Pass one of them as {role}=. If "
+            "those are not the file's headers, check sep=, skiprows= and encoding= in "
+            "pandas.read_csv."
+        )
 
 
 def _header(name: Any) -> Any:
@@ -103,7 +96,9 @@ def table_of(
         if len(columns[role]) == 1:
             columns[role] = members.unpack(columns[role][0], layouts[role])
     table = Table(columns, layouts)
-    _check_unused(frame, table, set(chain(*places.values())), set(asked) - set(names))
+    used = set(chain(*places.values()))
+    unused = [frame.column(i) for i in range(len(frame.headers)) if i not in used]
+    check_unused(table, unused, declined=set(asked) - set(names))
     return table, names
 
 
@@ -117,27 +112,3 @@ def _match_keys(names: dict[str, list[Any]], layouts: Mapping[str, Any]) -> None
         stems = [re.sub(r"^next[_.]?|[_.]?next$", "", plain(name)) for name in following]
         order = permutation(stems, names["observation"]) or permutation(seen, names["observation"])
         names["next_observation"] = [following[i] for i in order] if order else following
-
-
-def _check_unused(frame: Frame, table: Table, used: set[int], declined: set[str]) -> None:
-    """Speak up if the other columns, or the index, matter to a role that was not ``declined``."""
-    taken, alike = {plain(frame.headers[i]): frame.headers[i] for i in used}, []
-    for i, header in enumerate(frame.headers):
-        if i in used:
-            continue
-        copy = re.fullmatch(r"(.*?)_*\.[1-9]\d*", plain(header))
-        if copy and copy[1] in taken:
-            warn(
-                f"Column {taken[copy[1]]!r} was read, and {header!r} was not. That is how pandas "
-                "renames a column that a file has twice. Drop one of them."
-            )
-        roles = roles_like(header, frame.values(i).dtype.kind)
-        if roles and not roles & declined and (roles := roles - set(table.columns)):
-            alike.append((roles, frame.column(i)))
-    refuse_look_alikes(table, alike)
-    if "episode" not in {*declined, *table.columns}:
-        if frame.width not in used:
-            refuse_index(table, frame.frame.index, "The index")
-        for i, header in enumerate(frame.headers[: frame.width]):
-            if i not in used and header in ("index", "level_0", "Unnamed: 0"):  # a former index
-                refuse_index(table, frame.values(i), f"Column {header!r}")

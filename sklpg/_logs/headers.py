@@ -6,9 +6,8 @@ from typing import Any
 
 
 def plain(name: Any) -> str:
-    """Without case, blanks around it or a byte-order mark, and with underscores between words."""
-    text = re.sub("^(\ufeff|\xef\xbb\xbf)", "", str(name))  # the mark, also if read as Latin-1
-    return re.sub(r"[\s_-]", "_", text.strip().casefold())
+    """Without case or blanks around it, and with underscores between words."""
+    return re.sub(r"[\s_-]", "_", str(name).strip().casefold())
 
 
 def matches(name: Any, headers: Sequence[Any]) -> list[int]:

@@ -3,7 +3,7 @@
 import math
 import re
 from contextlib import suppress
-from datetime import date, timedelta
+from importlib import import_module
 from numbers import Number
 from typing import Any
 
@@ -12,15 +12,11 @@ import numpy as np
 from .._utils import Array
 from .columns import Column
 
-SECOND = 10**9
-DAY = 86_400 * SECOND
-_ISO = re.compile(
-    r"(?:(?P<year>\d{4})[-/]?"
-    r"(?:(?P<month>\d\d)(?:[-/]?(?P<day>\d\d))?|W(?P<week>\d\d)(?:-?(?P<weekday>\d))?)(?:[T ]|$)"
-    r"|(?P<days>-?\d+) days(?: \+?|$)"  # as pandas writes a Timedelta
-    r"|(?=\d\d:))"
-    r"(?:(?P<h>\d\d)(?::?(?P<m>[0-5]\d)(?::?(?P<s>\d\d)(?:[.,](?P<fraction>\d+))?)?)?"
-    r" ?(?P<zone>Z|UTC|(?P<sign>[-+])(?P<zone_h>\d\d):?(?P<zone_m>\d\d)?)?)?"
+_NO_STEP = (
+    "expected a number in every row, or an ISO date such as 2024-01-30 10:00 in every row. Convert "
+    "the column with pandas.to_datetime and its format= (a time of day needs its date), or with "
+    "pandas.to_timedelta. If it holds numbers, check decimal= in pandas.read_csv. To keep the "
+    "order of the rows, pass step=None."
 )
 
 
@@ -67,73 +63,34 @@ def _number(text: str) -> float | None:
     return number if abs(number) < math.inf and "_" not in text else None
 
 
-def times(column: Column) -> tuple[Array, bool]:
-    """Each row's step as a number in proportion to time, and whether it is a time of day."""
+def times(column: Column) -> Array:
+    """Each row's step as a number in proportion to time."""
     column = column.single()
     column.refuse(column.empty(), "the cell is empty.")
     if column.categories is None:
         return _times(column)
     codes = column.categories.get_indexer(column.cells)
     with suppress(ValueError):  # categories that are times themselves also tell the distances
-        values = _times(Column.of("", column.categories, np.arange(len(column.categories))))[0]
+        values = _times(Column.of("", column.categories, np.arange(len(column.categories))))
         if (values[1:] > values[:-1]).all():
-            return values[codes], False
-    return codes, False
+            return values[codes]
+    return codes
 
 
-def _times(column: Column) -> tuple[Array, bool]:
-    values, clock = column.cells, False
-    if values.dtype.kind in "Mmb":
-        return values.astype(np.int64), False
-    if values.dtype.kind == "O":
-        parsed = [_time(cell) for cell in values]
-        kinds = np.array([kind for kind, _ in parsed], object)
-        problem = (
-            "expected a number, or an ISO date or time. Convert the column with "
-            "pandas.to_datetime, or pass step=None to keep the order of the rows."
-        )
-        column.refuse(kinds == "", problem, hints=True)
-        problem = f"the first row has a {kinds[0]}, but this one does not. See pandas.to_datetime."
-        column.refuse(kinds != kinds[0], problem)
-        values, clock = np.array([value for _, value in parsed]), kinds[0] == "time of day"
-    column.refuse(abs(values) == np.inf, "expected a finite number.")
-    if ((values > 1900_00_00) & (values < 2100_00_00)).all():  # 20240201 follows 20240131
-        distinct, inverse = np.unique(values, return_inverse=True)
-        days = [_iso(f"{x:.10g}") for x in distinct]
-        if all(kind for kind, _ in days):
-            values = np.array([day for _, day in days])[inverse]
-    return values, clock
-
-
-def _time(cell: Any) -> tuple[str, Any]:
-    """What kind of step it is, or "" for none, and its value; for times, in nanoseconds."""
-    if isinstance(cell, timedelta):
-        return "duration", round(cell.total_seconds() * SECOND)
-    if hasattr(cell, "ordinal"):
-        return "period", cell.ordinal
-    text = str(cell).strip()  # dates and times of any library print as ISO
-    number = None if ":" in text else _number(text)
-    return _iso(text) if number is None else ("number", number)
-
-
-def _iso(text: str) -> tuple[str, int]:
-    """The standard library reads too few of ISO's forms before Python 3.11."""
-    if not (match := _ISO.fullmatch(text)):
-        return "", 0
-    year, month, day, week, weekday, days, h, m, s, fraction, zone, sign, zh, zm = match.groups("")
-    kind, n_days = "duration" if days else "time of day", int(days or 0)
-    if year:
-        try:
-            if week:
-                start = date.fromisocalendar(int(year), int(week), int(weekday or 1))
-            else:
-                start = date(int(year), int(month), int(day or 1))
-        except ValueError:
-            return "", 0
-        kind = "date with a time zone" if zone else "date without a time zone"
-        n_days = (start - date(1970, 1, 1)).days
-    minutes = 60 * int(h or 0) + int(m or 0)
-    if sign:
-        minutes -= 60 * int(sign + zh) + int(sign + (zm or "0"))
-    seconds = 60 * minutes + int(s or 0)
-    return kind, n_days * DAY + seconds * SECOND + int(fraction[:9].ljust(9, "0"))
+def _times(column: Column) -> Array:
+    if column.cells.dtype.kind in "Mmb":
+        return column.cells.astype(np.int64)
+    if column.cells.dtype.kind != "O":
+        column.refuse(np.isinf(column.cells), "expected a finite number.")
+        return column.cells
+    texts = [str(cell).strip() for cell in column.cells]  # date objects print as ISO text
+    if _number(texts[0]) is not None:
+        numbers = [_number(text) for text in texts]
+        column.refuse(np.array([x is None for x in numbers]), _NO_STEP)
+        return np.array(numbers)
+    dates = import_module("pandas").to_datetime(texts, format="ISO8601", utc=True, errors="coerce")
+    column.refuse(dates.isna(), _NO_STEP)
+    # pandas takes a date without a zone for UTC, which would misplace a local time.
+    has_zone = np.array([bool(re.search(":.*[Z+-]", text)) for text in texts])
+    column.refuse(has_zone != has_zone[0], "give a time zone in every row, or in none.")
+    return dates.asi8

@@ -20,42 +20,36 @@ class Order:
     rows: Array
     last: Array  # it is the last of its episode
     gap: Array  # rows are missing after it
-    whole: Array  # its episode was logged to its end
 
 
 def arrange(
     episode: Sequence[Column], step: Column | None, terminated: Array, truncated: Array
 ) -> Order:
     done, n = terminated | truncated, len(terminated)
-    time, clock = keys.times(step) if step else (np.arange(n), False)
-    ranks, one_timeline = [keys.labels(column) for column in episode], False
+    time = keys.times(step) if step else np.arange(n)
+    ranks = [keys.labels(column) for column in episode]
     if not ranks:  # the flags end episodes, in the order of the steps unless those start again
         rows = np.argsort(time, kind="stable")
-        one_timeline = bool(np.diff(time[rows]).all())
-        rows = rows if one_timeline else np.arange(n)
+        rows = rows if np.diff(time[rows]).all() else np.arange(n)
         ranks = [np.empty(n, int)]
         ranks[0][rows] = np.cumsum(done[rows]) - done[rows]
     rows = np.lexsort((time, *ranks[::-1]))
     inner = np.all([np.diff(rank[rows]) == 0 for rank in ranks], axis=0)
-    differences, missing = np.diff(time[rows]).astype(float), np.zeros(n)
+    differences, gap = np.diff(time[rows]).astype(float), np.zeros(n, bool)
     if step:
         later = step.take(rows[1:])
         advice = "Drop one of the rows, or tell the episodes apart with episode=."
         later.refuse(inner & (differences == 0), f"the episode has this step twice. {advice}")
-        midnight = clock & (inner | one_timeline) & (differences > keys.DAY / 2)
-        problem = "the times seem to pass midnight. Add their dates, with pandas.to_datetime."
-        later.refuse(midnight & (np.diff(rows) < 0), problem)
-        missing[:-1][inner] = _missing(differences[inner], np.cumsum(~inner)[inner])
-    last = np.append(~inner, True)
-    return Order(rows, last, missing > 0, _whole(last, missing, terminated[rows], truncated[rows]))
+        gap[:-1][inner] = _gaps(differences[inner], np.cumsum(~inner)[inner])
+    return Order(rows, np.append(~inner, True), gap)
 
 
 def lengths_of(ends: Array) -> Array:
     return np.diff(np.flatnonzero(ends), prepend=-1)
 
 
-def _missing(differences: Array, episode: Array) -> Array:
-    """How many steps each difference skips. Irregular time stamps skip none."""
+def _gaps(differences: Array, episode: Array) -> Array:
+    """Which differences skip steps. Irregular time stamps skip none."""
     if not len(differences):
         return differences
 
@@ -72,18 +66,4 @@ def _missing(differences: Array, episode: Array) -> Array:
     strides, share = differences / stride, near(stride).mean()
     on_a_grid = np.allclose(strides, strides.round())  # settles a tie, as in steps 0, 2, 3
     regular = share > 0.5 or (share == 0.5 and on_a_grid)
-    return np.where(regular & (strides > _GAP), strides.round() - 1, 0)
-
-
-def _whole(last: Array, missing: Array, terminated: Array, truncated: Array) -> Array:
-    """Which rows belong to an episode that was logged to its end. The rows are in order."""
-    lengths, flagged = lengths_of(last), (terminated | truncated)[last]
-    spans = lengths + np.add.reduceat(missing, np.cumsum(lengths) - lengths)
-    if truncated.any():
-        whole = flagged
-    elif flagged.any():  # no flag for the time limit, which only the longest can have reached
-        whole = flagged | (spans >= lengths.max())
-    else:  # the last one was cut short if it alone misses the length of the others
-        whole, reached = np.ones(len(lengths), bool), spans >= lengths[:-1].max(initial=0)
-        whole[-1] = len(lengths) < 3 or reached[-1] or not reached[:-1].all()
-    return np.repeat(whole, lengths)
+    return regular & (strides > _GAP)

@@ -1,4 +1,4 @@
-"""From the columns of a log to whole episodes in order."""
+"""From the columns of a log to episodes in order."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -60,16 +60,16 @@ class Table:
     def order(self) -> Order:
         flags = {role: self.flags(role) for role in ("terminated", "truncated")}
         step = self.one("step") if "step" in self.columns else None
-        order = arrange(self.columns.get("episode", []), step, **flags)
-        problem = "the episode ends here, but has later rows. Check the episode and step columns."
-        for role in filter(self.columns.__contains__, flags):
-            self.one(role).take(order.rows).refuse(flags[role][order.rows] & ~order.last, problem)
-        return order
+        return arrange(self.columns.get("episode", []), step, **flags)
 
     def read(self) -> Log:
-        """The whole episodes. A gap ends one, as a time limit would."""
+        """The episodes. One that has a gap or stops early is truncated there."""
         order = self.order
-        rows, ends = order.rows[order.whole], (order.last | order.gap)[order.whole]
+        problem = "the episode ends here, but has later rows. Check the episode and step columns."
+        for role in filter(self.columns.__contains__, ("terminated", "truncated")):
+            too_soon = self.flags(role)[order.rows] & ~order.last
+            self.one(role).take(order.rows).refuse(too_soon, problem)
+        rows, ends = order.rows, order.last | order.gap
         terminated = self.flags("terminated")[rows]
         seen, taken = (members.numbers(self.columns[role]) for role in ("observation", "action"))
         rewards = self.one("reward").scalars()[rows]
@@ -82,8 +82,8 @@ class Table:
         # Categories widen a table, so it is put in order first.
         obs = members.components(seen, observations)[rows]
         chosen = members.components(taken, actions)[rows]
-        at_gap = order.gap[order.whole][ends]
-        following = self._following(observations, rows[ends], terminated[ends], at_gap)
+        cut = ~(terminated | self.flags("truncated")[rows])[ends]
+        following = self._following(observations, rows[ends], terminated[ends], cut)
         optional = {name: x[rows] for name, x in self._optional(actions).items()}
         lengths = lengths_of(ends)
         batch = Batch(
@@ -101,21 +101,24 @@ class Table:
             and (ruled_out := (batch.actions > batch.masks).any(axis=1)).any()
         ):
             self.one("reward").take(rows).refuse(ruled_out, "the mask rules out the logged action.")
-        self._warn(order)
+        self._warn_of_gaps(order)
         return Log(batch, observations, actions, following is not None)
 
     def _following(
-        self, layout: Observations, rows: Array, terminated: Array, at_gap: Array
+        self, layout: Observations, rows: Array, terminated: Array, cut: Array
     ) -> Array | None:
-        """The observations after the last ``rows``, if all that matter are known."""
+        """The observations after the last ``rows``, if all that matter are known.
+
+        At a row that is ``cut``, the log stops or has a gap, and no flag ends the episode.
+        """
         if "next_observation" not in self.columns:
             return None
         columns = [
             replace(x, cells=x.floats()).take(rows) for x in self.columns["next_observation"]
         ]
         for column in self.columns["next_observation"]:
-            column.take(rows[~terminated & ~at_gap]).numbers()
-        if not all(np.isfinite(column.cells[at_gap]).all() for column in columns):
+            column.take(rows[~terminated & ~cut]).numbers()
+        if not all(np.isfinite(column.cells[cut]).all() for column in columns):
             return None  # it was logged only where an episode really ends
         return members.components(columns, layout, lenient=terminated)
 
@@ -139,17 +142,12 @@ class Table:
             fields["masks"] = parse_masks(actions, table, len(table))
         return fields
 
-    def _warn(self, order: Order) -> None:
-        if left_out := np.sum(order.last & ~order.whole):
-            warn(
-                f"Left out {left_out} episode(s) whose log stops early, since their returns are "
-                "unknown. To keep one, mark its last row as truncated."
-            )
-        if len(gaps := np.flatnonzero(order.gap & order.whole)):
+    def _warn_of_gaps(self, order: Order) -> None:
+        if len(gaps := np.flatnonzero(order.gap)):
             step, (before, after) = self.one("step").single(), order.rows[gaps[0] :][:2]
             warn(
                 f"{step.where(after)}: step {step.cells[after]} follows {step.cells[before]}, so "
                 f"rows are missing. Episodes were split at {len(gaps)} such gap(s), as if "
                 "truncated, and each part has its own return. If no row is missing, sort the rows "
-                "and pass step=None."
+                "and pass step=None, or convert dates such as 20240131 with pandas.to_datetime."
             )

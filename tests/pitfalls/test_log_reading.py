@@ -70,8 +70,6 @@ def with_steps(*episodes):
 HEADERS = {
     "capitals": lambda t: t.rename(columns=str.upper),
     "blanks": lambda t: t.rename(columns=" {}\xa0".format),
-    "byte-order mark": lambda t: t.rename(columns={"episode": "\ufeffEpisode"}),
-    "the mark in Latin-1": lambda t: t.rename(columns={"episode": "ï»¿episode"}),
     "hyphen": lambda t: t.assign(probability=np.log(0.5)).rename(
         columns={"probability": "Log-Probability"}
     ),
@@ -123,7 +121,8 @@ def test_a_flag_that_may_mean_either(name, absent, log):
     assert read(frame, terminated=name)._log.batch.terminated.sum() == 3
     assert list(read(frame, truncated=name).lengths) == [4, 4, 4]
     if absent != ["episode"]:
-        assert not read(frame, terminated=None)._log.batch.terminated.any()
+        alone = {"episode": None} if absent else {}
+        assert not read(frame, terminated=None, **alone)._log.batch.terminated.any()
 
 
 def test_flags_are_refused_only_where_they_matter(log):
@@ -131,10 +130,8 @@ def test_flags_are_refused_only_where_they_matter(log):
     timeouts = log.rename(columns={"truncated": "timeouts"})
     for frame in done, done.drop(columns="truncated"), timeouts, timeouts.assign(timeouts=30):
         assert_same(read(frame), read(log))
-    for frame in timeouts.drop(columns="episode"), timeouts.drop(0).assign(step=np.arange(11))[:6]:
-        frame = frame.assign(timeouts=frame.timeouts | (frame.index == 5))
-        with pytest.raises(ValueError, match="Column 'timeouts'"):
-            read(frame)
+    with pytest.raises(ValueError, match="Column 'timeouts', row 7"):
+        read(timeouts.drop(columns="episode"))
     with pytest.raises(ValueError, match="Column 'done', row 3"):
         read(done.drop(columns="terminated"), truncated="truncated")
     with pytest.raises(ValueError, match="Column 'done', row 3.*'yes'"):
@@ -146,11 +143,21 @@ def test_another_name_for_the_episode(name, log):
     frame = log.rename(columns={"episode": name})
     assert_same(read(frame), read(log))  # the flags say the same
     for absent in FLAGS, [*FLAGS, "step"], ["truncated", "step"]:
-        with pytest.raises(ValueError, match=f"episode='{name}', or episode=None"):
+        # A step that repeats is an error. Without steps, the log may be one long episode.
+        with (
+            pytest.warns(UserWarning, match=f"no episode column.*'{name}'.*episode=None")
+            if "step" in absent
+            else pytest.raises(ValueError, match="this step twice.*episode=")
+        ):
             read(frame.drop(columns=absent))
         assert list(read(frame.drop(columns=absent), episode=name).lengths) == [4, 4, 4]
     bare = frame.drop(columns=[*FLAGS, "step"])
     assert len(read(bare, episode=None)) == len(read(bare.assign(**{name: 7}))) == 1
+
+
+def test_unused_measurements_are_not_taken_for_labels(log):
+    bare = log.drop(columns=["episode", "step", *FLAGS])
+    assert len(read(bare.assign(level=log.episode / 4, period=[4] + [None] * 11))) == 1
 
 
 def test_episodes_that_only_the_index_shows(log):
@@ -158,7 +165,7 @@ def test_episodes_that_only_the_index_shows(log):
     parts = [part.reset_index(drop=True) for part in parts]
     joined = pd.concat(parts)
     for frame in joined, pd.concat(parts, keys=list("abc")), through_csv(joined.to_csv()):
-        with pytest.raises(ValueError, match="as if the log held several episodes.*episode=None"):
+        with pytest.warns(UserWarning, match="read as 1 episode.*(index|Unnamed).*episode=None"):
             read(frame)
         assert len(read(frame, episode=None)) == 1
     assert len(read(pd.concat(parts, keys=list("abc"), names=["episode"]))) == 3
@@ -183,7 +190,7 @@ def test_times_that_do_not_order_the_rows(log):
     bare = hours.drop(columns=FLAGS)
     assert len(read(bare, step=None)) == len(read(bare.assign(time=log.step))) == 3
     stamped = bare.drop(columns="hour").set_axis(pd.date_range("2024", periods=12))
-    with pytest.raises(ValueError, match="Column 'index'.*rename_axis"):
+    with pytest.raises(ValueError, match="time seems to run backwards.*rename_axis"):
         read(stamped[::-1])
 
 
@@ -198,19 +205,14 @@ STEPS = {
     "tenths": np.arange(4, dtype=np.float32) / 10,
     "ISO dates": DAYS.strftime("%Y-%m-%d"),
     "year first": DAYS.strftime("%Y/%m/%d %H:%M"),
-    "digits": DAYS.strftime("%Y%m%d").astype(int),
-    "weeks": ["2023-W51", "2023-W52", "2024-W01", "2024-W02"],
     "months": ["2023-12", "2024-01", "2024-02", "2024-03"],
     "fractions": [f"2024-01-30T10:00:{x}Z" for x in ["00", "00.5", "01", "01.50"]],
     "offsets": SUMMER_ENDS.astype(str),
     "zones": SUMMER_ENDS,
     "zoned objects": pd.Series(SUMMER_ENDS.to_pydatetime(), dtype=object),
-    "ISO times": ["09:58", "09:59", "10:00:00", "10:01"],
-    "times": [dt.time(8 + i) for i in range(4)],
     "dates": DAYS.date,
     "periods": pd.period_range("2023-11", periods=4, freq="M"),
-    "durations": pd.Series([dt.timedelta(hours=9 * i) for i in range(4)], dtype=object),
-    "durations as text": pd.to_timedelta(range(8, 12), "D").astype(str),
+    "durations": pd.to_timedelta(range(8, 12), "D"),
     "ordered": pd.Categorical(WORDS, WORDS, ordered=True),
     "counting down": pd.Categorical([3, 2, 1, 0], [3, 2, 1, 0], ordered=True),
     "unordered": pd.Categorical(["8", "9", "10", "11"]),
@@ -235,10 +237,19 @@ def test_steps_that_have_no_order(text, reader, log):
         reader(log)
 
 
-def test_times_of_day_that_pass_midnight():
-    with pytest.raises(ValueError, match="row 0.*midnight.*'23:58'"):
-        with_steps(["23:58", "23:59", "00:00", "00:01"])
-    assert len(with_steps(["06:00", "20:00"])) == 1
+@pytest.mark.parametrize(
+    "first", ["23:58", dt.time(8), "01/02/2024", "30-01-24", "2024-W01", "8 days", "0,5"]
+)
+def test_steps_that_the_user_must_convert(first):
+    with pytest.raises(ValueError, match=f"row 0.*pandas.to_datetime.*step=None.*{first}"):
+        with_steps([first, "2024-01-30"])
+
+
+def test_dates_that_would_be_misplaced():
+    with pytest.raises(ValueError, match="row 1: give a time zone in every row, or in none"):
+        with_steps(["2024-01-30 10:00+02:00", "2024-01-30 10:01"])
+    with pytest.warns(UserWarning, match="20240201 follows 20240131.*pandas.to_datetime"):
+        with_steps(DAYS.strftime("%Y%m%d").astype(int))
 
 
 LABELS = {
@@ -292,6 +303,24 @@ def test_the_next_observation_at_a_gap(log):
     with pytest.warns(UserWarning, match="rows are missing"):
         sparse = read(log.assign(x2=log.x2.where(log.step == 3)), next_observation=["x2", "v2"])
     assert 4.5 not in sparse._log.transitions.rewards
+
+
+@either
+@pytest.mark.parametrize("absent", [[], ["truncated"], FLAGS])
+@pytest.mark.parametrize("lost", [[10, 11], [7], [5, 6, 7, 11]])
+def test_an_episode_that_stops_early_is_kept_as_truncated(lost, absent, reader, log):
+    cut = log.drop(lost)
+    marked = cut.assign(terminated=cut.terminated & ("terminated" not in absent))
+    marked["truncated"] = (cut.episode.diff(-1) != 0) & ~marked.terminated
+    assert_same(reader(cut.drop(columns=absent)), read(marked))
+    assert_array_equal(read(marked).returns, cut.groupby("episode").reward.sum())
+
+
+def test_the_next_observation_where_a_log_stops_early(log):
+    log, names = log.assign(x2=log.x + 100, v2=log.v)[:10], {"next_observation": ["x2", "v2"]}
+    assert read(log, **names)._log.transitions.final_obs[2, 0] == log.x2[9]
+    sparse = read(log.assign(x2=log.x2.where(log.step == 3)), **names)
+    assert list(sparse.lengths) == [4, 4, 2] and 9.5 not in sparse._log.transitions.rewards
 
 
 def test_what_counts_as_a_gap():
@@ -376,8 +405,8 @@ def test_empty_rows_are_skipped(blank, reader, log):
     "column, value, message",
     [
         ("action", "on", "'on'"),
-        ("reward", "20,5", "'20,5'.*decimal=\",\""),
-        ("reward", "1;2", "'1;2'.*sep=\";\""),
+        ("reward", "20,5", "'20,5'.*decimal="),
+        ("reward", "1;2", "'1;2'.*sep="),
         ("reward", "#N/A", "'#N/A'"),
         ("reward", np.nan, "nan.*#N/A"),
         ("reward", np.inf, "inf"),
@@ -412,13 +441,65 @@ def test_an_error_finds_the_cell(log):
 
 
 def test_a_file_that_was_read_with_other_options(log):
-    for options, message in ({"sep": ";", "decimal": ","}, 'sep=";"'), ({"sep": "\t"}, r"\\t"):
-        with pytest.raises(ValueError, match=message):
-            read(through_csv(log.to_csv(index=False, **options), on_bad_lines="skip"))
-    with pytest.raises(ValueError, match="skiprows"):
-        read(through_csv("Heater log\n" + log.to_csv(index=False)))
+    for text, header in (
+        (log.to_csv(index=False, sep=";", decimal=","), "episode;step;x"),
+        (log.to_csv(index=False, sep="\t"), r"episode\\tstep"),
+        ("Heater log\n" + log.to_csv(index=False), "Heater log"),
+    ):
+        with pytest.raises(ValueError, match=rf"'x' is not among \['{header}.*sep=, skiprows="):
+            read(through_csv(text, on_bad_lines="skip"))
     with pytest.raises(TypeError, match="pandas.read_csv"):
         read("log.csv")
+
+
+@pytest.mark.parametrize("name", ["x", "episode", "step", "terminated"])
+def test_a_byte_order_mark_is_not_misread(name, log):
+    data = shuffled(log).set_index(name).to_csv().encode("utf-8-sig")
+    assert_same(read(pd.read_csv(io.BytesIO(data))), read(log))
+    with pytest.raises(ValueError, match="encoding=|episode=|terminated=|episode and step columns"):
+        read(pd.read_csv(io.BytesIO(data), encoding="latin-1"))
+
+
+def minari_like(*extras):
+    """An episode with the actions 0, 1, 0 for each of the ``extras``, which give more fields."""
+    data = {"observations": np.arange(4.0)[:, None], "actions": np.array([0, 1, 0])}
+    data |= {"rewards": np.ones(3), "terminations": np.zeros(3, bool)}
+    parts = [SimpleNamespace(**data | extra) for extra in extras]
+    return SimpleNamespace(
+        observation_space=NUMBER, action_space=Discrete(2), iterate_episodes=lambda: parts
+    )
+
+
+MASKS = np.array([[1, 0], [0, 1], [1, 1], [0, 0]])
+
+
+def test_minari_costs_and_masks_with_and_without_the_reset():
+    with_reset = {"infos": {"cost": np.array([np.nan, 1, 2, 3]), "action_mask": MASKS}}
+    without = {"infos": {"cost": np.array([4, 5, 6]), "action_mask": MASKS[:3]}}
+    batch = Episodes.from_minari(minari_like(with_reset, without))._log.batch
+    assert_array_equal(batch.costs, [1, 2, 3, 4, 5, 6])
+    assert_array_equal(batch.masks, [*MASKS[:3]] * 2)
+
+
+def test_minari_masks_among_the_observations():
+    dataset = minari_like({"observations": {"action_mask": MASKS}, "infos": None})
+    dataset.observation_space = Dict(action_mask=Box(0, 1, (2,)))
+    assert_array_equal(Episodes.from_minari(dataset)._log.batch.masks, MASKS[:3])
+
+
+@pytest.mark.parametrize(
+    "infos, message",
+    [
+        ([{"action_mask": MASKS[:, ::-1]}], "masks.*row 0 of episode 0: it rules out the logged"),
+        ([{"action_mask": MASKS}, {}], "masks.*Every episode"),
+        ([{"cost": np.ones(2)}], "costs.*Every episode"),
+        ([{"cost": np.array([1, np.nan, 1])}], "costs.*row 1 of episode 0"),
+    ],
+)
+def test_minari_infos_that_do_not_fit_the_steps(infos, message):
+    with pytest.warns(UserWarning, match=message):
+        batch = Episodes.from_minari(minari_like(*({"infos": x} for x in infos)))._log.batch
+    assert batch.costs is None and batch.masks is None
 
 
 def test_minari_keeps_its_own_boundaries():
@@ -460,5 +541,6 @@ def test_categories_are_widened_once_or_refused():
 @pytest.mark.slow
 def test_arrays_need_no_pandas():
     code = """import sys; sys.modules["pandas"] = None; from sklpg import Episodes
-assert Episodes([0, 1], [0, 1], [1, 2], step=["2024-02-01", "2024-01-31"]).returns == [3]"""
+import numpy as np; days = np.array(["2024-02-01", "2024-01-31"], "datetime64")
+assert Episodes([0, 1], [0, 1], [1, 2], step=days).returns == [3]"""
     subprocess.run([sys.executable, "-c", code], check=True)
