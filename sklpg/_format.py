@@ -11,6 +11,7 @@ other change needs a new ``FORMAT`` and a migration.
 """
 
 import math
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ PRIVATE_CLASSES = {
     "learner_state": "adam baseline critic had_signal hold penalty pool search "  # noise in actions
     "radius longest gradient_size gain delay kept kept_returns "  # noise in parameters
     "scenario_seed moments root witnesses effort evolution restarts tried judged_by scales "
-    "value signal count phi_square chi_square mean_reward w h U "  # online rules
+    "value signal count phi_square chi_square mean_reward n_learned w h U "  # online rules
     "values",
     "policy": "observations actions features mean std weights log_std passthrough frozen "
     "terms masked",
@@ -84,6 +85,9 @@ PRIVATE_CLASSES = {
 
 # Parameters that a `Memory` did not have then, with the values that make it act as it did.
 MEMORY_BEFORE_FORMAT_3 = {"smoothing": 0.0, "anti_windup": False}
+
+# Parameters that had no effect, and that these classes no longer take.
+REMOVED_PARAMETERS = {"CMAES": ("use_ranks", "adapt_radius"), "PEGASUS": ("use_ranks",)}
 
 
 def attributes(table: str) -> dict[str, str]:
@@ -187,6 +191,20 @@ def _record_of(public: dict[str, Any], campaign: dict[str, Any]) -> dict[str, An
             "starts": np.empty((len(last), 0)),
         } | dict.fromkeys(("costs", "checksums"), np.zeros(len(last)))
     return record
+
+
+def with_current_parameters(
+    base: str, public: dict[str, Any], accepted: Container[str]
+) -> dict[str, Any]:
+    """Drop the parameters that have gone, and fill in those whose default would change the rule.
+
+    ``accepted`` are the arguments of the constructor, which in a user's subclass may be any.
+    """
+    removed = [name for name in REMOVED_PARAMETERS.get(base, ()) if name not in accepted]
+    public = {name: x for name, x in public.items() if name not in removed}
+    if base == "NPG":  # it had only the batch form, which "auto" is unless published
+        public.setdefault("form", "batch" if public.get("published") else "auto")
+    return public
 
 
 MIGRATIONS = {1: from_format_1, 2: from_format_2}

@@ -2,12 +2,21 @@
 
 from collections.abc import Callable
 from importlib import import_module
+from inspect import signature
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from gymnasium import spaces
 
-from ._format import FORMAT, MIGRATIONS, PRIVATE_CLASSES, PUBLIC_CLASSES, TAG, attributes
+from ._format import (
+    FORMAT,
+    MIGRATIONS,
+    PRIVATE_CLASSES,
+    PUBLIC_CLASSES,
+    TAG,
+    attributes,
+    with_current_parameters,
+)
 
 _T = TypeVar("_T", bound=type)
 _builders: dict[str, Callable[..., Any]] = {}
@@ -130,5 +139,6 @@ class Stored(PublicName):
         while saved["format"] < FORMAT:
             saved = MIGRATIONS[saved["format"]](self._kind, base, saved)
         names = attributes(PUBLIC_CLASSES[self._kind])
-        vars(self).update(unpack(saved["public"]))
+        public = with_current_parameters(base, saved["public"], signature(type(self)).parameters)
+        vars(self).update(unpack(public))
         vars(self).update({names[key]: x for key, x in unpack(saved["private"]).items()})

@@ -23,11 +23,14 @@ ON_CATEGORIES = [cls for cls in ON_ENVIRONMENTS if cls is not DPG]
 
 # Every choice that gives an estimator another update rule.
 FORMS = {
-    "ActorCritic": [{"form": x} for x in ("compatible", "online", "average_reward")],
+    "ActorCritic": [
+        {"form": x} for x in ("compatible", "online", "witten", "average_reward", "two_time_scales")
+    ],
     "DPG": [{"natural": False}, {"solver": "td"}, {"solver": "td", "natural": False}],
     "GuidedPolicySearch": [{"form": "importance"}],
     "ImportanceSampledPG": [{"optimizer": "lbfgs"}],
     "NAC": [{"form": "incremental"}],
+    "NPG": [{"form": "average_reward"}, {"form": "episodic"}],
     "PPO": [{"objective": "penalty"}],
     "PoWER": [{"form": "step"}],
     "REINFORCE": [

@@ -7,7 +7,7 @@ from .._base.action_noise import AdvantageLearner, AdvantageSearch, default_gamm
 from .._experience import Batch
 from .._maths import Adam, ridge
 from .._maths.temporal import step_size_for
-from .._parameters import Count, NonNegative, Positive, Steps
+from .._parameters import AutoPositive, Count, NonNegative, Positive, Steps
 from .._policies import Distribution, Fisher, Policy
 from .._training import Diagnostics, Forms, Parameter, State
 from .._utils import Array, check_matrix
@@ -17,7 +17,7 @@ from ..critics._base import holding, new_critic
 
 class BatchActorCritic(AdvantageLearner):
     survey_steps = 512
-    entropy_bonus = Parameter()
+    step_size, entropy_bonus = Parameter(auto=lambda self: 0.1), Parameter()
     adam = State(Adam())
 
     def update(self, policy: Policy, pi: Distribution, batch: Batch) -> None:
@@ -38,8 +38,12 @@ class CompatibleActorCritic(BatchActorCritic):
 
 class OnlineActorCritic(OnlineActor):
     gamma: Any = Parameter(auto=default_gamma)
-    gae_lambda = Parameter(auto=default_lambda)
+    # The published rules do not shorten their steps for large errors or long traces, and would
+    # diverge with the usual numbers.
+    step_size = Parameter(auto=lambda self: 0.01 if self.published else 0.1)
+    gae_lambda: Any = Parameter(auto=lambda self: 0.0 if self.published else default_lambda(self))
     critic = State()
+    actor_share = 1 / 10  # of step_size, so that the critic learns faster than the actor
 
     def iterate(self) -> Diagnostics:
         diagnostics = super().iterate()
@@ -47,26 +51,39 @@ class OnlineActorCritic(OnlineActor):
         self.critic = holding(critic, self.value)
         return diagnostics
 
-    def per_trace(self, step_size: float) -> float:
-        """A long trace adds each error in many times, and needs a shorter step."""
-        return (
-            step_size
-            if self.published
-            else step_size * min(1.0, 2 * (1 - min(self.gae_lambda, 0.99)))
-        )
+    def rates(self) -> tuple[float, float]:
+        """The step sizes of the actor and of the critic."""
+        # A long trace adds each error in many times, and needs a shorter step.
+        share = 1.0 if self.published else min(1.0, 2 * (1 - min(self.gae_lambda, 0.99)))
+        return share * self.actor_share * self.step_size, share * self.critic_step_size
 
     def learn(self, policy: Policy, step: Transition, traces: Traces) -> None:
         psi = self.pi(policy, step.phi, step.masks).scores(step.actions)
         v, decay = self.value.weights, self.gamma * self.gae_lambda
+        actor_step, critic_step = self.rates()
         errors = step.errors(step.chi @ v, step.next_chi @ v, self.gamma)
-        rate = self.critic_rate(step.chi, self.per_trace(self.critic_step_size))
+        rate = self.critic_rate(step.chi, critic_step)
         self.value.weights = v + rate * errors @ traces["v"].add(step.chi, decay, step.t)
         increment = errors @ traces["theta"].add(psi, decay, step.t)
-        self.move(policy, step.phi, increment, errors, self.per_trace(self.step_size) / 10)
+        self.move(policy, step.phi, increment, errors, actor_step)
+
+
+class WittenActorCritic(OnlineActorCritic):
+    """The actor is reinforced by the critic's one-step target, with no baseline and no trace."""
+
+    gae_lambda = 0.0
+
+    def learn(self, policy: Policy, step: Transition, traces: Traces) -> None:
+        psi, v = self.pi(policy, step.phi, step.masks).scores(step.actions), self.value.weights
+        targets = step.targets(step.next_chi @ v, self.gamma)
+        errors = step.errors(step.chi @ v, step.next_chi @ v, self.gamma)
+        actor_step, critic_step = self.rates()
+        self.move_critic(step, errors, critic_step)
+        self.move(policy, step.phi, targets @ psi, targets, actor_step)
 
 
 class AverageRewardActorCritic(OnlineActorCritic):
-    looks_ahead, continuing, gamma = True, True, 1.0
+    looks_ahead, continuing, gamma, actor_share = True, True, 1.0, 1 / 3
     w, mean_reward = State(zero_theta), State()
 
     def learn(self, policy: Policy, step: Transition, traces: Traces) -> None:
@@ -77,16 +94,39 @@ class AverageRewardActorCritic(OnlineActorCritic):
         if self.mean_reward is None:
             self.mean_reward = float(step.rewards.mean())
         surplus = (step.rewards - self.mean_reward) * real
-        rate = step_size_for(
-            x, self.per_trace(self.critic_step_size), self.chi_square + self.phi_square
-        )
+        actor_step, critic_step = self.rates()
+        rate = step_size_for(x, critic_step, self.chi_square + self.phi_square)
         z = traces["w"].add(x, self.gae_lambda, np.ones(len(x)))  # resets do not clear it
         q = x @ w * real
         increment = q @ psi / (1 + np.linalg.norm(w)) if self.published else q @ psi
         w = w + rate * ((surplus + next_x @ w - q) * real) @ z
         self.mean_reward += rate * float(surplus.sum())
         self.w, self.value.weights = np.split(w, [psi.shape[1]])
-        self.move(policy, step.phi, increment, q, self.per_trace(self.step_size) / 3)
+        self.move(policy, step.phi, increment, q, actor_step)
+
+
+class TwoTimeScaleActorCritic(AverageRewardActorCritic):
+    """The actor's rate falls faster than the critic's, so that the critic can keep up."""
+
+    actor_share = 1 / 10
+    # Long traces add noise to the first steps, which the smaller later ones cannot undo.
+    gae_lambda = Parameter(auto=lambda self: 0.0 if self.published else 0.5)
+    n_learned = State(0)  # the steps so far
+    delay = State(lambda self: self.total_steps / 10)  # a warm start goes on with the same rates
+
+    def rates(self) -> tuple[float, float]:
+        # With exponents in (0.5, 1], the rates have infinite sums and their squares finite ones.
+        actor_step, critic_step = super().rates()
+        age = 1 + self.n_learned / self.delay
+        return actor_step / age**0.9, critic_step / age**0.6
+
+    def decayed(self, step_size: float) -> float:
+        """These rates fall already."""
+        return step_size
+
+    def learn(self, policy: Policy, step: Transition, traces: Traces) -> None:
+        super().learn(policy, step, traces)
+        self.n_learned += len(step.t)
 
 
 class ActorCritic(AdvantageSearch):
@@ -94,16 +134,28 @@ class ActorCritic(AdvantageSearch):
 
     Parameters
     ----------
-    step_size : float
+    step_size : float or "auto"
         The actor's learning rate: Adam's in the batch forms; in the others, over the mean squared
         length of the features and the size of the TD errors. It falls to a tenth over the budget.
-    form : {"batch", "compatible", "online", "average_reward"}
-        ``"batch"`` takes a step per batch, with advantages from GAE. ``"compatible"`` first
-        projects them on the scores (Sutton et al., 2000). ``"online"`` learns after every step,
-        with traces that decay by ``gae_lambda``. ``"average_reward"`` does so with a compatible
-        critic (Konda and Tsitsiklis, 2000); it maximises the reward per step, so it learns
-        nothing where all steps pay the same. The last two train a TD critic of their own, which is
-        ``critic_``, and do not read ``critic``.
+        ``"auto"`` is 0.1, or 0.01 in the online forms with ``published=True``.
+    form : {"auto", "batch", "compatible", "online", "witten", "average_reward", "two_time_scales"}
+        ``"auto"`` is ``"batch"``, or ``"online"`` with ``published=True``. The two batch forms take
+        a step per batch:
+
+        - ``"batch"`` takes its advantages from GAE.
+        - ``"compatible"`` first projects them on the scores (Sutton et al., 2000).
+
+        The four online forms learn after every step. They train a TD critic of their own, which is
+        ``critic_``, and do not read ``critic``:
+
+        - ``"online"`` follows the TD error, with traces that decay by ``gae_lambda`` (Sutton,
+          1984).
+        - ``"witten"`` follows the reward plus the discounted value of the next state, with no
+          baseline and no traces (Witten, 1977). It is noisy where values are far from 0.
+        - ``"average_reward"`` has a compatible critic (Konda and Tsitsiklis, 2000). It maximises
+          the reward per step, so it learns nothing where all steps pay the same.
+        - ``"two_time_scales"`` adds that paper's step sizes: the actor's falls faster than the
+          critic's. Here ``gae_lambda="auto"`` is 0.5.
     entropy_bonus : float
         In the batch forms, the weight of the policy's entropy against standardised advantages.
     critic_step_size : float
@@ -111,18 +163,24 @@ class ActorCritic(AdvantageSearch):
 
     Notes
     -----
-    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+    ``published=True`` selects Sutton's rule, ``form="online"``. It removes the
+    :doc:`shared additions </algorithms/index>`, and:
 
     - The skipping of batches in which all steps pay the same.
     - The scaling of a Gaussian mean's step by its deviation.
     - In the online forms, the division of the actor's step by the running size of the TD errors,
-      and the shorter steps for long traces. ``"average_reward"`` divides by ``1 + |w|`` instead,
-      for the critic's weights ``w``.
+      and the shorter steps for long traces. The two forms of Konda and Tsitsiklis divide by
+      ``1 + |w|`` instead, for the critic's weights ``w``.
 
-    The rule of the first two papers is ``form="online"``, with ``gae_lambda=0`` for
-    one-step errors. Its actor's rate is ``step_size / 10``, and that of ``"average_reward"`` is
-    ``step_size / 3``. The batch forms use Adam and standardised advantages. No form weights a step
-    by ``gamma**t``.
+    With ``published=True``, the online forms take ``gae_lambda="auto"`` to be 0. Their step then
+    grows with the rewards, so lower ``step_size`` for large rewards, and lower ``critic_step_size``
+    for long traces.
+
+    The actor's rate is ``step_size / 3`` in ``"average_reward"``, and ``step_size / 10`` in the
+    other online forms. After ``k`` steps, ``"two_time_scales"`` divides it by
+    ``(1 + k / k0)**0.9``, and the critic's rate by ``(1 + k / k0)**0.6``, where ``k0`` is a tenth
+    of the first fit's ``total_steps``. The batch forms use Adam and standardised advantages. No
+    form weights a step by ``gamma**t``.
 
     References
     ----------
@@ -143,10 +201,12 @@ class ActorCritic(AdvantageSearch):
     True
     """
 
-    step_size: Positive = 0.1
+    step_size: AutoPositive = "auto"
     total_steps: Steps = 1_000_000
     batch_size: Count = 4096
-    form: Literal["batch", "compatible", "online", "average_reward"] = "batch"
+    form: Literal[
+        "auto", "batch", "compatible", "online", "witten", "average_reward", "two_time_scales"
+    ] = "auto"
     entropy_bonus: NonNegative = 0.0
     critic_step_size: Positive = 0.1
 
@@ -154,6 +214,8 @@ class ActorCritic(AdvantageSearch):
         "form",
         batch=BatchActorCritic,
         compatible=CompatibleActorCritic,
-        online=OnlineActorCritic,
+        witten=WittenActorCritic,
         average_reward=AverageRewardActorCritic,
+        two_time_scales=TwoTimeScaleActorCritic,
+        online=OnlineActorCritic,
     )

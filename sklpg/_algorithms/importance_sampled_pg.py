@@ -175,9 +175,10 @@ class ImportanceSampledPG(PolicySearch):
     min_sample_share : float
         The floor on the effective sample size, as a share of that at the start of the round; on
         logs, of the number of episodes.
-    optimizer : {"line_search", "lbfgs"}
+    optimizer : {"auto", "line_search", "lbfgs"}
         Natural-gradient steps that halve until they gain and respect the floor, or L-BFGS with
-        the floor as a penalty.
+        the floor as a penalty. ``"auto"`` is ``"line_search"``, or ``"lbfgs"`` with
+        ``published=True``.
     damping : float
         Added to the diagonal of the Fisher matrix in ``"line_search"``.
     gamma : float
@@ -188,9 +189,9 @@ class ImportanceSampledPG(PolicySearch):
     ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
 
     - The subtraction from each return of what the first observation predicts of it.
+    - The damped natural gradient (or ``optimizer="lbfgs"``). The papers climb with the plain one.
 
-    Even then, the line search follows the damped natural gradient; ``optimizer="lbfgs"`` uses the
-    plain one. The pool forgets old episodes unless ``n_rounds`` is large. Peshkin and Shelton have
+    Even then, the pool forgets old episodes unless ``n_rounds`` is large. Peshkin and Shelton have
     no floor on the sample size, which ``min_sample_share=0`` removes.
 
     References
@@ -213,7 +214,7 @@ class ImportanceSampledPG(PolicySearch):
     n_rounds: Count = 8
     max_climbs: Count = 4
     min_sample_share: Fraction = 0.2
-    optimizer: Literal["line_search", "lbfgs"] = "line_search"
+    optimizer: Literal["auto", "line_search", "lbfgs"] = "auto"
     damping: NonNegative = 1.0
     gamma: Fraction = 1.0
 

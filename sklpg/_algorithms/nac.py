@@ -92,7 +92,8 @@ class NAC(ActionSpaceSearch):
 
     Notes
     -----
-    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+    The default form is the rule of Peters and Schaal. ``published=True`` removes the
+    :doc:`shared additions </algorithms/index>`, and:
 
     - The lowering of ``gamma`` for one batch, where the values are beyond what its rewards could
       give. It is tried up to four times, each with a third of the horizon. ``history_["gamma"]``

@@ -78,9 +78,10 @@ class PoWER(ParameterSpaceSearch):
     ----------
     step_size : float
         The inverse temperature of that exponential, times the range of the returns.
-    form : {"episodic", "step"}
+    form : {"auto", "episodic", "step"}
         Draw the noise once per episode, or at each step. ``"step"`` needs ``Box`` actions, and
-        shrinks its radius to a tenth over the budget.
+        shrinks its radius to a tenth over the budget. ``"auto"`` is ``"episodic"``, or ``"step"``
+        with ``published=True``.
     population_size : int
         New rollouts per update.
     n_best : int
@@ -88,14 +89,14 @@ class PoWER(ParameterSpaceSearch):
 
     Notes
     -----
-    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+    ``published=True`` selects the paper's rule, ``form="step"``. For actions other than ``Box``,
+    pass ``form="episodic"`` too. It removes the :doc:`shared additions </algorithms/index>`, and:
 
-    - Ranks in place of returns (or ``use_ranks=False``), and the adaptive radius (or
-      ``adapt_radius=False``).
     - The exponential. The weights are then the returns themselves, and ``step_size`` counts only in
       an update where one of them is negative.
-    - Running the kept rollouts again, so that a lucky one does not last.
     - In the step form, one start for all rollouts, and the shrinking radius.
+    - In the episodic form, ranks in place of returns (or ``use_ranks=False``), the adaptive radius
+      (or ``adapt_radius=False``), and running the kept rollouts again.
 
     Even then, the step form keeps no rollouts between updates. Neither form learns the variance of
     its noise.
@@ -112,7 +113,7 @@ class PoWER(ParameterSpaceSearch):
     """
 
     step_size: Positive = 2.0
-    form: Literal["episodic", "step"] = "episodic"
+    form: Literal["auto", "episodic", "step"] = "auto"
     population_size: Count = 24
     n_best: Count = 8
 

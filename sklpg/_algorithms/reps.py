@@ -48,23 +48,25 @@ class REPS(ReweightingSearch):
     ----------
     step_size : float
         The bound on the KL divergence of the weights.
-    form : {"episodic", "step"}
+    form : {"auto", "episodic", "step"}
         Weight parameter vectors by their returns, or transitions by their Bellman errors under a
         value function that keeps the weighted states true to the dynamics. ``"step"`` is
-        optimistic where the dynamics are random, and discounts by 0.99 at least.
+        optimistic where the dynamics are random, and discounts by 0.99 at least. ``"auto"`` is
+        ``"episodic"``, or ``"step"`` with ``published=True``.
 
     Notes
     -----
-    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and selects the
+    paper's rule, ``form="step"``. That form takes its value features from sklpg, and puts a small
+    penalty on their weights.
+
+    With ``form="episodic"``, ``published=True`` also removes:
 
     - Ranks in place of returns (or ``use_ranks=False``), and the adaptive radius (or
       ``adapt_radius=False``). On ranks the weights are the same at every update, and the search is
       that of `RWR` at another temperature.
     - The diagonal covariance (or ``covariance="full"``).
     - The floor that lets a deviation at most halve in an update.
-
-    The paper's own rule is ``form="step"``, which has none of these. It takes the value
-    features from sklpg, and puts a small penalty on their weights.
 
     References
     ----------
@@ -78,6 +80,6 @@ class REPS(ReweightingSearch):
     """
 
     step_size: Positive = 0.5
-    form: Literal["episodic", "step"] = "episodic"
+    form: Literal["auto", "episodic", "step"] = "auto"
 
     _learner = Forms("form", episodic=EpisodicREPS, step=StepREPS)

@@ -39,14 +39,16 @@ class RWR(ReweightingSearch):
     ----------
     step_size : float
         The inverse temperature: ``beta`` times the range of the returns.
-    form : {"episodic", "step", "variational"}
+    form : {"auto", "episodic", "step", "variational"}
         Weight parameter vectors by their returns; or actions by the returns after them; or fit
         parameter vectors by the reverse KL divergence, which settles on one good mode where the
-        episodic form would average several (Neumann, 2011).
+        episodic form would average several (Neumann, 2011). ``"auto"`` is ``"episodic"``, or
+        ``"step"`` with ``published=True``.
 
     Notes
     -----
-    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and selects the
+    paper's rule, ``form="step"``. If you ask for one of the other forms, it also removes:
 
     - Ranks in place of returns (or ``use_ranks=False``), and the adaptive radius (or
       ``adapt_radius=False``). On ranks the weights are the same at every update, and the search is
@@ -54,9 +56,8 @@ class RWR(ReweightingSearch):
     - The diagonal covariance (or ``covariance="full"``).
     - The floor that lets a deviation at most halve in an update.
 
-    Even then, ``beta`` follows the range of the returns. The paper weights actions, as
-    ``form="step"`` does, which has none of the above. The variational form is always diagonal, and
-    moves by two deviations at most.
+    In every form, ``beta`` follows the range of the returns. The variational form is always
+    diagonal, and moves by two deviations at most.
 
     References
     ----------
@@ -72,6 +73,6 @@ class RWR(ReweightingSearch):
     """
 
     step_size: Positive = 5.0
-    form: Literal["episodic", "step", "variational"] = "episodic"
+    form: Literal["auto", "episodic", "step", "variational"] = "auto"
 
-    _learner = Forms("form", episodic=EpisodicRWR, step=StepRWR, variational=VariationalRWR)
+    _learner = Forms("form", episodic=EpisodicRWR, variational=VariationalRWR, step=StepRWR)

@@ -37,9 +37,13 @@ class Transition:
     masks: Any = None
     next_masks: Any = None
 
-    def errors(self, values: Array, next_values: Array, gamma: float) -> Array:
+    def errors(self, values: Array | float, next_values: Array, gamma: float) -> Array:
         """The TD errors."""
         return (self.rewards + gamma * next_values * ~self.terminated - values) * (self.t >= 0)
+
+    def targets(self, next_values: Array, gamma: float) -> Array:
+        """The reward plus the discounted value of the next state."""
+        return self.errors(0.0, next_values, gamma)
 
 
 class OnlineLearner(Learner):

@@ -91,6 +91,6 @@ class ReweightingSearch(ParameterSpaceSearch):
         ``published``.
     """
 
-    form: str = "episodic"
+    form: str = "auto"
     population_size: OptionalCount = None
     covariance: Literal["auto", "diagonal", "full"] = "auto"

@@ -3,9 +3,9 @@
 from dataclasses import fields
 from typing import Any
 
-from .._declared import DECLARED, differ
+from .._declared import DECLARED, differ, part_of
 from .._utils import warn
-from .learner import Learner, Parameter
+from .learner import Forms, Learner, Parameter
 
 _FOR_ENVIRONMENTS = "n_envs", "n_jobs", "use_simulator"
 
@@ -21,10 +21,14 @@ def warn_of_unused(learner: Learner, shared: type) -> None:
     """``shared`` is the base whose parameters the loop itself reads."""
     estimator, experience = learner.estimator, learner.experience
     ours: Any = next(cls for cls in type(estimator).__mro__ if cls in DECLARED)
-    chooser = getattr(vars(ours).get("_learner"), "parameter", "")
+    forms: Any = vars(ours).get("_learner")
+    chooser = getattr(forms, "parameter", "")
     read = {chooser, *(x.name for x in (*fields(shared), *learner.declared(Parameter)))}
-    form = f"with {chooser}={getattr(estimator, chooser)!r}" if chooser else "in this method"
+    form = _form_in_use(learner, forms) if chooser else "in this method"
     reasons = {x.name: form for x in fields(ours) if x.name not in read} | learner.unused()
+    # Dyna and AutoPolicy seed the default critic, which turns its name into an object.
+    if "critic" in reasons and not differ(part_of(ours(), "critic"), part_of(estimator, "critic")):
+        del reasons["critic"]
     if estimator.policy is not None:
         reasons |= dict.fromkeys(("features", "initial_policy", "fit_intercept"), "with policy=")
     if experience.log:
@@ -43,6 +47,14 @@ def warn_of_unused(learner: Learner, shared: type) -> None:
             found.setdefault(name, "in a warm start")
     for name, reason in found.items():
         warn(f"{type(estimator).__name__}: {name} has no effect {reason}.")
+
+
+def _form_in_use(learner: Learner, forms: Forms) -> str:
+    """Name the form itself, since ``"auto"`` would not tell the user which one it is."""
+    given = getattr(learner.estimator, forms.parameter)
+    name = next((name for name, cls in forms.learners.items() if cls is type(learner)), given)
+    is_selected = given == "auto" and learner.published
+    return f"with {forms.parameter}={name!r}" + ", which published=True selects" * bool(is_selected)
 
 
 def _default(owner: Any, name: str) -> Any:

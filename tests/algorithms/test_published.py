@@ -76,7 +76,9 @@ def endless(s, a, noise):
     return *three_states(s, a, noise)[:2], False
 
 
-def tabular(estimator, n_updates=2, rule=three_states, actions=None, start=LOGITS, limit=200):
+def tabular(
+    estimator, n_updates=2, rule=three_states, actions=None, start=LOGITS, limit=200, gamma=GAMMA
+):
     record = []
 
     def step(states, taken, noise):
@@ -96,7 +98,7 @@ def tabular(estimator, n_updates=2, rule=three_states, actions=None, start=LOGIT
         n_step_noise=1,
         max_episode_steps=limit,
     )
-    estimator.set_params(n_envs=1, gamma=GAMMA, initial_policy=start, total_steps=30_000)
+    estimator.set_params(n_envs=1, gamma=gamma, initial_policy=start, total_steps=30_000)
     theta = np.column_stack([start, np.zeros(len(start))]).ravel()
     return watch(estimator, simulator, record, n_updates, theta)
 
@@ -205,7 +207,7 @@ def with_advantages(estimator):
 
 def test_actor_critic_follows_the_gradient_with_gae():
     step = adam(0.1)
-    for update, steps, advantages in with_advantages(sklpg.ActorCritic()):
+    for update, steps, advantages in with_advantages(sklpg.ActorCritic(form="batch")):
         assert_moves(update, step(advantages @ scores(update.before, steps) / 200), 1e-4)
 
 
@@ -215,8 +217,35 @@ def natural_step(theta, steps, advantages, kl):
 
 
 def test_npg_takes_the_undamped_natural_step():
-    for update, steps, advantages in with_advantages(sklpg.NPG()):
+    for update, steps, advantages in with_advantages(sklpg.NPG(form="batch")):
         assert_moves(update, natural_step(update.before, steps, advantages, 0.03))
+
+
+@pytest.mark.parametrize("rule", [endless, three_states])
+def test_npg_is_kakades_rule_on_the_rewards_less_their_average(rule):
+    estimator = sklpg.NPG(batch_size=200, gae_lambda=LAMBDA, critic=DecisionTreeRegressor())
+    values = np.zeros(3)
+    for update in tabular(estimator, rule=rule, limit=500, gamma="auto"):
+        steps, advantages = update.seen[-200:], np.zeros(201)
+        average = np.mean([x.r for x in steps]) if rule is endless else 0
+        for i, x in reversed(list(enumerate(steps))):
+            ahead = (not x.terminated) * (values[x.following] + LAMBDA * advantages[i + 1])
+            advantages[i] = x.r - average + ahead - values[x.s]
+        advantages, states = advantages[:-1], [x.s for x in steps]
+        values = values + np.bincount(states, advantages) / np.bincount(states)
+        assert_moves(
+            update, natural_step(update.before, steps, advantages - advantages.mean(), 0.03)
+        )
+
+
+def test_episodic_npg_uses_the_fisher_matrix_of_whole_episodes():
+    for update in tabular(sklpg.NPG(form="episodic", step_size=0.03), gamma="auto"):
+        episodes = last_episodes(update, 64)
+        sums = np.array([scores(update.before, e).sum(axis=0) for e in episodes])
+        returns = np.array([sum(x.r for x in e) for e in episodes])
+        gradient, matrix = (returns - returns.mean()) @ sums / 64, sums.T @ sums / 64
+        direction = np.linalg.pinv(matrix, **RIDGE) @ gradient
+        assert_moves(update, sized(direction, fisher(update.before, sum(episodes, [])), 0.03))
 
 
 def test_trpo_shortens_the_natural_step_until_it_is_within_the_bound():
@@ -261,7 +290,8 @@ def test_importance_sampled_pg_climbs_the_return_under_mixture_weights():
         return weights(theta) @ [discounted(e).sum() for e in pool]
 
     pool, thetas = [], []
-    for update in tabular(sklpg.ImportanceSampledPG(n_episodes=30, max_climbs=1), 3):
+    estimator = sklpg.ImportanceSampledPG(optimizer="line_search", n_episodes=30, max_climbs=1)
+    for update in tabular(estimator, 3):
         old = update.before
         pool, thetas = pool + last_episodes(update, 30), [*thetas, old]
         behaviour = np.mean([[chances(x, e).prod() for e in pool] for x in thetas], axis=0)
@@ -275,8 +305,17 @@ def test_importance_sampled_pg_climbs_the_return_under_mixture_weights():
         assert_moves(update, step)
 
 
+def test_importance_sampled_pg_starts_its_climb_along_the_plain_gradient():
+    (update,) = tabular(sklpg.ImportanceSampledPG(n_episodes=30, max_climbs=1), 1)
+    episodes = last_episodes(update, 30)
+    returns = np.array([discounted(e).sum() for e in episodes])
+    gradient = (returns - returns.mean()) @ [scores(update.before, e).sum(axis=0) for e in episodes]
+    length = np.linalg.norm(update.after - update.before)
+    assert_moves(update, length * gradient / np.linalg.norm(gradient))
+
+
 def test_step_rwr_takes_the_weighted_frequencies_of_the_actions():
-    (update,) = tabular(sklpg.RWR(form="step", population_size=200, step_size=2.0), 1)
+    (update,) = tabular(sklpg.RWR(population_size=200, step_size=2.0), 1)
     episodes, counts = last_episodes(update, 200), np.zeros((3, 2))
     to_go = np.concatenate(
         [discounted(e)[::-1].cumsum()[::-1] / GAMMA ** np.arange(len(e)) for e in episodes]
@@ -290,7 +329,7 @@ def test_step_reps_solves_the_primal_problem():
     def walk(s, a, noise):
         return (s + a) % 3, THREE_STATES.r[s, a], False
 
-    estimator = sklpg.REPS(form="step", population_size=50, step_size=0.1)
+    estimator = sklpg.REPS(population_size=50, step_size=0.1)
     (update,) = tabular(estimator, 1, walk, limit=20)
     q = np.zeros((3, 2))
     for x in sum(last_episodes(update, 50), []):
@@ -334,7 +373,7 @@ def test_sarsa_bootstraps_on_the_action_that_it_takes():
 
 
 def test_online_actor_critic_moves_along_its_traces():
-    update, steps = first_steps(sklpg.ActorCritic(form="online", gae_lambda=LAMBDA))
+    update, steps = first_steps(sklpg.ActorCritic(step_size=0.1, gae_lambda=LAMBDA))
     theta, v, z_theta, z_v = update.before, np.zeros(4), 0, 0
     for x, _ in steps:
         error, decay = td_error(x, PHI @ v), GAMMA * LAMBDA * (x.t > 0)
@@ -343,15 +382,32 @@ def test_online_actor_critic_moves_along_its_traces():
     assert_moves(update, theta - update.before)
 
 
-@pytest.mark.filterwarnings("ignore:ActorCritic. gamma has no effect")
-def test_average_reward_actor_critic_bounds_its_step_by_the_critics_size():
-    update, steps = first_steps(sklpg.ActorCritic(form="average_reward", gae_lambda=LAMBDA))
+def test_wittens_actor_has_no_baseline():
+    update, steps = first_steps(sklpg.ActorCritic(form="witten", step_size=0.1))
+    theta, v = update.before, np.zeros(4)
+    for x, _ in steps:
+        target = x.r + GAMMA * (not x.terminated) * PHI[x.following] @ v
+        theta = theta + 0.01 / 2 * target * score(theta, x.s, x.a)
+        v = v + 0.1 / 2 * (target - PHI[x.s] @ v) * PHI[x.s]
+    assert_moves(update, theta - update.before)
+
+
+@pytest.mark.parametrize(
+    ("form", "rate", "powers"),
+    [("average_reward", 0.1 / 3, (0, 0)), ("two_time_scales", 0.1 / 10, (0.9, 0.6))],
+    ids=["average_reward", "two_time_scales"],
+)
+def test_konda_and_tsitsiklis_bound_the_step_by_the_critics_size(form, rate, powers):
+    estimator = sklpg.ActorCritic(form=form, step_size=0.1, gae_lambda=LAMBDA)
+    update, steps = first_steps(estimator, gamma="auto")
     theta, w, z, mean_reward = update.before, np.zeros(12), 0, update.seen[-100].r
-    for x, then in steps:
+    for k, (x, then) in enumerate(steps):
+        age = 1 + k / (estimator.total_steps / 10)
+        actor, critic = rate / 2 / age ** powers[0], 0.1 / 4 / age ** powers[1]
         now, following = (np.r_[score(theta, y.s, y.a), PHI[y.s]] for y in (x, then))
         error, z = x.r - mean_reward + w @ (following - now), LAMBDA * z + now
-        theta = theta + 0.1 / 3 / 2 * (w @ now) * now[:8] / (1 + np.linalg.norm(w))
-        w, mean_reward = w + 0.1 / 4 * error * z, mean_reward + 0.1 / 4 * (x.r - mean_reward)
+        theta = theta + actor * (w @ now) * now[:8] / (1 + np.linalg.norm(w))
+        w, mean_reward = w + critic * error * z, mean_reward + critic * (x.r - mean_reward)
     assert_moves(update, theta - update.before)
 
 
@@ -427,7 +483,7 @@ def black_box(estimator, n_updates, n_tried, function=bowl):
         max_episode_steps=2,
     )
     estimator.set_params(radius=RADIUS)
-    if estimator.get_params().get("form") != "step":
+    if estimator.get_params().get("form") != "auto":  # that is a step form, with no such parameter
         estimator.set_params(n_episodes=1)
     updates = watch(estimator, simulator, record, n_updates, np.zeros(4))
     return [(update, np.vstack(update.seen)[-n_tried:]) for update in updates]
@@ -554,7 +610,7 @@ def test_reweighting_fits_a_full_gaussian_to_raw_returns(method, weigh):
     def ridge(thetas):  # it correlates two weights
         return bowl(thetas) - 500 * (thetas[:, 0] - thetas[:, 1]) ** 2
 
-    updates = black_box(method(population_size=10_000), 2, 10_000, ridge)
+    updates = black_box(method(form="episodic", population_size=10_000), 2, 10_000, ridge)
     for update, tried in updates:
         assert_moves(update, weigh(ridge(tried)) @ tried - update.before, 1e-5)
     (_, first), (_, second) = updates
@@ -576,7 +632,7 @@ def positive(thetas):
 
 def test_power_averages_the_best_rollouts_so_far_by_their_returns():
     pool = np.empty((0, 4))
-    for update, tried in black_box(sklpg.PoWER(), 3, 24, positive):
+    for update, tried in black_box(sklpg.PoWER(form="episodic"), 3, 24, positive):
         pool = np.vstack([pool, tried])
         best = pool[np.argsort(positive(pool))[-8:]]
         assert_moves(update, np.average(best, axis=0, weights=positive(best)) - update.before)
@@ -584,7 +640,7 @@ def test_power_averages_the_best_rollouts_so_far_by_their_returns():
 
 def test_step_power_regresses_the_noise_on_the_features():
     # Both steps have the same return and features of one length, so that is a weighted mean.
-    for update, tried in black_box(sklpg.PoWER(form="step"), 2, 24, positive):
+    for update, tried in black_box(sklpg.PoWER(), 2, 24, positive):
         best = tried[np.argsort(positive(tried))[-8:]]
         mean = np.average(best, axis=0, weights=positive(best))
         assert_moves(update, mean - update.before, 1e-5)
