@@ -2,16 +2,22 @@
 
 import os
 import pickle
+import re
+import stat
 import uuid
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 
 
 def save(estimator: Any, path: str | os.PathLike[str]) -> None:
     """Pickle to a file that is whole at every moment.
 
     It writes beside the file, and then renames. If the process is killed or the disk is full, what
-    was there before still loads. Read it with `pickle.load` or `joblib.load`.
+    was there before still loads. Read it with `pickle.load` or `joblib.load`. The file
+    keeps its permissions. A killed process may leave a temporary file, which the next save removes.
 
     Parameters
     ----------
@@ -27,13 +33,42 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
     >>> path = tempfile.mkdtemp() + "/checkpoint.pkl"
     >>> policy = NPG(total_steps=9000).fit("CartPole-v1", callback=lambda npg: save(npg, path))
     """
-    target = Path(path).resolve()
+    target, data = Path(path).resolve(), pickle.dumps(estimator)
+    _remove_drafts(target)
+    # Another process that saves to the same path may remove our draft. Then we write a new one.
+    while not _write(target, data):
+        pass
+
+
+def _remove_drafts(target: Path) -> None:
+    pattern = re.compile(re.escape(target.name) + r"\.[0-9a-f]{32}\.tmp")
+    with suppress(PermissionError):  # a folder can be writable and yet not readable
+        for name in filter(pattern.fullmatch, os.listdir(target.parent)):
+            with suppress(OSError):
+                target.with_name(name).unlink()
+
+
+def _write(target: Path, data: bytes) -> bool:
+    """Replace the file by way of a draft. Return False if the draft was removed meanwhile."""
+    old = target.stat() if target.exists() else None
     draft = target.with_name(f"{target.name}.{uuid.uuid4().hex}.tmp")
+    # Until it has the old file's permissions, nobody else may open the draft.
+    descriptor = os.open(draft, _NEW_FILE, 0o600 if old else 0o666)
     try:
-        with draft.open("wb") as file:
-            pickle.dump(estimator, file)
+        with open(descriptor, "wb") as file:
+            file.write(data)
             file.flush()
-            os.fsync(file.fileno())
+            os.fsync(descriptor)
+        if old:
+            # Windows has no owners, and elsewhere only root may give a file to another user.
+            with suppress(AttributeError, OSError):
+                os.chown(draft, -1, old.st_gid)
+                os.chown(draft, old.st_uid, -1)
+            with suppress(PermissionError):  # some file systems have no modes
+                draft.chmod(stat.S_IMODE(old.st_mode))
         draft.replace(target)
+    except FileNotFoundError:
+        return False
     finally:
         draft.unlink(missing_ok=True)
+    return True

@@ -1,5 +1,6 @@
 """Pickles, checkpoints and seeds."""
 
+import os
 import pickle
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import pytest
 from everyone import ALL, assert_same, guessing_for, quick, short_fits
 from numpy.testing import assert_array_equal
 
-from sklpg import NPG, SARSA, _storage
+from sklpg import NPG, SARSA, _storage, save
 
 pytestmark = short_fits
 OBS = np.random.default_rng(0).uniform(-1, 1, (20, 2))
@@ -31,13 +32,13 @@ def test_a_checkpoint_from_a_callback_goes_on_in_a_new_process():
     for cls in ALL:
         env, obs = ("MountainCar-v0", OBS) if cls is SARSA else ("MountainCarContinuous-v0", OBS)
 
-        def save(fitting, env=env, obs=obs):
+        def keep(fitting, env=env, obs=obs):
             if fitting.n_iter_ == 2:
                 saved.append((pickle.loads(pickle.dumps(fitting)), env, obs))
                 expected.append(fitting.predict(obs))
 
         fitted = quick(cls, max_episode_steps=4, total_steps=6000)
-        fitted.fit(env, callback=lambda fitting: save(fitting))
+        fitted.fit(env, callback=lambda fitting: keep(fitting))
         assert saved[-1][0].n_iter_ == 2 < fitted.n_iter_
     run = subprocess.run(
         [sys.executable, "-c", GO_ON], input=pickle.dumps(saved), stdout=subprocess.PIPE, check=True
@@ -77,3 +78,40 @@ def test_a_step_size_that_is_text(cls):
         ValueError, match=f"'step_size' parameter of {cls.__name__} must be .*a num"
     ):
         cls(step_size="0.1").fit("CartPole-v1")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="It needs POSIX permissions.")
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_save_keeps_the_mode_of_the_file(mode, tmp_path):
+    save(1, path := tmp_path / "policy")
+    path.chmod(mode)
+    save(2, path)
+    assert path.stat().st_mode & 0o777 == mode and pickle.loads(path.read_bytes()) == 2
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="It needs fork.")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_saves_that_are_killed_leave_one_temporary_file_at_most(tmp_path):
+    save("old", path := tmp_path / "policy[1]")
+    (tmp_path / "policy[1].mine.tmp").touch()
+    for _ in range(3):
+        if not (child := os.fork()):
+            os.fsync = lambda descriptor: os._exit(0)  # which, like a kill, cleans nothing up
+            try:
+                save("new", path)
+            finally:
+                os._exit(1)
+        assert os.waitpid(child, 0)[1] == 0
+    assert len(os.listdir(tmp_path)) == 3 and pickle.loads(path.read_bytes()) == "old"
+    save("new", path)
+    assert sorted(os.listdir(tmp_path)) == ["policy[1]", "policy[1].mine.tmp"]
+
+
+def test_a_save_survives_another_to_the_same_path(tmp_path, monkeypatch):
+    def save_meanwhile(descriptor):
+        monkeypatch.undo()
+        save("other", tmp_path / "policy")
+
+    monkeypatch.setattr(os, "fsync", save_meanwhile)
+    save("ours", path := tmp_path / "policy")
+    assert os.listdir(tmp_path) == ["policy"] and pickle.loads(path.read_bytes()) == "ours"
