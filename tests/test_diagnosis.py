@@ -101,9 +101,8 @@ def test_two_rooms_that_look_alike():
     assert "without it -50" in message and "sample" in message
 
 
-def test_a_policy_from_logs_is_better_or_says_not_to_trust_it():
+def test_a_policy_that_has_left_its_logs_says_not_to_trust_it():
     plant, rng = ServoTerms(), np.random.default_rng(0)
     logs = rollout(lambda obs: plant.rough @ obs + rng.normal(), plant, n_episodes=100)
-    dpg = DPG(random_state=0)
-    said = complaints(dpg, logs)
-    assert plant.mean_return(dpg.predict) > logs.returns.mean() or "Do not trust" in said[0]
+    (message,) = complaints(DPG(random_state=0), logs)
+    assert "Do not trust" in message
