@@ -5,7 +5,7 @@ from typing import Any
 
 from ._policies import as_function
 from ._predictor import masks_for
-from ._running import StandIn, chain_of
+from ._running import StandIn, chain_of, unwrap
 from ._spaces import masked
 from ._storage import PublicName
 
@@ -57,9 +57,9 @@ class Controller(PublicName, StandIn):
         obs : observation
             A single one.
         info : dict, default=None
-            With ``mask_actions``, the mask is its ``"action_mask"``.
+            Its ``"action_mask"`` is applied, unless the policy has ``mask_actions=False``.
         action_mask : array-like, default=None
-            The mask, if it is not in ``info``.
+            The mask, if it is in neither ``info`` nor ``obs``.
 
         Returns
         -------
@@ -75,9 +75,9 @@ class Controller(PublicName, StandIn):
             )
         if not isinstance(info, Mapping | None):
             raise TypeError("info must be the environment's dict. Pass a mask as action_mask=.")
-        if own.masked and action_mask is None and info:
-            action_mask = info.get("action_mask")
-        masks = masks_for(own, action_mask, 1)
+        masks = None
+        if own.actions.groups or action_mask is not None:
+            masks = masks_for(unwrap(self.policy)[0], action_mask, observations, x, info)
         for step in steps:
             x = as_function(step)(x)
         if own.terms and self.state:

@@ -8,7 +8,7 @@ import numpy as np
 from ._experience import Log, costs_if_any, join
 from ._logs.episodes import Episodes, as_log, episodes_of
 from ._maths import confidence_radius
-from ._predictor import Predictor, policy_of
+from ._predictor import Predictor, policy_on_logs
 from ._running import run, unwrap
 from ._storage import PublicName
 from ._utils import Array
@@ -149,5 +149,6 @@ def rollout(
     log.batch.costs = costs_if_any(log.batch.costs)
     final, seen = unwrap(policy, episodes_of(log))
     if not deterministic and isinstance(final, Predictor) and (seen := as_log(seen)):
-        log.batch.log_prob = policy_of(final).log_prob(seen.seen_by(policy_of(final)))
+        own = policy_on_logs(final, seen)
+        log.batch.log_prob = own.log_prob(seen.seen_by(own))
     return episodes_of(log)

@@ -14,7 +14,7 @@ from ._models.long_runs import rejoined
 from ._models.resampling import LONGEST_RUN, half_models, is_too_short, radius_of_return
 from ._models.simulator import LearnedSimulator, learn
 from ._parameters import COUNT, FRACTION, one_of
-from ._predictor import Predictor, policy_of
+from ._predictor import Predictor, policy_on_logs
 from ._running import run, unwrap
 from ._storage import PublicName
 from ._utils import Array, check_matrix, make_rng, seeded_clone, warn
@@ -101,7 +101,7 @@ def evaluate_off_policy(
     if (log := as_log(episodes)) is None:
         raise TypeError(f"Expected sklpg.Episodes; got {type(episodes).__name__}.")
     final, seen = unwrap(policy, episodes_of(log))
-    own: Any = policy_of(final) if isinstance(final, Predictor) else None
+    own: Any = policy_on_logs(final, log) if isinstance(final, Predictor) else None
     is_greedy = bool(deterministic) or own is None or own.log_std is None
     if method == "auto":
         can_weigh = own and log.batch.log_prob is not None

@@ -11,7 +11,15 @@ from sklearn.utils.metaestimators import available_if
 
 from ._judge import Report
 from ._policies import Policy, TunedFunction, draw_noise
-from ._spaces import masked, parse_masks
+from ._spaces import (
+    Observations,
+    holds_masks,
+    masked,
+    masks_in,
+    parse_masks,
+    takes_masks,
+    usable_masks,
+)
 from ._training import Training
 from ._utils import Array, in_blocks, make_rng
 
@@ -29,10 +37,41 @@ def policy_of(estimator: Any) -> Policy:
     return training_of(estimator).active
 
 
-def masks_for(policy: Policy, action_mask: Any, n: int) -> Array | None:
-    if action_mask is not None:
-        return parse_masks(policy.actions, action_mask, n)
-    if policy.masked:
+def masking_of(estimator: Any) -> Any:
+    """How a fitted estimator treats masks: ``"auto"``, ``"required"``, or None to ignore them."""
+    policy = policy_of(estimator)
+    # Not getattr: a pickle that lacks the parameter must not take the class's default.
+    if vars(estimator).get("mask_actions") == "auto":
+        return "auto" if takes_masks(policy.actions) else None
+    return "required" if policy.masked else None
+
+
+def policy_on_logs(estimator: Any, log: Any) -> Policy:
+    """With ``"auto"``, it applies the masks that the logs have, and does without any otherwise."""
+    policy = policy_of(estimator)
+    if masking_of(estimator) != "auto":
+        return policy
+    return replace(policy, masked=log.batch.masks is not None)
+
+
+def masks_for(
+    estimator: Any, given: Any, observations: Observations, flat: Array, info: Any = None
+) -> Array | None:
+    """The ``given`` masks, or else those in ``info`` or in the observations."""
+    actions = policy_of(estimator).actions
+    if given is not None:
+        return parse_masks(actions, given, len(flat))
+    if not (actions.groups and (masking := masking_of(estimator))):
+        return None
+    found: Any = None
+    if info and info.get("action_mask") is not None:
+        found = [info["action_mask"]]
+    elif holds_masks(observations):
+        found = masks_in(observations, flat)
+    if found is not None:
+        is_strict = masking == "required"
+        return parse_masks(actions, found, len(flat)) if is_strict else usable_masks(actions, found)
+    if masking == "required":
         raise ValueError(
             "This policy was fitted with mask_actions=True, and does not act without a mask. Pass "
             "action_mask= to the estimator, or run it (or its search) with sklpg.Controller."
@@ -40,15 +79,15 @@ def masks_for(policy: Policy, action_mask: Any, n: int) -> Array | None:
     return None
 
 
-def _inputs(policy: Policy, obs: Any, action_mask: Any) -> tuple[Array, Array | None, bool]:
+def _inputs(estimator: Any, obs: Any, action_mask: Any) -> tuple[Array, Array | None, bool]:
     """Flat observations, their masks, and whether there was a single one."""
-    if policy.terms:
+    if (policy := policy_of(estimator)).terms:
         raise ValueError(
             "With memory, an action depends on earlier steps, which an estimator does not hold. "
             "Run it with sklpg.Controller(policy), and call its reset at the start of each episode."
         )
     flat, single = policy.observations.parse(obs)
-    return flat, masks_for(policy, action_mask, len(flat)), single
+    return flat, masks_for(estimator, action_mask, policy.observations, flat), single
 
 
 def _is_stochastic(estimator: Any) -> bool:
@@ -79,8 +118,8 @@ class Predictor:
             Input with exactly the space's structure and shape is one observation. A batch is a
             list of them, the rows of a DataFrame, or Gymnasium's batched form.
         action_mask : array-like, default=None
-            With ``mask_actions``, the flags of the allowed actions: one mask, or one for each
-            observation.
+            The flags of the allowed actions: one mask, or one for each observation. By default
+            it is ``obs["action_mask"]``, if there is one. ``mask_actions=True`` requires a mask.
 
         Returns
         -------
@@ -88,7 +127,7 @@ class Predictor:
             A member of the action space, or Gymnasium's batched form.
         """
         policy = policy_of(self)
-        flat, masks, single = _inputs(policy, obs, action_mask)
+        flat, masks, single = _inputs(self, obs, action_mask)
         actions = policy.actions.decode(masked(policy.actor().outputs(flat), masks))
         return policy.actions.split(actions, 1)[0] if single else actions
 
@@ -111,7 +150,7 @@ class Predictor:
             As from `predict`.
         """
         policy = policy_of(self)
-        flat, masks, single = _inputs(policy, obs, action_mask)
+        flat, masks, single = _inputs(self, obs, action_mask)
         actor: Any = policy.actor(noisy=True)
         noise = draw_noise(policy.actions, actor.std, (len(flat),), make_rng(random_state))
         actions = policy.actions.decode(masked(actor.outputs(flat) + noise, masks))
@@ -134,7 +173,7 @@ class Predictor:
             Column ``i`` is for the action ``start + i``.
         """
         policy = policy_of(self)
-        flat, masks, single = _inputs(policy, obs, action_mask)
+        flat, masks, single = _inputs(self, obs, action_mask)
 
         def block(x: Array, masks: Any = None) -> Array:
             return replace(policy, masked=True).distribution(x, masks=masks).probabilities

@@ -16,7 +16,7 @@ from ._experience import Environments, Experience, Extras, Outcome, Task, resolv
 from ._experience.sources import Source
 from ._parameters import COUNT
 from ._policies import Act, Actor, ChainedActor, Policy, chain, outputs_of
-from ._predictor import Predictor, policy_of
+from ._predictor import Predictor, masking_of, policy_of
 from ._spaces import Actions, Observations
 from ._utils import draw_seeds, make_rng, one_thread
 from .features._step import input_of
@@ -113,9 +113,9 @@ def actor_for(policy: Any, experience: Experience, deterministic: bool) -> Actor
 
 
 def extras_for(policy: Any, record: bool = False) -> Extras:
-    own = own_policy(policy)
-    masks: Any = "required" if own and own.masked else "if there" if record else None
-    return Extras(None, "if there", masks)
+    final = unwrap(policy)[0]
+    masks = masking_of(final) if isinstance(final, Predictor) else None
+    return Extras(None, "if there", masks or ("if there" if record else None))
 
 
 def run(

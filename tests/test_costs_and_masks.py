@@ -163,16 +163,13 @@ def test_simulators_and_logs_have_masks_and_costs():
 
 
 @short_fits
-def test_what_is_missing_or_ignored_is_named():
+def test_what_is_missing_is_named():
     with pytest.raises(ValueError, match=r'info\["cost"\]'):
         NPG(cost_limit=1).fit(gym.make("CartPole-v1"))
     with pytest.raises(ValueError, match="needs a mask, and there is none"):
         NPG(mask_actions=True).fit("CartPole-v1")
     with pytest.raises(ValueError, match="Discrete or MultiDiscrete"):
         NPG(mask_actions=True).fit("Pendulum-v1")
-    taxi = next(name for name in gym.registry if name.startswith("Taxi"))
-    with pytest.warns(UserWarning, match="Set mask_actions=True"):
-        quick(NPG, total_steps=300).fit(taxi)
     assert evaluate(lambda obs: 0, "CartPole-v1").costs is None
 
 

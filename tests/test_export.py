@@ -377,7 +377,7 @@ def assert_both_follow_the_controller(model, steps, folder):
 def test_memory_and_masks_are_exported(case, features, tmp_path):
     memory = Memory(sums=True, differences=[-1], n_observations=2, n_actions=2, smoothing=0.6)
     model = trained(SPACES[case], npg(features=features, memory=memory))
-    masked = model._training.active.masked = case in ("categories", "table")
+    masked = model.mask_actions = model._training.active.masked = case in ("categories", "table")
     rng, space = np.random.default_rng(0), SPACES[case][0]
     space.seed(0)
 
@@ -428,7 +428,7 @@ def test_a_pid_in_closed_loop(tmp_path):
 @pytest.mark.parametrize("case", ["real units", "categories", "table"])
 def test_onnx_flags_a_bad_row_and_keeps_its_state(case):
     model = trained(SPACES[case], npg(memory="pid"))
-    masked = model._training.active.masked = case != "real units"
+    masked = model.mask_actions = model._training.active.masked = case != "real units"
     session = onnxruntime.InferenceSession(to_onnx(model).SerializeToString())
     space, ports = SPACES[case][0], {x.name: x.shape[1:] for x in session.get_inputs()}
     space.seed(0)

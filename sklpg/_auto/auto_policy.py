@@ -64,8 +64,9 @@ class AutoPolicy(MetaSearch):
         `Controller`. With None, ``predict`` always works, and a warning says if the past helps.
     cost_limit : float, default=None
         The most that ``info["cost"]`` may sum to in an episode, on average.
-    mask_actions : bool, default=False
-        Never send an action that the environment's mask rules out.
+    mask_actions : "auto" or bool, default="auto"
+        Never send an action that the environment's mask rules out. ``"auto"`` applies the masks if
+        the task has any, True also requires one in ``predict``, and False ignores them.
     n_jobs : int, default=None
         joblib workers that step the environments, for the candidates that use no model.
     warm_start : bool, default=False
@@ -116,7 +117,7 @@ class AutoPolicy(MetaSearch):
         policy: Any = None,
         memory: Any = None,
         cost_limit: float | None = None,
-        mask_actions: bool = False,
+        mask_actions: bool | str = "auto",
         n_jobs: int | None = None,
         warm_start: bool = False,
         random_state: Any = None,
@@ -146,7 +147,8 @@ class AutoPolicy(MetaSearch):
                 [candidate, *_inner(candidate)], (*_OF_THE_TASK, "target_return")
             ):
                 own = getattr(each, name, None)
-                if own is not None and own is not False and own != getattr(self, name):
+                is_set = own is not None and own is not False and own != "auto"
+                if is_set and own != getattr(self, name):
                     raise ValueError(
                         f"A candidate has {name}={own}. All must meet the same task, so set that "
                         "on AutoPolicy instead."
@@ -165,7 +167,7 @@ class AutoPolicy(MetaSearch):
             target_return=None, warm_start=False, n_jobs=self.n_jobs or estimator.n_jobs
         )
 
-    def _rows(self, observations: Any, actions: Any) -> list[Row]:
+    def _rows(self, observations: Any, actions: Any, is_masked: bool) -> list[Row]:
         if self.candidates is not None:
             where = ("model" if isinstance(x, Dyna) else "task" for x in self.candidates)
             rows = [
@@ -179,13 +181,13 @@ class AutoPolicy(MetaSearch):
                 actions,
                 self._chooses_memory,
                 self.initial_policy is not None,
-                self.cost_limit is None and not self.mask_actions,
+                self.cost_limit is None and not is_masked,
             )
         return [row._replace(estimator=self._for_the_task(row.estimator)) for row in rows]
 
     def _proposers(self, task: RealTask) -> list[Proposer]:
         spaces = task.envs.source, task.envs.actions
-        rows = self._rows(*spaces)
+        rows = self._rows(*spaces, task.envs.masked)
         for row in rows:  # what would fail later is refused before any step is taken
             if row.where != "model":
                 get_tags(row.estimator).task_tags.check(row.estimator, task.envs)
@@ -197,7 +199,8 @@ class AutoPolicy(MetaSearch):
         return [self._dyna(on_model), *on_task] if on_model and has_use else on_task
 
     def _on_a_model(self, log: Any, is_final: bool) -> OnModel:
-        rows = self._rows(log.observations, log.actions)
+        is_masked = bool(self.mask_actions) and log.batch.masks is not None
+        rows = self._rows(log.observations, log.actions, is_masked)
         if self.candidates is None:
             rows = [x for x in rows if x.where == "model"]
             # Features would exploit the model's errors, and nobody would see that.

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .._base.estimator import masks_to_apply
 from .._declared import differ
 from .._experience import MOST_STEPS, NO_SEED, Budget, Extras, Log, OutOfBudget, Results
 from .._judge import Candidate, Finding, Judge
@@ -127,8 +128,7 @@ class Campaign:
 
     def limits(self) -> tuple[Extras, float]:
         """What a run on the model reads beside the rewards, and its deadline."""
-        masks: Any = "required" if self.recipe.mask_actions else None
-        return Extras(None, "if there", masks), self.budget.deadline
+        return Extras(None, "if there", masks_to_apply(self.recipe)), self.budget.deadline
 
     def forecast(self, candidates: list[Candidate]) -> None:
         forecast(self.model(), candidates, self.horizon, *self.limits())
@@ -196,6 +196,6 @@ class Campaign:
 
     def _runs_alike(self, fitted: Any, recipe: Any) -> bool:
         """Whether the user runs and reads both policies in the same way."""
-        names = ["mask_actions"] + ["memory"] * (not self.chooses_memory)
-        is_same = not any(differ(getattr(recipe, x), getattr(fitted, x)) for x in names)
+        is_same = (masks_to_apply(recipe) == "required") == (masks_to_apply(fitted) == "required")
+        is_same &= self.chooses_memory or not differ(recipe.memory, fitted.memory)
         return is_same and (fitted.policy is None) == (recipe.policy is None)

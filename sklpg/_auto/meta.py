@@ -11,13 +11,15 @@ from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.metaestimators import available_if
 
 from .._base import PolicySearch
+from .._base.estimator import learn_masks
 from .._base.start import clone_with_start
 from .._declared import NamedParts
-from .._experience import OutOfBudget
+from .._experience import MaskSamples, OutOfBudget
 from .._judge import Report
 from .._judge.report import warn_of_findings
 from .._logs.episodes import as_log, episodes_of
 from .._parameters import Rule, check_parameters
+from .._predictor import policy_of
 from .._running import StandIn
 from .._storage import Stored
 from .._utils import asks_to_stop, make_rng, one_thread
@@ -111,6 +113,10 @@ class MetaSearch(Stored, StandIn, NamedParts):
                 campaign.update_report()
             raise
         self._record = record
+        if record.log.batch.masks is not None and record.leader.start != "given":
+            policy = policy_of(record.leader.policy)
+            seen = record.log.remembered(policy.terms, policy.actor())
+            learn_masks(record.leader.policy, MaskSamples.of(seen))
         warn_of_findings(type(self).__name__, record.report)
         return self
 
@@ -137,7 +143,6 @@ class MetaSearch(Stored, StandIn, NamedParts):
             if all(isinstance(x, OnModel) for x in proposers):
                 with suppress(OutOfBudget):
                     campaign.model()  # which the user may go on to use
-        task.envs.warn_of_ignored_masks()
         budget = "max_time" if campaign.budget.left >= 1 and self.max_time else "total_steps"
         conclude(
             campaign, f"Raise {budget}, or fit again with warm_start=True.", is_over=not was_stopped

@@ -43,13 +43,18 @@ def with_weights(candidate: Candidate, weights: Array, origin: str) -> Candidate
 def _weights_that_act_as(known: Policy, form: Policy, log: Log) -> Array:
     if isinstance(form, TunedFunction) and isinstance(known, TunedFunction):
         return form.weights_for(known.numbers(known.weights))
-    actions, phi = form.actions, form.phi(_latest(log).seen_by(form).obs)
+    actions, phi = form.actions, form.phi(_seen_by(form, log))
     return ridge(phi, (outputs_on(log, known) - actions.centre) / actions.scale, 1e-10).T
 
 
 def outputs_on(log: Log, policy: Policy) -> Array:
     """What it would have asked for in the latest logged steps."""
-    return policy.actor().outputs(_latest(log).seen_by(policy).obs)
+    return policy.actor().outputs(_seen_by(policy, log))
+
+
+def _seen_by(policy: Policy, log: Log) -> Array:
+    """The latest observations. They are the same whether or not the log has masks."""
+    return _latest(log).seen_by(replace(policy, masked=False)).obs
 
 
 def _latest(log: Log) -> Log:

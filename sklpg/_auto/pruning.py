@@ -15,7 +15,7 @@ from .._judge import Candidate
 from .._judge.judge import estimate
 from .._maths import mean_and_std, reciprocal, ridge, whiten
 from .._policies import Act, Actor
-from .._predictor import policy_of
+from .._predictor import masking_of, policy_of
 from .._utils import Array, seeded_clone
 from .campaign import Campaign
 from .forecast import actor_of
@@ -39,7 +39,7 @@ def with_fewest_sums(
     terms = policy.terms
     if not terms or len(terms.summed) < 2 or policy.features or policy.source.fixed_std.any():
         return full
-    extras = Extras(terms.memory, None, "required" if policy.masked else None)
+    extras = Extras(terms.memory, None, masking_of(full.policy))
     with Environments(resolve(campaign.model()), extras=extras, n_envs=_N_EPISODES) as envs:
         seen = envs.episodes(policy.actor(), np.arange(_N_EPISODES), record=True).batch.obs
     (mean, std), outputs = mean_and_std(seen), policy.actor().outputs(seen)
@@ -83,7 +83,7 @@ def _is_regulated(campaign: Campaign, full: Candidate, summed: Array, std: Array
     policy, n = policy_of(full.policy), len(summed)
     offsets = np.zeros((n + 1, policy.terms.source.size))
     offsets[np.arange(n), summed] = _OFFSET * std
-    extras = Extras(None, None, "required" if policy.masked else None)
+    extras = Extras(None, None, masking_of(full.policy))
     with Environments(resolve(campaign.model()), extras=extras, n_envs=n + 1) as envs:
         actor = _Misled(actor_of(full), offsets)
         runs = envs.episodes(actor, np.zeros(n + 1, int), record=True).batch

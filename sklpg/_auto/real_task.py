@@ -25,12 +25,11 @@ class RealTask:
         self.record, self.budget, self.tape = campaign.record, campaign.budget, Tape()
         recipe, log, tasks = campaign.recipe, self.record.log, resolve(env)
         like = log and SimpleNamespace(source=log.observations, actions=log.actions)
+        wanted = extras_of(recipe)
         self.envs = Environments(
             [replace(task, tape=self.tape) for task in tasks],
             like or spaces_of_start(recipe.initial_policy),
-            extras=Extras(
-                None, *(x or "if there" for x in (extras_of(recipe).costs, extras_of(recipe).masks))
-            ),
+            extras=Extras(None, wanted.costs or "if there", wanted.masks or "if there"),
             use_simulator=False,
             max_episode_steps=recipe.max_episode_steps,
             n_envs=1 if all(task.source.make for task in tasks) else None,
@@ -40,7 +39,7 @@ class RealTask:
         self.order = self.envs.source.space, self.envs.actions.space
         self.width = max(task.lanes.width or 1 for task in self.envs.tasks)  # of a VectorEnv
         self.record.note_ranges([task.lanes.actuator_ranges for task in self.envs.tasks])
-        self.tasks, self.steps_before = tasks, self.record.n_steps
+        self.tasks, self.steps_before = tasks, self.record.n_steps + self.envs.steps_before
         self.trials = Trials(campaign.judge, self.envs, self._run, self.record.rng)
 
     def __enter__(self) -> "RealTask":

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._base.estimator import holding
+from .._base.estimator import holding, masks_to_apply
 from .._base.start import is_controller
 from .._experience import Log, Results
 from .._judge import Candidate
@@ -124,7 +124,8 @@ def as_estimator(campaign: Campaign, initial: Any, trial: Any = None) -> Any:
         estimator = deepcopy(unwrap(initial)[0])
         policy_of(estimator).check_fits(log.observations, log.actions)
         training = training_of(estimator)
-        training.active.masked = training.policy.masked = bool(recipe.mask_actions)
+        is_masked = masks_to_apply(recipe, episodes_of(log)) == "required"
+        training.active.masked = training.policy.masked = is_masked
         return estimator.set_params(mask_actions=recipe.mask_actions)
     if is_controller(initial) and (has_state(initial) or own_policy(initial)):
         initial = episodes_of(log)  # its actions depend on more than the observation

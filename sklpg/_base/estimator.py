@@ -14,11 +14,12 @@ from sklearn.utils.metadata_routing import UNUSED
 
 from .._declared import DECLARED, Declared, part_of
 from .._evaluation import evaluate
-from .._experience import Experience, Extras
+from .._experience import Experience, Extras, MaskSamples
 from .._judge.report import warn_of_findings
 from .._logs.episodes import as_log, open_experience
 from .._off_policy import evaluate_off_policy
 from .._parameters import (
+    AutoFlag,
     Flag,
     Jobs,
     OptionalCount,
@@ -34,7 +35,7 @@ from .._parameters import (
 )
 from .._policies import FunctionPolicy, Policy, TunedFunction
 from .._policies.memory import MEMORY, NAMED_MEMORIES, as_memory
-from .._predictor import Predictor
+from .._predictor import Predictor, masking_of, training_of
 from .._storage import Stored
 from .._training import Learner, TaskTags, Training
 from .._training.diagnosis import findings
@@ -43,7 +44,7 @@ from .._training.loop import Callback, Fit
 from .._training.unused import first_settings, warn_of_unused
 from .._utils import make_rng, one_thread
 from ..features import FourierFeatures, RBFFeatures
-from .start import as_start, clone_with_start, is_controller, spaces_of_start
+from .start import as_start, clone_with_start, is_controller, obeys_masks, spaces_of_start
 
 _Self = TypeVar("_Self", bound="PolicySearch")
 _NAMES = one_of("linear", "rbf", "fourier")
@@ -93,9 +94,11 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
     cost_limit : float or None
         The most that ``info["cost"]`` may sum to in an episode, on average. It holds for the policy
         that is kept, and not during exploration.
-    mask_actions : bool
-        Never send a ``Discrete`` or ``MultiDiscrete`` action that ``info["action_mask"]`` or
-        ``env.action_masks()`` rules out. The policy then needs a mask to act.
+    mask_actions : "auto" or bool
+        Never send a ``Discrete`` or ``MultiDiscrete`` action that ``info["action_mask"]``,
+        ``obs["action_mask"]`` or ``env.action_masks()`` rules out. ``"auto"`` applies the masks if
+        the task has any, and the policy can still act without one. True requires a mask for every
+        action, and False ignores masks. See :ref:`action-masks`.
     total_steps : int
         The budget of environment steps, validation and feature fitting included.
     target_return : float or None
@@ -146,7 +149,7 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
     best_return_ : float
         The same as ``report_.mean_return``. It is NaN on logs, and in a callback.
     n_steps_ : int
-        Environment steps taken.
+        Environment steps taken. In a Pipeline, it includes those that the transformers sampled.
     n_iter_ : int
         Updates made.
     n_features_in_ : int
@@ -164,7 +167,7 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
     policy: Annotated[Any, _POLICY] = None
     fit_intercept: Flag = True
     cost_limit: OptionalReal = None
-    mask_actions: Flag = False
+    mask_actions: AutoFlag = "auto"
     total_steps: Steps = 300_000
     target_return: OptionalReal = None
     max_time: OptionalPositive = None
@@ -229,7 +232,7 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
         experience = open_experience(
             env,
             resumed.policy if resumed else spaces_of_start(self.initial_policy),
-            extras=extras_of(self, resumed and resumed.policy.terms),
+            extras=extras_of(self, env, resumed and resumed.policy.terms),
             **{name: getattr(self, name) for name in options},
         )
         with experience, one_thread(), self._restoring(earlier):
@@ -237,12 +240,14 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
             # The start may take a fifth of the time, as of the steps.
             experience.budget.deadline = began + (self.max_time or np.inf) / 5
             learner = self._resume(experience) if resumed else self._begin(experience)
+            self._training.n_steps += experience.steps_before
             warn_of_unused(learner, PolicySearch)
             fit = Fit(learner, began)
             fit.run(callback)
-        experience.warn_of_ignored_masks()
         if not experience.supervised:
             self._training.report = replace(self._training.report, findings=tuple(findings(fit)))
+            if experience.masked and self._training.best_is_start != "given":
+                learn_masks(self, experience.mask_samples())
             warn_of_findings(type(self).__name__, self._training.report)
         return self
 
@@ -303,7 +308,7 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
             self.fit_intercept,
         )
         for policy in filter(None, (self._training.policy, self._training.best)):
-            policy.frozen, policy.masked = self.published, self.mask_actions
+            policy.frozen, policy.masked = self.published, experience.masked
         return self._learner(self, self._training, experience)
 
     @contextmanager
@@ -321,18 +326,40 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
 
 def holding(estimator: _Self, logs: Any) -> _Self:
     """Fit it to its start, with no update. The logs give it spaces and units."""
-    experience = open_experience(logs, None, estimator.total_steps, extras=extras_of(estimator))
+    extras = extras_of(estimator, logs)
+    experience = open_experience(logs, None, estimator.total_steps, extras=extras)
     training = estimator._begin(experience, as_it_is=True).training
     training.best = training.policy.copy()
     return estimator.set_params(initial_policy=None)
 
 
-def extras_of(estimator: PolicySearch, resumed_terms: Any = None) -> Extras:
+def learn_masks(estimator: PolicySearch, samples: MaskSamples) -> None:
+    """With ``mask_actions="auto"``, teach the fitted policy to avoid forbidden actions itself."""
+    if masking_of(estimator) != "auto":
+        return
+    training = training_of(estimator)
+    with one_thread():
+        # The last iterate learns them too, since a warm start may not meet the same states again.
+        training.policy = samples.teach(training.policy)
+        training.active = samples.teach(training.active)
+    training.best = training.best and training.active
+
+
+def masks_to_apply(estimator: PolicySearch, env: Any = None) -> Any:
+    """What ``mask_actions`` asks of ``env``. Logs of a controller that broke them have none."""
+    if (setting := vars(estimator).get("mask_actions")) != "auto":  # as in `masking_of`
+        return "required" if setting else None
+    if log := as_log(env):
+        return "required" if obeys_masks(log) else None
+    return "auto"
+
+
+def extras_of(estimator: PolicySearch, env: Any = None, resumed_terms: Any = None) -> Extras:
     memory: Any = as_memory(estimator.memory)
     if resumed_terms and estimator.memory == "pid":  # what was saved without it goes on without it
         memory.anti_windup = resumed_terms.memory.anti_windup
     costs: Any = None if estimator.cost_limit is None else "required"
-    return Extras(memory, costs, "required" if estimator.mask_actions else None)
+    return Extras(memory, costs, masks_to_apply(estimator, env))
 
 
 def all_estimators() -> list[tuple[str, Any]]:

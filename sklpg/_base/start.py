@@ -1,6 +1,7 @@
 """From what a user gives as ``initial_policy`` to what a fit starts from."""
 
 from copy import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from sklearn.exceptions import NotFittedError
 
 from .._declared import differ
 from .._experience import Experience
+from .._logs.episodes import as_log, episodes_of
 from .._policies import ChainedActor, TunedFunction
 from .._running import actor_for, chain_of, own_policy, spaces_of
 
@@ -38,6 +40,9 @@ def spaces_of_start(initial: Any) -> Any:
 
 def as_start(initial: Any, experience: Experience, features: Any) -> Any:
     """Weights or a Policy where a controller can be kept exactly, and otherwise its actor."""
+    if (log := as_log(initial)) and log.batch.masks is not None and not obeys_masks(log):
+        # A forbidden action has no probability, so it could not be imitated with these masks.
+        return episodes_of(replace(log, batch=replace(log.batch, masks=None)))
     if not is_controller(initial):
         return initial
     own = own_policy(initial)
@@ -62,6 +67,11 @@ def as_start(initial: Any, experience: Experience, features: Any) -> Any:
         raise ValueError("On logs, initial_policy needs the same memory and features as the fit.")
     size = experience.source.size  # the first terms are the observation
     return ChainedActor(actor, lambda seen: seen[:, :size])
+
+
+def obeys_masks(log: Any) -> bool:
+    """Whether it has masks, and they allow every logged action."""
+    return log.batch.masks is not None and bool((log.batch.actions <= log.batch.masks).all())
 
 
 def _labels(terms: Any) -> set[Any]:

@@ -1,6 +1,8 @@
 """Lanes of ordinary Gymnasium environments."""
 
+import inspect
 import math
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any
@@ -14,7 +16,7 @@ from ..simulators._simulator import ranges_of
 from .batch import Batch
 from .interface import Budget, OutOfBudget
 from .lanes import Lanes, Step
-from .sources import OLD_API
+from .sources import OLD_API, SIX_VALUES
 from .tape import Steps
 
 STATISTICS = "obs_rms", "return_rms"  # as Gymnasium's normalizing wrappers name them
@@ -47,12 +49,21 @@ def reset(env: Any, seed: int | None) -> tuple[Any, dict[str, Any]]:
     try:
         result = env.reset(seed=seed)
     except TypeError as error:
-        if "unexpected keyword argument" not in str(error):
+        if all(_takes_a_seed(x, is_wrapped=x is not env) for x in layers(env)):
             raise
-        raise TypeError(f"{error}. {OLD_API}") from error
+        raise TypeError(f"reset must take the keywords seed and options. {OLD_API}") from error
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
         raise TypeError(f"reset did not return (obs, info). {OLD_API}")
     return result
+
+
+def _takes_a_seed(env: Any, is_wrapped: bool) -> bool:
+    """A wrapper passes ``options`` on too."""
+    try:
+        inspect.signature(env.reset).bind(seed=0, **({"options": None} if is_wrapped else {}))
+    except TypeError:
+        return False
+    return True
 
 
 class EnvLanes(Lanes):
@@ -112,7 +123,9 @@ class EnvLanes(Lanes):
         rewards, terminated, done = np.empty(n), self._nobody, self._nobody
         actions = self.actions.split(self.actions.decode(outputs), n)
         for lane, env in enumerate(self.running):
-            seen, reward, ended, truncated, self._infos[lane] = _five(env.step, actions[lane])
+            seen, reward, ended, truncated, self._infos[lane] = checked_step(
+                env.step, actions[lane]
+            )
             try:  # copied at once, since the environment may reuse its array
                 if not box:
                     native.write_one(seen, obs[lane])
@@ -145,7 +158,9 @@ class EnvLanes(Lanes):
             for _ in range(min(most, self.due[0] - self.clock)):
                 budget.spend(1)
                 outputs.append(act(obs, lane))
-                new, reward, ended, truncated, _ = _five(step, split(decode(outputs[-1]), 1)[0])
+                new, reward, ended, truncated, _ = checked_step(
+                    step, split(decode(outputs[-1]), 1)[0]
+                )
                 fits = type(new) is np.ndarray and (new.shape, new.dtype) == box
                 flat = new.astype(float).ravel() if fits else self._flatten(new)
                 reward = reward if isinstance(reward, float) else _scalar(reward)
@@ -184,14 +199,29 @@ class EnvLanes(Lanes):
                 stack.callback(env.close)
 
 
-def _five(step: Any, action: Any) -> tuple[Any, ...]:
+def checked_step(step: Any, action: Any) -> tuple[Any, ...]:
+    """Call ``step``, and make sure that it gives Gymnasium's five values."""
     try:
-        obs, reward, terminated, truncated, info = step(action)
-    except ValueError as error:  # which a wrapper may be the one to raise
-        if "(expected 5, got 4)" not in str(error):
+        result = step(action)
+    except (ValueError, gym.error.Error) as error:
+        if not _gymnasium_could_not_unpack(error):
             raise
-        raise TypeError(f"step returned four values. {OLD_API}") from error
-    return obs, reward, terminated, truncated, info
+        raise TypeError(f"step did not return five values. {OLD_API} {SIX_VALUES}") from error
+    if len(result) != 5:
+        advice = SIX_VALUES if len(result) == 6 else OLD_API
+        count = {4: "four", 6: "six"}.get(len(result), len(result))
+        raise TypeError(f"step returned {count} values instead of five. {advice}")
+    return result
+
+
+def _gymnasium_could_not_unpack(error: Exception) -> bool:
+    """Its wrappers unpack the result before we see it. Errors from the user's code stay theirs."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    module, function = frame.f_globals.get("__name__", ""), frame.f_code.co_name
+    if not module.startswith("gymnasium.") or module.startswith("gymnasium.envs."):
+        return False
+    is_unpacking = function == "step" and "values to unpack" in str(error)
+    return is_unpacking or function == "env_step_passive_checker"
 
 
 def _entry(info: Any, key: str) -> Any:

@@ -11,12 +11,13 @@ import numpy as np
 from joblib import effective_n_jobs
 
 from .._policies import Actor
-from .._spaces import Actions, same_space, takes_masks
+from .._spaces import Actions, same_space
 from .._utils import Array, draw_seeds, warn
 from .batch import Batch, Outcome
 from .extras import Extras
 from .interface import Budget, Experience, OutOfBudget
 from .lanes import DEFAULT_EPISODE_STEPS
+from .mask_samples import MaskSamples
 from .open_task import OpenTask
 from .rollouts import Stream
 from .tasks import Task
@@ -68,6 +69,10 @@ class Environments(Experience):
                 self._check(self.tasks[-1])
                 # Copies that are made only for the workers' sake still run one lane each.
                 self.tasks[-1].n_lanes = n_envs or (None if task.source.instance is None else 1)
+            # Steps of all tasks share a batch, so if one has masks, the others allow everything.
+            if found := [x.lanes.extras for x in self.tasks if x.lanes.extras.lenient]:
+                for opened in self.tasks:
+                    opened.set_extras(found[0])
             if self.n_jobs > 1:
                 self._workers = Workers(self.tasks, self.n_jobs)
                 self._stack.push(self._workers.__exit__)
@@ -77,6 +82,7 @@ class Environments(Experience):
         super().__init__(first.lanes.observations, first.lanes.actions, horizon)
         self.budget, self.terms = budget, first.lanes.terms
         self.fingerprints = [step.fingerprint for step in first.recipe.steps]
+        self.steps_before = 0 if self.supervised else sum(x.n_sampled for x in first.recipe.steps)
         self.seeds = [task.seed for task in tasks if task.seed is not None]
         self.masked = first.lanes.extras.masks == "required"
         self.n_tasks = len(self.tasks)
@@ -88,8 +94,13 @@ class Environments(Experience):
         self.moving_scale = next(filter(None, (x.lanes.moving_scale for x in self.tasks)), None)
 
     def __exit__(self, *exc_info: Any) -> None:
-        self.has_masks = any(x.lanes.has_masks for x in self.tasks) and takes_masks(self.actions)
         self._stack.__exit__(*exc_info)
+
+    def mask_samples(self) -> MaskSamples:
+        samples = MaskSamples(self.observations)
+        for each in filter(None, (task.samples for task in self.tasks)):
+            samples.take_from(each)
+        return samples
 
     def _prepared(self, task: Task) -> Task:
         vector_width = getattr(task.source.instance, "num_envs", 1)

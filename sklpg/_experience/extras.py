@@ -8,20 +8,27 @@ import numpy as np
 from .._utils import Array
 
 Reading = Literal[None, "if there", "required"]
+Masking = Literal[None, "if there", "auto", "required"]
 
 
 @dataclass(frozen=True)
 class Extras:
-    """Masks that are required are also applied."""
+    """Masks that are required are also applied.
+
+    Lanes turn ``"auto"`` into None if the task has no masks, and otherwise into required masks that
+    are ``lenient``: a step without a usable mask allows every action.
+    """
 
     memory: Any = None
     costs: Reading = None
-    masks: Reading = None
+    masks: Masking = None
+    lenient: bool = False
 
 
 NO_MASK = (
     'mask_actions=True needs a mask, and there is none: give info["action_mask"] at reset and at '
-    "each step, a method action_masks(), or action_mask= for a Simulator or for Episodes."
+    'each step, obs["action_mask"], a method action_masks(), or action_mask= for a Simulator or '
+    "for Episodes."
 )
 
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from .._policies import Actor
 from .._spaces import Actions, Observations
-from .._utils import Array, check_batch, warn
+from .._utils import Array, check_batch
 from .batch import Batch
+from .mask_samples import MaskSamples
 
 
 class OutOfBudget(Exception):
@@ -58,7 +59,8 @@ class Experience(ABC):
     has_context = False  # a component, such as a set point, that changes only between episodes
     terms: Any = None  # with memory, what makes ``observations``
     price = 0.0  # of a unit of cost, which comes off the rewards that a learner sees
-    has_masks, masked = False, False  # whether masks are published, and whether they are applied
+    masked = False  # whether masks are applied
+    steps_before = 0  # that the steps of a Pipeline have just taken, to fit themselves
     n_tasks, has_simulator, takes_seeds = 1, False, False
     has_gradients = False  # exact ones, from that simulator
 
@@ -105,9 +107,9 @@ class Experience(ABC):
         """``actions``, with units for the components that have no bounds."""
         return self.actions
 
-    def warn_of_ignored_masks(self) -> None:
-        if self.has_masks and not (self.masked or self.supervised):
-            warn("The task has action masks, which this fit ignored. Set mask_actions=True.")
+    def mask_samples(self) -> MaskSamples:
+        """The masks that were met."""
+        return MaskSamples.of(self.log)
 
     def check_memory(self, n_steps: int, n_features: int) -> None:
         width = max(n_features, self.observations.size, self.actions.size)

@@ -6,16 +6,28 @@ clears it and ``keep`` drops it. ``_costs`` and ``_masks`` hand on what ``info``
 
 import math
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from .._policies import Act, Actor, Terms, chain
-from .._spaces import RULED_OUT, Actions, Observations, in_order_of, parse_masks, takes_masks
+from .._spaces import (
+    RULED_OUT,
+    Actions,
+    Observations,
+    holds_masks,
+    in_order_of,
+    masks_in,
+    parse_masks,
+    takes_masks,
+    usable_masks,
+)
 from .._utils import Array
 from .batch import Batch
 from .extras import NO_MASK, parse_costs
 from .interface import Budget
+from .mask_samples import MaskSamples
 from .tape import Steps
 from .tasks import Task
 
@@ -41,7 +53,8 @@ class Lanes(ABC):
     actuator_ranges: Any = None  # if `Perturb` draws a gain or a delay for each episode
     resetting: Array | None = None  # lanes whose next step only resets them, and is no transition
     is_plain = False  # whether `run_alone` serves it
-    has_masks = False  # whether the environment publishes any
+    has_masks = False  # whether the environment publishes any beside its observations
+    samples: MaskSamples | None = None  # where to note each observation with its mask
     costs: Any = None  # of the latest step, if they are read
     masks: Any = None  # likewise
     _anti_windup: Any = None
@@ -63,20 +76,31 @@ class Lanes(ABC):
         self.extras, self.tape, memory = task.extras, task.tape, task.extras.memory
         self.terms = memory and Terms(memory, self.observations, self.actions)
         self.observations = self.terms.output if self.terms else self.observations
+        self._obs_has_masks = holds_masks(self.native)
+        if self.extras.masks == "auto":
+            applies = takes_masks(self.actions) and (self._obs_has_masks or self._finds_masks())
+            self.extras = replace(
+                self.extras, masks="required" if applies else None, lenient=applies
+            )
         self.reads_info = bool(self.extras.costs or self.extras.masks)
         limits = [int(limit) for limit in (self.own_limit, max_episode_steps) if limit]
         self.horizon = min(limits, default=DEFAULT_EPISODE_STEPS)
         self._has_limit, self.hit_default_limit = bool(limits), False
 
+    def _finds_masks(self) -> bool:
+        return self.has_masks
+
     def reset(self, seeds: Array) -> Array:
         """Start an episode in a lane for each seed."""
         self.clock, self.started = 0, np.zeros(len(seeds), int)
         self.cut_at(np.full(len(seeds), self.horizon))
-        obs = self._seen(self._reset(seeds), None)
+        self._native_obs = self._reset(seeds)
+        obs = self._seen(self._native_obs, None)
         if self.tape:
             self.episodes, self._latest = self.tape.begin(obs, seeds), obs.copy()
         if self.terms:
             obs = self._remembered = self.terms.first(obs)
+        self._shown = obs
         return obs
 
     def run_by(self, actor: Actor) -> None:
@@ -86,21 +110,30 @@ class Lanes(ABC):
     def allowed(self) -> Array | None:
         """The masks for the next step."""
         required = self.extras.masks == "required"
-        if not required and not (
-            self.extras.masks and self.has_masks and takes_masks(self.actions)
-        ):
+        is_there = self.extras.masks and (self.has_masks or self._obs_has_masks)
+        if not (required or (is_there and takes_masks(self.actions))):
             return None
         try:
-            return self._parsed(self._masks())
+            return self._allowed()
         except ValueError:
             if required:
                 raise
             return None
 
+    def _allowed(self) -> Array:
+        if self._obs_has_masks and not self.has_masks:
+            return self._parsed(masks_in(self.native, self._native_obs))
+        return self._parsed(self._masks())
+
     def _parsed(self, masks: Any) -> Array:
-        if takes_masks(self.actions) and any(mask is None for mask in masks):
-            raise ValueError(NO_MASK)
-        return parse_masks(self.actions, masks, len(masks))
+        try:
+            if takes_masks(self.actions) and any(mask is None for mask in masks):
+                raise ValueError(NO_MASK)
+            return parse_masks(self.actions, masks, len(masks))
+        except ValueError:
+            if not self.extras.lenient:
+                raise
+        return usable_masks(self.actions, masks)
 
     def cut_at(self, due: Array) -> None:
         self.due, self._next_due = due, int(due.min())
@@ -108,13 +141,16 @@ class Lanes(ABC):
     def step(self, outputs: Array, budget: Budget) -> Step:
         """Masks are applied to ``outputs`` in place, so that the caller records what was done."""
         budget.spend(self.width or len(outputs))
+        resetting = self.resetting
         if self.extras.masks:
             self.masks = self.allowed()
             if self.extras.masks == "required":
                 outputs[~self.masks] = RULED_OUT
-        resetting = self.resetting
-        obs, rewards, terminated, done = self._step(outputs)
-        obs = self._seen(obs, rewards)
+            if self.samples:
+                real = slice(None) if resetting is None else ~resetting
+                self.samples.add(self._shown[real], self.masks[real])
+        self._native_obs, rewards, terminated, done = self._step(outputs)
+        obs = self._shown = self._seen(self._native_obs, rewards)
         if self.extras.costs:
             self.costs = parse_costs(self._costs(), self.extras.costs)
         if self.tape:
@@ -123,7 +159,7 @@ class Lanes(ABC):
             self._remembered = self.terms.after(self._remembered, outputs, obs, self._anti_windup)
             if resetting is not None:
                 self._remembered[resetting] = self.terms.first(obs[resetting])
-            obs = self._remembered
+            obs = self._shown = self._remembered
         return obs, rewards, terminated, self.advance(1, done)
 
     def _record(
@@ -149,7 +185,7 @@ class Lanes(ABC):
 
     def restart(self, done: Array) -> Array:
         """Start new episodes in the lanes that are done, and give their first observations."""
-        obs = self._restart(done)
+        obs = first = self._restart(done)
         self.started[done] = self.clock
         if self.resetting is not None:
             self.started[self.resetting] = self.clock + 1
@@ -160,6 +196,9 @@ class Lanes(ABC):
         if self.terms:
             self._remembered = self._remembered.copy()
             obs = self._remembered[done] = self.terms.first(obs)
+        if self.extras.masks:
+            self._native_obs, self._shown = self._native_obs.copy(), self._shown.copy()
+            self._native_obs[done], self._shown[done] = first, obs
         return obs
 
     def keep(self, running: Array) -> None:
@@ -170,6 +209,8 @@ class Lanes(ABC):
         if self.terms:
             self._remembered = self._remembered[running]
             self._anti_windup = self._anti_windup and self._anti_windup.of_lanes(running)
+        if self.extras.masks:
+            self._native_obs, self._shown = self._native_obs[running], self._shown[running]
         self._keep(running)
 
     def run_alone(self, act: Act, obs: Array, most: int, budget: Budget) -> tuple[Batch, bool]:

@@ -1,6 +1,7 @@
 """The open environments of one task."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
@@ -12,8 +13,10 @@ from ..simulators import Simulator
 from ..simulators._simulator import scenarios_of
 from .batch import Outcome
 from .env_lanes import EnvLanes
+from .extras import Extras
 from .interface import Budget
 from .lanes import Lanes
+from .mask_samples import MaskSamples
 from .rollouts import Stream, run_episodes
 from .simulator_lanes import SimulatorLanes
 from .sources import not_an_env, unknown_id
@@ -33,6 +36,7 @@ class OpenTask:
         self.model = source.simulator if use_simulator or source.make is None else None
         self.stream: Stream | None = None
         self.n_lanes: int | None = None  # how many the user asked for
+        self.samples: MaskSamples | None = None
         with ExitStack() as self._stack:
             self.lanes = self._adopt(self._open(alone))
             self._stack = self._stack.pop_all()
@@ -48,7 +52,7 @@ class OpenTask:
             try:
                 env = make()
             except gym.error.UnregisteredEnv as error:
-                raise unknown_id(error) from error
+                raise unknown_id() from error
             if isinstance(env, Simulator):
                 self.model = env
             elif isinstance(env, VectorEnv):
@@ -74,8 +78,17 @@ class OpenTask:
 
     def _adopt(self, lanes: Lanes) -> Lanes:
         self._stack.callback(lanes.close)
-        lanes.configure(self.recipe, self.max_episode_steps)
+        self._configure(lanes)
         return lanes
+
+    def _configure(self, lanes: Lanes) -> None:
+        lanes.configure(self.recipe, self.max_episode_steps)
+        if lanes.extras.lenient:
+            lanes.samples = self.samples = self.samples or MaskSamples(lanes.observations)
+
+    def set_extras(self, extras: Extras) -> None:
+        self.recipe = replace(self.recipe, extras=extras)
+        self._configure(self.lanes)
 
     def episodes(
         self, budget: Budget, actor: Actor, seeds: Array, record: bool, gamma: float

@@ -55,7 +55,7 @@ class SimulatorLanes(Lanes):
         except (TypeError, ValueError, LookupError) as error:
             raise ValueError(
                 f"The simulator must give {len(states)} observations from {self.native.space}; "
-                f"got {self.native.describe(obs)}. {error}"
+                f"got {self.native.describe(obs)}."
             ) from error
 
     def _step(self, outputs: Array) -> Step:
@@ -84,7 +84,8 @@ class SimulatorLanes(Lanes):
         return _per_lane(given[0], float, n, "costs") if given else [None] * n
 
     def _masks(self) -> Any:
-        return self.model.action_mask(self.states) if self.model.action_mask else [None]
+        mask = self.model.action_mask
+        return mask(self.states) if mask else [None] * len(self.states)
 
     def _restart(self, done: Array) -> Array:
         shape = np.count_nonzero(done), self.model.n_initial_noise

@@ -1,6 +1,7 @@
 """Where environments come from: an instance, a function that makes them, or a simulator."""
 
 import contextlib
+import difflib
 import inspect
 import io
 import pickle
@@ -26,6 +27,11 @@ _PROCESS = uuid.uuid4().hex
 OLD_API = (
     "sklpg needs the Gymnasium API: reset(seed=...) returns (obs, info), and step returns five "
     "values. Convert an environment for the old Gym API with Shimmy (shimmy.GymV21CompatibilityV0)."
+)
+SIX_VALUES = (
+    "If step returns (obs, reward, cost, terminated, truncated, info), as in Safety-Gymnasium, "
+    'wrap the environment so that the cost goes into info["cost"], where cost_limit reads it. '
+    "safety_gymnasium.wrappers.SafetyGymnasium2Gymnasium does that."
 )
 NOT_LOGS = (
     "This needs an environment, and got Episodes. DPG, OffPAC and ImportanceSampledPG fit on logs, "
@@ -57,7 +63,7 @@ class Source:
             _FaithfulPickler(snapshot).dump(self.instance)
         except (pickle.PicklingError, TypeError, ValueError, RuntimeError) as error:
             raise ValueError(
-                f"{why} needs copies of {self.name}, which cannot be copied faithfully: {error}. "
+                f"{why} needs copies of {self.name}, which cannot be copied faithfully. "
                 + PASS_A_FUNCTION
             ) from error
         return Source(self.name, make=partial(pickle.loads, snapshot.getvalue()))
@@ -120,9 +126,11 @@ def _arrive(state: bytes, registrations: list[tuple[str, bytes]], home: str) -> 
     return Source(**pickle.loads(state))
 
 
-def unknown_id(error: Exception, name: str = "") -> ValueError:
+def unknown_id(name: str = "") -> ValueError:
+    similar = difflib.get_close_matches(name, gym.registry, n=1)
+    hint = f" Did you mean {similar[0]!r}?" if similar else ""
     return ValueError(
-        f"Unknown environment id{f' {name!r}' if name else ''}. {error} Register it with "
+        f"Unknown environment id{f' {name!r}' if name else ''}.{hint} Register it with "
         "gymnasium.register, or pass the environment itself. The workers of a search lack what "
         "you have registered, unless the list comes from sklpg.make_envs."
     )
@@ -135,8 +143,8 @@ def _find_spec(name: str) -> EnvSpec:
         with contextlib.closing(gym.make(name)) as env:
             spec: Any = env.unwrapped.spec
             return gym.spec(spec.id)
-    except gym.error.Error as error:
-        raise unknown_id(error, name) from error
+    except gym.error.UnregisteredEnv as error:
+        raise unknown_id(name) from error
 
 
 def as_source(env: Any, **make_kwargs: Any) -> Source:
@@ -160,12 +168,26 @@ def as_source(env: Any, **make_kwargs: Any) -> Source:
         if isinstance(env, Simulator):
             return Source(type(env).__name__, simulator=env)
         return Source(type(env.unwrapped).__name__, instance=env)
-    if callable(env):
+    if callable(env) and not _is_a_system(env):
         return Source(getattr(env, "__name__", "function"), make=partial(env, **make_kwargs))
     raise not_an_env(env)
 
 
+def _is_a_system(thing: Any) -> bool:
+    """Whether it is a model from python-control, which is callable too, or from scipy.signal."""
+    names = {(cls.__module__.partition(".")[0], cls.__name__) for cls in type(thing).__mro__}
+    kinds = {("control", "InputOutputSystem"), ("control", "LTI"), ("scipy", "LinearTimeInvariant")}
+    return bool(names & kinds)
+
+
 def not_an_env(thing: Any) -> TypeError:
+    if _is_a_system(thing):
+        return TypeError(
+            f"A {type(thing).__name__} is not an environment, because it has no reward and no "
+            "starting states. For a linear system, sample it in state-space form, as in "
+            "d = control.ss(system).sample(dt), and pass sklpg.simulators.LQR(d.A, d.B, Q, R). For "
+            "another reward or a nonlinear system, write its step as a sklpg.Simulator."
+        )
     if hasattr(thing, "from_dataframe"):
         return TypeError(NOT_LOGS)
     if hasattr(thing, "columns"):

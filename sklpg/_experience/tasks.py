@@ -24,6 +24,7 @@ class PipelineStep:
     transform: Transform
     fingerprint: Array
     unit: float
+    n_sampled: int = 0  # environment steps that it took, if it was fitted just now
 
     @property
     def output(self) -> Observations:

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from .._spaces import masked
+from .._spaces import masked, masks_in
 from .._utils import Array
-from .env_lanes import STATISTICS, actuator_ranges, normalizer, time_limit
+from .env_lanes import STATISTICS, actuator_ranges, checked_step, normalizer, time_limit
 from .lanes import Lanes, Step
 
 
@@ -59,6 +59,11 @@ class VectorLanes(Lanes):
         self.independent = self.seedable and env is core
         self._has_method = self.seedable and all(core.call("has_wrapper_attr", "action_masks"))
 
+    def _finds_masks(self) -> bool:
+        if not self._has_method:
+            self._reset(np.zeros(1, int))  # only the info of a reset tells
+        return self._has_method or self.has_masks
+
     def _reset(self, seeds: Array) -> Array:
         self.lanes, self.resetting = np.arange(len(seeds)), None
         self._outputs = np.tile(self.actions.centre, (self.env.num_envs, 1))
@@ -68,9 +73,10 @@ class VectorLanes(Lanes):
     def _reset_all(self, seed: Any = None) -> Array:
         obs, info = self.env.reset(seed=seed)
         self._published = [_entry(info, "action_mask", i) for i in range(self.env.num_envs)]
-        self.has_masks = self._has_method or self._published[0] is not None
+        self.has_masks = self._has_method or any(x is not None for x in self._published)
         self._only_resets = np.zeros(self.env.num_envs, bool)  # at their next step
-        return self.native.flatten(obs)
+        self._fresh = self.native.flatten(obs)
+        return self._fresh.copy()
 
     def _reset_some(self, mask: Array) -> None:
         obs, info = self.env.reset(options={"reset_mask": mask.copy()})
@@ -90,10 +96,14 @@ class VectorLanes(Lanes):
         return [self._paid[lane] for lane in self.lanes]
 
     def _masks(self) -> Any:
-        masks = self._published
-        if self._has_method and masks[0] is None:
-            masks = self.env.unwrapped.call("action_masks")
-        anything = np.ones(self.actions.size)
+        if self._obs_has_masks and not self.has_masks:
+            return masks_in(self.native, self._fresh)
+        if self._has_method and self._published[0] is None:
+            return self.env.unwrapped.call("action_masks")
+        return self._published
+
+    def _allowed(self) -> Array:
+        masks, anything = self._masks(), np.ones(self.actions.size)
         masks = [anything if idle else x for x, idle in zip(masks, self._only_resets)]
         self._all_masks = self._parsed(masks)
         return self._all_masks[self.lanes]
@@ -102,8 +112,8 @@ class VectorLanes(Lanes):
         self._outputs[self.lanes] = outputs
         if self.extras.masks == "required":  # lanes that are not in use are stepped too
             self._outputs = masked(np.maximum(self._outputs, -1e99), self._all_masks)
-        seen, rewards, terminated, truncated, info = self.env.step(
-            self.actions.decode(self._outputs)
+        seen, rewards, terminated, truncated, info = checked_step(
+            self.env.step, self.actions.decode(self._outputs)
         )
         terminated = np.ravel(terminated).astype(bool)
         self._done = done = terminated | np.ravel(truncated).astype(bool)

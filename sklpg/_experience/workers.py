@@ -60,10 +60,12 @@ class Workers:
                 "A worker process died: the environment crashed, or memory ran out. The estimator "
                 "keeps its best policy so far; fit again with warm_start=True to go on."
             ) from error
-        for (index, *_), (_, spent, recordings) in zip(jobs, results):
+        for (index, *_), (_, spent, recordings, samples) in zip(jobs, results):
             budget.spent += spent
             if recordings:
                 self.tasks[index].recipe.tape.from_workers += recordings
+            if samples and (ours := self.tasks[index].samples):
+                ours.take_from(samples)
         if any(outcome is None for outcome, *_ in results):
             raise OutOfBudget
         return [outcome for outcome, *_ in results]
@@ -86,7 +88,7 @@ class Workers:
 
 def _work(
     key: tuple[str, int], recipe: bytes, seconds: float, method: str, args: tuple[Any, ...]
-) -> tuple[Outcome | None, int, Any]:
+) -> tuple[Outcome | None, int, Any, Any]:
     with _lock:
         found = next((i for i, (other, _) in enumerate(_idle) if other == key), None)
         task = None if found is None else _idle.pop(found)[1]
@@ -98,11 +100,12 @@ def _work(
             outcome = getattr(task, method)(budget, *args)
         on_error.pop_all()
     recordings = task.recipe.tape and task.recipe.tape.take()
+    samples = task.samples and task.samples.take()
     with _lock:
         _idle.append((key, task))
         if len(_idle) > _MOST_IDLE:
             _idle.pop(0)[1].close()
-    return outcome, budget.spent, recordings
+    return outcome, budget.spent, recordings, samples
 
 
 def _release(token: str, pause: float = 0.02) -> None:

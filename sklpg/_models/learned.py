@@ -1,6 +1,7 @@
 """From a log to all that a learned simulator holds."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from .distance import Distance
 from .dynamics import Regressions, Table
 from .linear import N_SCENARIOS, Linear, longest_memory
 from .long_runs import STRETCH, is_one_long_run
+from .masks import NearestMasks
 from .networks import FEWEST_STEPS, Networks, n_updates_for
 from .runaways import without_runaways
 from .selection import Choice, choose_model
@@ -41,6 +43,10 @@ class Learned:
     gain_from_the_past: float = 1.0  # see `Choice`
     n_steps: int = 0  # in the log
     networks_tried_at: int = 0  # the steps that it had when they last lost to another model
+
+    @cached_property
+    def nearest_masks(self) -> NearestMasks:
+        return NearestMasks(self.visited, self.masks)
 
 
 def fits_a_table(observations: Any, actions: Any) -> bool:

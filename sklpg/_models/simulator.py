@@ -9,13 +9,12 @@ import numpy as np
 from scipy.special import ndtr
 from sklearn.base import BaseEstimator, is_regressor
 from sklearn.exceptions import NotFittedError
-from sklearn.metrics import pairwise_distances_argmin
 from sklearn.utils.metadata_routing import UNUSED
 
 from .._declared import NamedParts
 from .._experience import Batch, Budget, Log
 from .._logs.episodes import as_log
-from .._maths import mean_and_std, whiten
+from .._maths import mean_and_std
 from .._parameters import COUNT, Rule, or_auto
 from .._policies.memory import MEMORY, NAMED_MEMORIES
 from .._storage import Stored
@@ -180,13 +179,7 @@ class LearnedSimulator(Stored, NamedParts, Simulator):
     def action_mask(self) -> Any:  # type: ignore[override]
         """The function from states to the masks of the nearest logged ones, if any were logged."""
         learned = learned_of(self)
-
-        def nearest(states: Array) -> Array:
-            (mean, std), seen = mean_and_std(learned.visited), states[:, : learned.terms.size]
-            here, there = (whiten(x, mean, std) for x in (seen, learned.visited))
-            return learned.masks[pairwise_distances_argmin(here, there)]
-
-        return None if learned.masks is None else nearest
+        return None if learned.masks is None else learned.nearest_masks
 
     def _time_limit(self) -> int:
         return self.max_episode_steps or learned_of(self).horizon

@@ -222,7 +222,7 @@ def _checked(actions: Actions, chosen: Any, flatten: Any, n: int) -> Array:
             raise ValueError(f"Expected {n} of them.")
     except (TypeError, ValueError, LookupError) as error:
         raise ValueError(
-            f"The policy gave actions that do not fit {actions.space}: {str(chosen)[:200]}. {error}"
+            f"The policy gave actions that do not fit {actions.space}: {str(chosen)[:200]}."
         ) from error
     if np.isnan(outputs).any():
         raise ValueError(

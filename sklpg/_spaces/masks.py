@@ -3,10 +3,11 @@
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Discrete, MultiDiscrete
+from gymnasium.spaces import Dict, Discrete, MultiDiscrete
 
-from .._utils import Array
+from .._utils import Array, warn
 from .actions import Actions
+from .observations import Observations
 
 RULED_OUT = -1e100  # a logit; finite, so that its product with a probability of 0 is 0
 
@@ -41,6 +42,32 @@ def parse_masks(actions: Actions, masks: Any, n: int) -> Array:
             "An action mask allows nothing. Allow one action at least, or end the episode there."
         )
     return allowed
+
+
+def usable_masks(actions: Actions, masks: Any) -> Array:
+    """Parse a list of masks. One that is None or cannot be used allows every action."""
+    allowed = np.ones((len(masks), actions.size), bool)
+    for row, mask in zip(allowed, masks):
+        try:
+            row[:] = True if mask is None else parse_masks(actions, mask, 1)[0]
+        except ValueError:
+            warn(
+                f"An action mask was ignored, because it allows nothing or does not have "
+                f"{actions.size} entries that are each 0 or 1. Correct the mask, or set "
+                "mask_actions=False to ignore all masks."
+            )
+    return allowed
+
+
+def holds_masks(observations: Observations) -> bool:
+    """Whether the mask is a part of the observation, as it is in PettingZoo."""
+    return isinstance(observations.space, Dict) and "action_mask" in observations.space.spaces
+
+
+def masks_in(observations: Observations, flat: Array) -> Array:
+    """The masks in flat observations that hold them."""
+    leaves = [leaf for leaf in observations.leaves if leaf.path[0] == "action_mask"]
+    return np.hstack([leaf.read(flat).reshape(len(flat), -1) for leaf in leaves])
 
 
 def _rows(masks: Any, size: int, n: int) -> Array:

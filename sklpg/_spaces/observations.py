@@ -65,7 +65,11 @@ class Observations(Layout):
 
     def _parse_any(self, obs: Any) -> tuple[Array, bool]:
         if hasattr(obs, "columns"):
-            return self._parse_table(obs), False
+            # As for an array, a table with exactly the space's shape is one observation.
+            is_one = self.is_box and obs.shape == self.space.shape
+            if is_one and len(obs) > 1:
+                return self.flatten_list([np.asarray(obs, float)]), True
+            return self._parse_table(obs), is_one
         if hasattr(obs, "to_frame") and obs.index.inferred_type == "string":  # one table row
             return self._parse_table(obs.to_frame().T), True
         if self.is_one(obs):

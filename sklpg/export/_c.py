@@ -44,8 +44,8 @@ def to_c(
     with ``action`` untouched if the observation is not finite or has an unknown category.
 
     With ``memory``, its first argument is a ``name_state *``, which ``name_reset(&state)`` clears
-    at the start of each episode. With ``mask_actions``, ``const int action_mask[]`` comes before
-    ``action``, and a mask that allows nothing gives 1 too. After a 1 the state is as it was.
+    at the start of each episode. With ``mask_actions=True``, ``const int action_mask[]`` comes
+    before ``action``, and a mask that allows nothing gives 1 too. After a 1 the state is as it was.
 
     Parameters
     ----------

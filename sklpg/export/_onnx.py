@@ -37,7 +37,7 @@ def to_onnx(policy: Any) -> Any:
     row's action is then the zero action, which you should not send, and its state stays as it was.
 
     With ``memory``, there is also an input ``"state"`` of float64: give zeros at the start of an
-    episode, and afterwards the previous ``"next_state"``. With ``mask_actions``, there is a
+    episode, and afterwards the previous ``"next_state"``. With ``mask_actions=True``, there is a
     boolean input ``"action_mask"``.
 
     Parameters

@@ -10,7 +10,8 @@ from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 from .._maths import reciprocal
 from .._policies import AntiWindup, Terms, TunedFunction
-from .._running import chain_of
+from .._predictor import masking_of
+from .._running import chain_of, unwrap
 from .._spaces import Actions, Layout, Observations
 from .._utils import Array
 from ..features import FourierFeatures, OnObservations, RBFFeatures
@@ -131,7 +132,8 @@ class Program:
         stages += [Beside(_fused(inner))] if own.passthrough else inner
         last = Linear(actor.coef.T, actor.intercept)
         stages += _centred(last, own.mean, own.std) if own.adapts else [last]
-        return cls(observations, _fused(stages), _parts(own.actions), own.actions, own.masked)
+        needs_mask = masking_of(unwrap(policy)[0]) == "required"
+        return cls(observations, _fused(stages), _parts(own.actions), own.actions, needs_mask)
 
 
 def _centred(linear: Linear, mean: Array, std: Array) -> list[Stage]:

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._experience import is_env, resolve
+from .._experience import Extras, is_env, resolve
 from .._experience.tasks import PipelineStep, TransformedEnv
 from .._logs.episodes import as_log, episodes_of, open_experience
 from .._parameters import COUNT
@@ -63,6 +63,9 @@ class _OnEnvironments:
             The features, in one dimension for one observation. For an environment, the same
             environment with features as its observations.
         """
+        return self._transform(X, 0)
+
+    def _transform(self, X: Any, n_sampled: int) -> Any:
         check_is_fitted(self)
         observations, log = self._observations, as_log(X)
         if log is None and not is_env(X):
@@ -74,7 +77,9 @@ class _OnEnvironments:
         if observations is None:
             with open_experience(X) as experience:
                 observations = experience.observations
-        step = PipelineStep(observations, self._as_function(), self._fingerprint, self._unit)
+        step = PipelineStep(
+            observations, self._as_function(), self._fingerprint, self._unit, n_sampled
+        )
         if log is not None:
             log = log.like(step.observations, log.actions)
             step.check_fits(log.observations)
@@ -100,7 +105,9 @@ class _OnEnvironments:
         Xt : ndarray or environment
             As from `transform`.
         """
-        return self.fit(X, y).transform(X)
+        if not is_env(X):
+            return self.fit(X, y).transform(X)
+        return self._transform(X, self.fit(X, y).n_steps_)
 
 
 class ObservationTransformer(Stored, _OnEnvironments, _OnArrays):
@@ -115,7 +122,8 @@ class ObservationTransformer(Stored, _OnEnvironments, _OnArrays):
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features), environment or Episodes
-            An environment is sampled with random actions, outside any estimator's budget.
+            An environment is sampled with random actions that its masks allow. These steps are
+            outside any estimator's ``total_steps``, and ``n_steps_`` counts them.
         y : None
             Ignored.
 
@@ -125,17 +133,18 @@ class ObservationTransformer(Stored, _OnEnvironments, _OnArrays):
             The fitted transformer.
         """
         n_samples = self._check_parameters()
-        rng, observations = make_rng(self.random_state), None
+        rng, observations, n_steps = make_rng(self.random_state), None, 0
         with one_thread():
             if is_env(X) or as_log(X):
-                with open_experience(X) as experience:
+                with open_experience(X, extras=Extras(masks="auto")) as experience:
                     actor = RandomActor(experience.measured_actions(n_samples, rng))
                     observations, X = (
                         experience.observations,
                         experience.survey(actor, n_samples, rng),
                     )
+                n_steps = experience.budget.spent
             X = validate_data(self, X, dtype=float)
-            self._observations = observations
+            self._observations, self.n_steps_ = observations, n_steps
             self._fit(X, rng)
         self._fingerprint = self._as_function()(X[:: max(1, len(X) // 3)])
         self._n_features_out = self._fingerprint.shape[1]
@@ -179,6 +188,8 @@ class OnObservations(ObservationTransformer):
     ----------
     transformer_ : transformer
         The fitted clone.
+    n_steps_ : int
+        Environment steps taken by `fit`.
 
     Examples
     --------
