@@ -133,15 +133,65 @@ def best_designs(plant):
     return best_pid_of(plant.seed), design
 
 
-def reference_for(plant):
-    """A cost within 10% of the better design's solves the plant.
+def doing_nothing(plant, scenarios):
+    zero = plant.inputs(np.zeros((len(scenarios[0]), len(plant.C))))
+    return returns_of(plant, lambda obs: zero, scenarios)[0]
+
+
+def threshold_of(plant, best, nothing):
+    """A cost within 10% of the best design's solves the plant.
 
     Where rewards are bounded, nine tenths of its lead over doing nothing do.
     """
+    margin = best - nothing.mean() if plant.reward == "bounded" else -best
+    return float(best - margin / 10)
+
+
+def reference_for(plant):
     (gains, design), measuring = best_designs(plant), plant.scenarios(N_EPISODES, 0)
     laws = pid(plant, gains), lqr(plant, *design)
     means = [float(returns_of(plant, law, measuring).mean()) for law in laws]
-    zero = plant.inputs(np.zeros((N_EPISODES, len(plant.C))))
-    nothing, best = returns_of(plant, lambda obs: zero, measuring)[0], max(means)
-    margin = best - nothing.mean() if plant.reward == "bounded" else -best
-    return Reference(*means, float(best - margin / 10), nothing)
+    nothing = doing_nothing(plant, measuring)
+    return Reference(*means, threshold_of(plant, max(means), nothing), nothing)
+
+
+@Memory(Path.home() / ".cache" / "sklpg", verbose=0).cache
+def best_gain_matrix(seed):
+    """The return of the best ``u = gains @ obs + bias``, and the return that solves the plant.
+
+    The whole state must be in view. CMA-ES starts from the best LQR design, on fixed episodes.
+    """
+    import cma
+
+    plant, n_episodes = Plant(seed), 64
+    (n, m), tuning = plant.B.shape, plant.scenarios(n_episodes, 1)
+
+    def means(thetas, scenarios=tuning):
+        weights = np.repeat(np.reshape(thetas, (len(thetas), m, -1)), len(scenarios[0]), axis=0)
+
+        def law(obs):
+            return np.einsum("imk,ik->im", weights[..., :-1], obs) + weights[..., -1]
+
+        return returns_of(plant, law, scenarios, len(thetas)).mean(axis=1)
+
+    def design(input_weight):
+        A, B, C, R = plant.A, plant.B, plant.C, input_weight * np.eye(m)
+        P = solve_discrete_are(A, B, C.T @ C + 1e-9 * np.eye(n), R)
+        K = np.linalg.solve(R + B.T @ P @ B, B.T @ P @ A)
+        steady = np.linalg.solve(
+            np.block([[np.eye(n) - A, -B], [C, np.zeros((m, m))]]), np.eye(n + m)[:, n:]
+        )
+        on_state_and_goals = np.hstack([-K, np.hstack([K, np.eye(m)]) @ steady])
+        gains = on_state_and_goals @ np.linalg.pinv(np.hstack([plant.sensors, plant.dials]))
+        return np.column_stack([gains, np.zeros(m)]).ravel()
+
+    designs = [design(weight) for weight in 10.0 ** np.arange(-2.5, 2.1, 0.25)]
+    start = designs[np.argmax(means(designs))]
+    options = {"seed": 1, "verbose": -9, "popsize": 16, "maxiter": 30 + 5 * len(start)}
+    search = cma.CMAEvolutionStrategy(start, 0.05 * np.abs(start).max(), options)
+    while not search.stop():
+        thetas = search.ask()
+        search.tell(thetas, list(-means(thetas)))
+    measuring = plant.scenarios(N_EPISODES, 0)
+    best = float(means([start, search.mean], measuring).max())
+    return best, threshold_of(plant, best, doing_nothing(plant, measuring))

@@ -1,33 +1,35 @@
 import numpy as np
 
-from .._base import Objective, ParameterLearner, ParameterSpaceSearch
+from .._base import LocalLearner, Objective, ParameterSpaceSearch
 from .._parameters import AutoCount, Positive
 from .._policies import Policy
 from .._training import Parameter, State
 from .._utils import Array
 
 
-class ARSLearner(ParameterLearner):
+class ARSLearner(LocalLearner):
     n_directions = Parameter(auto=lambda self: self.n_pairs(16))
     n_best = Parameter(auto=lambda self: -(-min(self.n_directions, 16) // 2))
     moments = State(0.0)  # the sums of 1, x and x**2 over all steps
 
     def start(self) -> None:
+        super().start()
         policy = self.policy
         if self.published and policy.adapts and not policy.weights.any():  # not a given controller
             policy.set_whitening(np.zeros_like(policy.mean), np.ones_like(policy.std))
 
     def update(self, policy: Policy, f: Objective) -> None:
-        directions = self.normal(self.n_directions)
+        directions = self.orthogonal(self.n_directions)
         plus, minus = f.mirrored(policy.theta, self.radius * directions)
         learning_rate = self.decayed(self.step_size) * self.radius
         policy.theta += learning_rate * ars_direction(directions, plus, minus, self.n_best)
-        self.n_seen = f.n_steps
 
-    def whiten(self, policy: Policy, mean: Array, std: Array) -> None:
+    def whiten(self, policy: Policy, f: Objective) -> None:
         if not self.published:
-            return super().whiten(policy, mean, std)
-        self.moments = self.moments + self.n_seen * np.array([mean**0, mean, mean**2 + std**2])
+            return super().whiten(policy, f)
+        offset, square = f.moments()
+        square = square + policy.mean * (policy.mean + 2 * offset)
+        self.moments = self.moments + f.n_steps * np.array([offset**0, policy.mean + offset, square])
         _, mean, square = self.moments / self.moments[0]
         variance = square - mean**2
         return policy.set_whitening(mean, np.sqrt(np.where(variance < 1e-8, 0, variance)))

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import numpy as np
 
-from .._base import Objective, ParameterLearner, ParameterSpaceSearch
+from .._base import Objective, ParameterLearner, RadiusSearch
 from .._maths.evolution import Evolution
 from .._parameters import COUNT, Positive, Rule
 from .._policies import Policy
@@ -41,7 +41,7 @@ class CMAESLearner(ParameterLearner):
             self.restarts += 1
 
 
-class CMAES(ParameterSpaceSearch):
+class CMAES(RadiusSearch):
     """Covariance matrix adaptation evolution strategy (Hansen and Ostermeier, 2001).
 
     Samples weights from a Gaussian, moves its mean to the better half, and learns its shape and its
@@ -54,10 +54,6 @@ class CMAES(ParameterSpaceSearch):
     population_size : int or None
         Policies per generation. By default ``4 + 3 ln n`` for ``n`` weights. It doubles at each
         restart, which comes once the search has narrowed to a ten-thousandth.
-    adapt_radius : bool or "auto"
-        Has no effect here: the evolution path sets the radius.
-    use_ranks : bool or "auto"
-        Has no effect here: only the order of the returns counts.
 
     Notes
     -----

@@ -1,6 +1,7 @@
 import numpy as np
 
-from .._base.action_noise import ActionLearner, ActionSpaceSearch, collect_episodes
+from .._base.action_noise import ActionSpaceSearch
+from .._base.whole_episodes import EpisodeLearner
 from .._experience import Batch
 from .._maths import mean_and_std, ridge, whiten
 from .._parameters import NonNegative, OptionalCount, Positive, Steps
@@ -9,14 +10,18 @@ from .._training import Parameter
 from .._utils import Array, check_matrix
 
 
-class ENACLearner(ActionLearner):
+class ENACLearner(EpisodeLearner):
     n_episodes, damping = Parameter(), Parameter()
+
+    @property
+    def per_seed(self) -> int:
+        return 4 if self.can_share_seeds and (self.n_episodes or 4) >= 4 else 1
 
     def collect(self) -> Batch:
         unknowns = len(self.policy.theta) + self.policy.observations.size + 1
         n_episodes = self.n_episodes or self.affordable(60, 4, min(max(2 * unknowns, 64), 128))
         check_matrix("the regression", n_episodes, unknowns, "Use fewer features or episodes.")
-        return collect_episodes(self, n_episodes, self.actor())
+        return self.episodes(n_episodes, self.per_seed)
 
     def update(self, policy: Policy, pi: Distribution, batch: Batch) -> None:
         direction = self.natural_gradient(pi, batch)
@@ -26,13 +31,23 @@ class ENACLearner(ActionLearner):
         discounts = self.gamma**batch.t
         returns = batch.totals(discounts * batch.rewards)
         scores = pi.episode_scores(batch.actions, discounts, batch.segments)
-        first_obs = batch.obs[batch.starts]
-        x = np.hstack([scores, whiten(first_obs, *mean_and_std(first_obs))])
-        if len(x) > 1:  # centring fits a constant without a penalty, but would erase a lone episode
-            x, returns = x - x.mean(axis=0), returns - mean_and_std(returns[:, None])[0]
+        if self.per_seed > 1:  # each seed has its own constant, the value of its start
+            x, returns = _centred(scores, self.per_seed), _centred(returns, self.per_seed)
+        else:
+            first_obs = batch.obs[batch.starts]
+            x = np.hstack([scores, whiten(first_obs, *mean_and_std(first_obs))])
+            if len(x) > 1:  # centring would erase a lone episode
+                x, returns = _centred(x, len(x)), _centred(returns, len(x))
         # The scores' covariance is the Fisher matrix times the discounted length of an episode.
         alpha = self.damping * float(discounts @ discounts) / len(x)
         return ridge(x, returns, alpha)[: scores.shape[1]]
+
+
+def _centred(rows: Array, group_size: int) -> Array:
+    """Centring fits a constant for each group of rows, without a penalty."""
+    groups = rows.reshape(-1, group_size, *rows.shape[1:])
+    groups = groups - groups[:, :1]  # so that equal rows become exactly 0
+    return (groups - groups.mean(axis=1, keepdims=True)).reshape(rows.shape)
 
 
 class ENAC(ActionSpaceSearch):
@@ -40,6 +55,8 @@ class ENAC(ActionSpaceSearch):
 
     Regresses each episode's return on its summed scores and on its first observation. The
     coefficients of the scores are the natural gradient, and no critic of later states is needed.
+    Where :ref:`rewards are dense <dense-rewards>`, four episodes share each reset seed, and a
+    constant for each seed takes the place of the first observation.
 
     Parameters
     ----------

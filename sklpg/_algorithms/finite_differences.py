@@ -13,7 +13,7 @@ class RegressionLearner(GradientLearner):
     def update(self, policy: Policy, f: Objective) -> None:
         size = policy.weights.size
         n_directions = self.n_directions or (max(2 * size, 8) if size <= 32 else min(size // 2, 64))
-        offsets = self.radius * self.normal(n_directions)
+        offsets = self.radius * self.orthogonal(n_directions)
         self.ascend(regression_gradient(f, policy.theta, offsets))
 
 

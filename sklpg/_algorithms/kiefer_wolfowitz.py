@@ -7,6 +7,9 @@ from .._utils import Array
 
 
 class CentralDifferences(GradientLearner):
+    def n_moved(self) -> float:
+        return 1 / len(self.policy.weights)
+
     def update(self, policy: Policy, f: Objective) -> None:
         self.check_population(policy.weights.size // 2)
         self.ascend(central_gradient(f, policy.theta, self.perturbation()))
@@ -57,6 +60,6 @@ class KieferWolfowitz(ParameterSpaceSearch):
     (2, 4)
     """
 
-    step_size: Positive = 1.0
+    step_size: Positive = 0.7
 
     _learner = CentralDifferences

@@ -4,37 +4,73 @@ from typing import Annotated, Any
 import numpy as np
 from scipy.optimize import minimize
 
-from .._base import Objective, ParameterLearner, ParameterSpaceSearch
+from .._base import AdaptiveRadiusSearch, LocalLearner, Objective
 from .._experience import OutOfBudget
 from .._parameters import AutoCount, OptionalCount, Positive, Rule
 from .._policies import Policy
 from .._training import Parameter, State, TaskTags
 from .._utils import Array, warn
 
-_METHODS = ["nelder-mead", "powell", "cobyla", "cobyqa", "cg", "bfgs", "l-bfgs-b", "tnc", "slsqp"]
+_WITHOUT_GRADIENTS = "nelder-mead", "powell", "cobyla", "cobyqa"
+_METHODS = *_WITHOUT_GRADIENTS, "cg", "bfgs", "l-bfgs-b", "tnc", "slsqp"
 _OPTIMIZER = Rule(
-    f"a function, or a method of scipy.optimize.minimize: {', '.join(_METHODS)}",
-    lambda x: callable(x) or (isinstance(x, str) and x.lower() in _METHODS),
+    f'"auto", a function, or a method of scipy.optimize.minimize: {", ".join(_METHODS)}',
+    lambda x: callable(x) or (isinstance(x, str) and x.lower() in ("auto", *_METHODS)),
 )
-_MOST_DIMENSIONS = 16
+_N_SCENARIOS = 16
+_DIFFERENCE = 1e-2  # SciPy's own 1e-8 is lost when actions are rounded to float32
 
 
 class _RoundOver(Exception):
     pass
 
 
-class PEGASUSLearner(ParameterLearner):
+class _Round:
+    """The returns on some axes through the current weights, and all the points tried so far."""
+
+    def __init__(self, f: Objective, theta: Array, axes: Array, most: float) -> None:
+        self.f, self.theta, self.axes, self.most = f, theta, axes, most
+        self.points, self.returns = list[Array](), list[float]()
+
+    def returns_at(self, points: Array) -> Array:
+        if len(self.points) > self.most:
+            raise _RoundOver
+        returns = self.f.returns(self.theta + points @ self.axes)
+        self.points.extend(np.array(points))
+        self.returns.extend(returns)
+        return returns
+
+    def loss(self, x: Array) -> float:
+        return -float(self.returns_at(x[None])[0] if np.any(x) else self.returns[0])
+
+
+class PEGASUSLearner(LocalLearner):
     tags, use_ranks = TaskTags(needs_seeds=True, functions=True), False
     optimizer, max_evaluations = Parameter(), Parameter()
-    n_episodes = Parameter(auto=lambda self: self.affordable(500, 2, 16))
+    n_episodes = Parameter(auto=lambda self: None)
     scenario_seed = State(lambda self: int(self.rng.integers(2**30)))
 
+    @property
+    def follows_the_gradient(self) -> bool:
+        return self.optimizer == "auto" and self.is_guided
+
     def scenarios(self) -> Array:
-        return self.scenario_seed + np.arange(self.episodes_each() * self.experience.n_tasks)
+        n_tasks = self.experience.n_tasks
+        if self.n_episodes:
+            chosen = np.arange(self.n_episodes)
+        elif self.follows_the_gradient:  # early gradients are plain to see in any one scenario
+            n_chosen = 1 + int(self.episodes_so_far() / 600)
+            chosen = self.rng.permutation(_N_SCENARIOS)[:n_chosen]
+        else:
+            chosen = np.arange(self.affordable(500, 2, _N_SCENARIOS))
+        return self.scenario_seed + (n_tasks * chosen[:, None] + np.arange(n_tasks)).ravel()
+
+    def size_effort(self, f: Objective) -> None:
+        """The scenarios are fixed, whatever the noise."""
 
     def update(self, policy: Policy, f: Objective) -> dict[str, float]:
         theta, size = policy.theta, policy.weights.size
-        n = size if self.published else min(size, _MOST_DIMENSIONS)
+        n = size if self.published else min(size, 8 if self.follows_the_gradient else 16)
         most = self.max_evaluations or (np.inf if self.published else 5 * (n + 1))
         if not self.training.n_iter and not f.repeats(theta + self.radius * self.normal(1)):
             warn(
@@ -42,49 +78,54 @@ class PEGASUSLearner(ParameterLearner):
                 "episodes. Make reset(seed=...) seed all randomness and clear all state, or use "
                 "ARS, which does not need this."
             )
-        axes = self.step_size * self.radius * np.linalg.qr(self.normal(n).T)[0]
-        axes *= np.sqrt(len(theta))
-        points, returns = [np.zeros(n)], [f.returns(theta[None])[0]]
-
-        def loss(x: Array) -> float:
-            if len(points) > most:
-                raise _RoundOver
-            if not np.any(x):
-                return -returns[0]
-            returns.append(f.returns((theta + axes @ x)[None])[0])
-            points.append(np.array(x))
-            return -returns[-1]
-
-        with contextlib.suppress(_RoundOver, OutOfBudget):  # the best point so far still counts
-            self.minimize(loss, points[0].copy())
-        tied = np.array(returns) == max(returns)
-        best = points[int(np.argmax(returns))]
-        policy.theta = theta + axes @ best
-        with contextlib.suppress(OutOfBudget):
-            f.returns(policy.theta[None])  # whitening follows the latest states
-        self.travel = 2.0 if tied.all() else float(np.clip(np.linalg.norm(best), 0.5, 2))
-        return {"scenario_return": max(returns)}
+        axes = np.linalg.qr(self.orthogonal(n).T)[0].T
+        tried = _Round(f, theta, self.step_size * self.radius * size**0.5 * axes, most)
+        if self.follows_the_gradient:
+            _ascend(tried, n)
+        else:
+            self.minimize(tried, n)
+        best = tried.points[int(np.argmax(tried.returns))]
+        policy.theta = theta + best @ tried.axes
+        travel = float(np.clip(np.linalg.norm(best), 0.5, 2)) if np.ptp(tried.returns) else 2.0
+        self.travel = travel ** (0.2 if self.follows_the_gradient else 1)
+        if not self.follows_the_gradient:
+            with contextlib.suppress(OutOfBudget):
+                f.returns(policy.theta[None])  # whitening follows the latest states
+        return {"scenario_return": max(tried.returns)}
 
     def widening(self, f: Objective) -> float:
         return self.travel
 
-    def minimize(self, loss: Any, start: Array) -> None:
-        if callable(self.optimizer):
-            self.optimizer(loss, start)
-        elif self.optimizer.lower() == "nelder-mead":  # its own first simplex is tiny
-            simplex = np.vstack([start, np.eye(len(start))])
-            options = {"initial_simplex": simplex, "fatol": 0, "xatol": np.inf}
-            minimize(loss, start, method="Nelder-Mead", options=options)
-        else:
-            minimize(loss, start, method=self.optimizer)
+    def minimize(self, tried: _Round, n: int) -> None:
+        start = np.zeros(n)
+        tried.returns_at(start[None])
+        with contextlib.suppress(_RoundOver, OutOfBudget):  # the best point so far still counts
+            if callable(self.optimizer):
+                self.optimizer(tried.loss, start)
+            elif (method := self.optimizer.lower()) in ("auto", "nelder-mead"):
+                simplex = np.vstack([start, np.eye(n)])  # its own first simplex is tiny
+                options = {"initial_simplex": simplex, "fatol": 0, "xatol": np.inf}
+                minimize(tried.loss, start, method="Nelder-Mead", options=options)
+            else:
+                options = {} if method in _WITHOUT_GRADIENTS else {"eps": _DIFFERENCE}
+                minimize(tried.loss, start, method=method, options=options)
 
 
-class PEGASUS(ParameterSpaceSearch):
+def _ascend(tried: _Round, n: int) -> None:
+    """A gradient from forward differences, and a search along it."""
+    returns = tried.returns_at(np.vstack([np.zeros(n), 0.6 * np.eye(n)]))
+    gradient = returns[1:] - returns[0]
+    if gradient.any():
+        with contextlib.suppress(_RoundOver, OutOfBudget):
+            tried.returns_at(np.outer([0.5, 1.5], gradient / np.linalg.norm(gradient)))
+
+
+class PEGASUS(AdaptiveRadiusSearch):
     """Policy search on fixed scenarios (Ng and Jordan, 2000).
 
-    With its random numbers fixed, the mean return is an ordinary function of the weights, which a
-    SciPy optimiser can climb. Each update restarts the optimiser from the best weights so far, on
-    new random axes (16 at most), which gets it off plateaus. The scenarios are reset seeds or a
+    With its random numbers fixed, the mean return is an ordinary function of the weights, which an
+    optimiser can climb. Each update restarts the optimiser from the best weights so far, on new
+    random axes (16 at most), which gets it off plateaus. The scenarios are reset seeds or a
     simulator's noise, and a warning says so if the environment does not repeat them.
 
     Parameters
@@ -93,12 +134,13 @@ class PEGASUS(ParameterSpaceSearch):
         The optimiser's first steps, in units of the radius.
     n_episodes : int or "auto"
         Scenarios per environment. The policy may overfit a few. ``"auto"`` is 16, or fewer on a
-        :ref:`small budget <budgets>`.
-    use_ranks : bool or "auto"
-        Has no effect here: the optimiser sees one return at a time.
+        :ref:`small budget <budgets>`. The default optimiser for dense rewards then tries each
+        update on a random subset of the 16, which grows as the fit goes on.
     optimizer : str or callable
         A method of `scipy.optimize.minimize`, or ``optimizer(fun, x0)``, where a step of 1 in
         ``x`` is a sensible size. Methods with gradients need smooth dynamics, rewards and actions.
+        ``"auto"`` is gradient ascent with a line search where
+        :ref:`rewards are dense <dense-rewards>`, and otherwise ``"Nelder-Mead"``.
     max_evaluations : int or None
         Evaluations between restarts. By default, five for each axis and five more.
 
@@ -106,7 +148,7 @@ class PEGASUS(ParameterSpaceSearch):
     -----
     ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
 
-    - The limit of 16 axes.
+    - The limit of 16 axes, and the subsets of scenarios.
     - The restarts before the optimiser has finished, unless ``max_evaluations`` is set.
     - The radius that follows the distance travelled (or ``adapt_radius=False``).
 
@@ -127,7 +169,7 @@ class PEGASUS(ParameterSpaceSearch):
 
     step_size: Positive = 1.0
     n_episodes: AutoCount = "auto"
-    optimizer: Annotated[Any, _OPTIMIZER] = "Nelder-Mead"
+    optimizer: Annotated[Any, _OPTIMIZER] = "auto"
     max_evaluations: OptionalCount = None
 
     _learner = PEGASUSLearner

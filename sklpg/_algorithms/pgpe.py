@@ -1,17 +1,17 @@
 import numpy as np
 
-from .._base import Objective, ParameterLearner, ParameterSpaceSearch
+from .._base import LocalLearner, Objective, ParameterSpaceSearch
 from .._parameters import AutoCount, NonNegative, Positive
 from .._policies import Policy
 from .._training import Parameter
 from .._utils import Array
 
 
-class PGPELearner(ParameterLearner):
+class PGPELearner(LocalLearner):
     n_directions, std_step_size = Parameter(auto=lambda self: self.n_pairs(16)), Parameter()
 
     def update(self, policy: Policy, f: Objective) -> None:
-        z, std = self.normal(self.n_directions), self.radius
+        z, std = self.orthogonal(self.n_directions), self.radius
         plus, minus = f.mirrored(policy.theta, std * z)
         baseline, spread = float(np.mean([plus, minus])), np.std([plus, minus])
         if np.ptp([plus, minus]):

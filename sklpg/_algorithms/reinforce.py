@@ -2,34 +2,55 @@ from typing import Literal
 
 import numpy as np
 
-from .._base.action_noise import ActionLearner, ActionSpaceSearch, collect_episodes
+from .._base.action_noise import ActionSpaceSearch
+from .._base.whole_episodes import EpisodeLearner
 from .._experience import Batch
 from .._maths import Adam, backtrack, leave_one_out_mean, sum_ahead
-from .._parameters import AutoCount, Positive, Steps
+from .._parameters import AutoCount, AutoPositive, Steps
 from .._policies import Distribution, Policy
 from .._training import Forms, Parameter, State
 from .._utils import Array, check_matrix
 from ..critics._values import Baseline
 
 Pair = tuple[Array, Array]
+_STEP = 0.1
+_BETAS = 0.5, 0.9  # short memories, since a gradient shrinks a thousandfold as the policy improves
 
 
-class RewardToGo(ActionLearner):
+def default_episodes(learner: EpisodeLearner) -> int:
+    """Early gradients are plain to see, and late ones are mostly noise."""
+    most = max(8, int(learner.episodes_so_far() / 75)) if learner.is_guided else 32
+    return learner.affordable(150, 2, min(most, 32))
+
+
+class RewardToGo(EpisodeLearner):
     """Credits each action with the rewards after it."""
 
-    n_episodes = Parameter(auto=lambda self: self.affordable(150, 2, 32))
-    baseline_kind = Parameter("baseline")
-    adam, baseline = State(Adam()), State(Baseline())
+    step_size = Parameter(auto=lambda self: self.gain if self.published else _STEP)
+    n_episodes = Parameter(auto=default_episodes)
+    given_baseline = Parameter("baseline")
+    adam, baseline, gain = State(Adam()), State(Baseline()), State(0.0)
+
+    @property
+    def baseline_kind(self) -> str | None:
+        if self.given_baseline != "auto":
+            return self.given_baseline
+        return "paired" if self.can_share_seeds else "value"
 
     def collect(self) -> Batch:
-        return collect_episodes(self, self.n_episodes, self.actor())
+        return self.episodes(self.n_episodes, per_seed=2 if self.baseline_kind == "paired" else 1)
 
     def update(self, policy: Policy, pi: Distribution, batch: Batch) -> None:
-        rate = self.decayed(self.step_size)
-        step = self.adam.step(self.gradient(pi, batch), rate) * self.step_scale()
-        if not self.published:  # Adam moves all weights alike, which adds up over many features
-            step = backtrack(step, lambda x: pi.kl(pi.at(pi.theta + x)) <= rate / 2, 30)
-        policy.theta += step
+        gradient = self.gradient(pi, batch)
+        if self.published:
+            if not self.gain and gradient.any():
+                self.gain = _STEP / np.abs(gradient).max()
+            policy.theta += self.step_size * gradient
+            return
+        rate, scale = self.decayed(self.step_size), self.step_scale()
+        step = self.adam.step(scale * gradient, rate * scale, _BETAS)
+        # Adam moves all weights alike, which adds up over many features.
+        policy.theta += backtrack(step, lambda x: pi.kl(pi.at(pi.theta + x)) <= rate / 2, 30)
 
     def gradient(self, pi: Distribution, batch: Batch) -> Array:
         discounts = self.gamma**batch.t
@@ -37,7 +58,9 @@ class RewardToGo(ActionLearner):
         if self.baseline_kind == "optimal":
             return _with_optimal_baseline(*self.scores_and_payoffs(pi, batch, rewards))
         to_go = sum_ahead(rewards, 1.0, batch.ends)
-        if self.baseline_kind == "value":
+        if self.baseline_kind == "paired":
+            to_go -= _of_the_partner(batch, to_go)
+        elif self.baseline_kind == "value":
             inputs = np.column_stack([batch.obs, batch.t])  # the time left matters to a return
             to_go -= discounts * self.baseline.predict(inputs)
             self.baseline.fit(inputs, sum_ahead(batch.rewards, self.gamma, batch.ends), self.rng)
@@ -72,6 +95,12 @@ class WholeReturn(RewardToGo):
         return scores, sum_ahead(rewards, 1.0, batch.ends)[batch.starts, None]
 
 
+def _of_the_partner(batch: Batch, values: Array) -> Array:
+    """The values at the same steps of the other episode with the same seed, or 0 after its end."""
+    episodes = np.repeat(np.arange(len(batch.starts)), batch.lengths)
+    return batch.padded(values[:, None])[episodes ^ 1, batch.t, 0]
+
+
 def _scores(pi: Distribution, batch: Batch) -> Array:
     n_steps = len(batch.starts) * batch.lengths.max()
     check_matrix("the scores", n_steps, len(pi.theta), "Use baseline='value'.")
@@ -92,27 +121,33 @@ class REINFORCE(ActionSpaceSearch):
 
     Parameters
     ----------
-    step_size : float
-        Adam's learning rate. It falls to a tenth over the budget.
-    form : {"reward_to_go", "gpomdp", "episodic"}
+    step_size : float or "auto"
+        The learning rate. It falls to a tenth over the budget. ``"auto"`` is 0.1; with
+        ``published``, it is the constant rate at which the first step moves a weight by 0.1.
+    form : {"auto", "reward_to_go", "gpomdp", "episodic"}
         Credit each action with the rewards after it; each reward to the actions before it
         (Baxter and Bartlett, 2001); or every action with the whole return. The first two differ
-        only in where the optimal baseline goes.
-    baseline : {"value", "optimal", None}
-        What is subtracted to cut the variance: a fit to the previous batch's returns, or
-        the least-variance constant for each parameter (Peters and Schaal, 2006).
+        only in where the optimal baseline goes. ``"auto"`` is the first, or with ``published`` the
+        last.
+    baseline : {"auto", "paired", "value", "optimal", None}
+        What is subtracted to cut the variance. ``"paired"`` runs two episodes from each reset seed,
+        and each is the other's baseline (Kool et al., 2019). ``"value"`` is a fit to the previous
+        batch's returns. ``"optimal"`` is the least-variance constant for each parameter (Peters and
+        Schaal, 2006). ``"auto"`` is ``"paired"`` where :ref:`rewards are dense <dense-rewards>`,
+        and otherwise ``"value"``.
     n_episodes : int or "auto"
-        Episodes per update. ``"auto"`` is 32, or fewer on a :ref:`small budget <budgets>`.
+        Episodes per update, rounded up to whole pairs with ``"paired"``. ``"auto"`` is 32, or fewer
+        on a :ref:`small budget <budgets>` and early in a fit with dense rewards.
 
     Notes
     -----
     ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
 
+    - Adam. Each step is the gradient times a constant rate.
     - The scaling of a Gaussian mean's step by its deviation.
     - The line search that holds a step's KL divergence to half of ``step_size``.
 
-    Even then, the step is Adam's, where the paper has a constant rate.
-    ``form="episodic", baseline=None`` gives the plainest gradient of the paper.
+    With ``baseline=None`` as well, it is the plainest rule of the paper.
 
     References
     ----------
@@ -121,6 +156,8 @@ class REINFORCE(ActionSpaceSearch):
     - Baxter and Bartlett (2001). Infinite-horizon policy-gradient estimation. Journal of Artificial
       Intelligence Research 15.
     - Peters and Schaal (2006). Policy gradient methods for robotics. IROS.
+    - Kool, van Hoof and Welling (2019). Buy 4 REINFORCE samples, get a baseline for free! ICLR
+      workshop.
 
     Examples
     --------
@@ -129,10 +166,10 @@ class REINFORCE(ActionSpaceSearch):
     True
     """
 
-    step_size: Positive = 0.1
+    step_size: AutoPositive = "auto"
     total_steps: Steps = 1_000_000
-    form: Literal["reward_to_go", "gpomdp", "episodic"] = "reward_to_go"
-    baseline: Literal["value", "optimal", None] = "value"
+    form: Literal["auto", "reward_to_go", "gpomdp", "episodic"] = "auto"
+    baseline: Literal["auto", "paired", "value", "optimal", None] = "auto"
     n_episodes: AutoCount = "auto"
 
     _learner = Forms("form", reward_to_go=RewardToGo, gpomdp=GPOMDP, episodic=WholeReturn)

@@ -9,8 +9,7 @@ class SPSALearner(GradientLearner):
     n_directions = Parameter(auto=lambda self: self.n_pairs(8))
 
     def update(self, policy: Policy, f: Objective) -> None:
-        self.check_population(self.n_directions)
-        signs = self.rng.choice([-1.0, 1.0], (self.n_directions, policy.weights.size))
+        signs = self.signs(self.n_directions)
         self.ascend(spsa_gradient(f, policy.theta, self.perturbation() * signs))
 
 
@@ -60,7 +59,7 @@ class SPSA(ParameterSpaceSearch):
     True
     """
 
-    step_size: Positive = 1.0
+    step_size: Positive = 1.4
     n_directions: AutoCount = "auto"
 
     _learner = SPSALearner

@@ -2,7 +2,13 @@
 
 from .action_noise import ActionLearner, ActionSpaceSearch, AdvantageLearner, AdvantageSearch
 from .estimator import PolicySearch, all_estimators
+from .local_search import GradientLearner, LocalLearner
 from .objective import Objective
 from .online import OnlineActor, OnlineLearner, Traces, Transition, zero_theta
-from .parameter_noise import GradientLearner, ParameterLearner, ParameterSpaceSearch
+from .parameter_noise import (
+    AdaptiveRadiusSearch,
+    ParameterLearner,
+    ParameterSpaceSearch,
+    RadiusSearch,
+)
 from .reweighting import EpisodeReweighting, ReweightingSearch, StepReweighting

@@ -18,6 +18,8 @@ class Objective:
     ----------
     rivals : list of ndarray
         Weights that run beside each population, and get ``rival_returns``.
+    delays_failure : bool
+        Whether a penalty that ends an episode counts for more, the earlier it comes.
     success_rate : float
         In the latest call, the share of the population that did as well as the first rival.
     is_clipped : bool
@@ -36,11 +38,13 @@ class Objective:
         gamma: float,
         ranked: bool = False,
         rivals: Sequence[Array] = (),
+        delays_failure: bool = False,
     ) -> None:
+        self.delays_failure = delays_failure
         self._policy, self._envs, self._seeds, self._gamma = policy, envs, seeds, gamma
         self.rivals, self.rival_returns, self.witnesses = rivals, np.empty(0), list[Array]()
         self._sums, self.n_steps = np.zeros((2, len(policy.mean))), 0
-        self.is_clipped, self.costs = False, np.empty(0)
+        self.is_clipped, self.costs, self.n_episodes = False, np.empty(0), 0
         self._ranked, self.success_rate, self.longest = ranked, np.nan, 0
 
     def __call__(self, thetas: Array) -> Array:
@@ -82,11 +86,15 @@ class Objective:
         outcome = self._envs.episodes(actor, np.tile(self._seeds, len(thetas)), gamma=self._gamma)
         if outcome.notes[0] is not None:
             self._sums = np.sum(outcome.notes, axis=0)
-        self.n_steps = outcome.lengths.sum()
+        self.n_steps, self.n_episodes = outcome.lengths.sum(), len(outcome)
         self.longest = int(outcome.lengths.max())
         costs = np.zeros(len(outcome)) if outcome.costs is None else outcome.costs
         self.costs = costs.reshape(-1, n_seeds).mean(axis=1)
-        return outcome.discounted.reshape(-1, n_seeds).mean(axis=1)
+        returns = outcome.discounted
+        if self.delays_failure:
+            penalties = np.minimum(outcome.last_rewards, 0) * outcome.terminated
+            returns = returns + penalties * (1 - outcome.lengths / self._envs.horizon)
+        return returns.reshape(-1, n_seeds).mean(axis=1)
 
     def repeats(self, thetas: Array) -> bool:
         """Tell whether two runs give the same returns and visit the same states."""
@@ -94,7 +102,6 @@ class Objective:
         return bool(np.allclose(first, second, rtol=1e-9, atol=0))
 
     def moments(self) -> tuple[Array, Array]:
-        """Of the features in the latest call."""
-        offset, square = self._sums / max(self.n_steps, 1)
-        variance = square - offset**2
-        return self._policy.mean + offset, np.sqrt(np.where(variance > 1e-12 * square, variance, 0))
+        """The first and second moments of the features in the latest call, about their mean."""
+        means = self._sums / max(self.n_steps, 1)
+        return means[0], means[1:] if self._policy.correlation else means[1]

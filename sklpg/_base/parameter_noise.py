@@ -1,7 +1,6 @@
 """Bases of the methods that explore with noise in their parameters."""
 
 from abc import abstractmethod
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,40 +35,51 @@ class ParameterLearner(Learner):
     def iterate(self) -> Diagnostics:
         policy, experience = self.policy, self.experience
         rivals = [policy.theta] * self.adapt_radius + [x.theta_for(policy) for x in self.witnesses]
-        f = Objective(policy, experience, self.scenarios(), self.gamma, self.use_ranks, rivals)
+        options = self.gamma, self.use_ranks, rivals, self.mostly_fails()
+        f = Objective(policy, experience, self.scenarios(), *options)
         diagnostics = self.update(policy, f) or {}
         self.longest = max(self.longest, f.longest)
         if self.adapt_radius:
-            self.radius = np.clip(self.radius * self.widening(f), 1e-6, max(2.0, self.first_radius))
+            self.radius = np.clip(self.radius * self.widening(f), 1e-6, self.widest(f))
         if not self.published:
             self.size_effort(f)
             policy.keep_within_reach(0 if f.is_clipped else 2)  # far past a bound, all would tie
         if policy.adapts and f.n_steps:
-            self.whiten(policy, *f.moments())
+            self.whiten(policy, f)
         return {"radius": float(np.mean(self.radius)), **diagnostics}
 
     def size_effort(self, f: Objective) -> None:
         """A winner that loses on new episodes won by luck, so more episodes are needed."""
-        most = self.affordable(200, 1, 256)
+        most = self.most_episodes()
         if self.witnesses and len(f.rival_returns):
             lost = f.rival_returns[-2] < f.rival_returns[-1]
             self.effort = float(np.clip(self.effort * (1.5 if lost else 0.85), 1, most))
             self.radius = self.radius * (0.8 if lost and self.adapt_radius else 1)
         due = self.effort > 1 or self.training.n_iter % 4 == 0
         thetas = f.witnesses if due and most > 1 and self.n_episodes is None else []
-        shape = self.policy.weights.shape
-        self.witnesses = [replace(self.policy, weights=theta.reshape(shape)) for theta in thetas]
+        self.witnesses = [self.policy.copy() for _ in thetas]
+        for witness, theta in zip(self.witnesses, thetas):
+            witness.theta = theta
 
-    def n_pairs(self, most: int) -> int:
-        """Mirrored pairs per update."""
-        return self.affordable(120, min(max(self.policy.weights.size // 4, 2), most), most)
+    def mostly_fails(self) -> bool:
+        """Where steps cost and every policy fails, the search would learn to fail at once."""
+        experience = self.experience
+        return not self.published and experience.typical_length < 0.9 * experience.horizon
+
+    def widest(self, f: Objective) -> float:
+        """The largest radius."""
+        return max(2.0, self.first_radius)
+
+    def most_episodes(self) -> int:
+        """That noise may call for, for each policy."""
+        return self.affordable(200, 1, 256)
 
     @abstractmethod
     def update(self, policy: Policy, f: Objective) -> Diagnostics | None:
         """Change ``policy.theta``, from the returns that ``f`` gives."""
 
-    def whiten(self, policy: Policy, mean: Array, std: Array) -> None:
-        policy.follow(mean, std, rate=0.2)
+    def whiten(self, policy: Policy, f: Objective) -> None:
+        policy.follow_moments(*f.moments(), rate=0.2)
 
     def scenarios(self) -> Array:
         return draw_seeds(self.rng, self.episodes_each() * self.experience.n_tasks)
@@ -95,37 +105,7 @@ class ParameterLearner(Learner):
         check_matrix("the population", n_lanes, self.policy.weights.size, advice)
 
 
-class GradientLearner(ParameterLearner):
-    """Estimates a gradient from differences of returns."""
-
-    gradient_size = State(0.0)
-    gain, delay = State(0.0), State()
-
-    def perturbation(self) -> float:
-        """``c_k``."""
-        return self.radius / (self.training.n_iter + 1) ** (0.101 * self.published)
-
-    def ascend(self, gradient: Array) -> None:
-        """Take a step of at most ``step_size`` radii in each weight, in any units of reward."""
-        if size := float(np.abs(gradient).max()):
-            unit = self._by_sequence(size) if self.published else self._by_recent_gradients(size)
-            self.policy.theta += self.decayed(self.step_size) * self.radius * unit * gradient
-
-    def _by_recent_gradients(self, size: float) -> float:
-        # The memory keeps a small gradient a small step, and is short enough to forget an outlier.
-        self.gradient_size = max(size, min(0.8 * self.gradient_size, 4 * size))
-        return 1 / self.gradient_size
-
-    def _by_sequence(self, size: float) -> float:
-        """``a_k = a / (k + 1 + k_0)**0.602``, with ``a`` set by the first step (Spall, 1998)."""
-        k = self.training.n_iter
-        if not self.gain:
-            self.delay = 0.1 * (k + 1) * self.total_steps / self.experience.budget.spent
-            self.gain = (k + 1 + self.delay) ** 0.602 / size
-        return min(self.gain / (k + 1 + self.delay) ** 0.602, 1 / size)
-
-
-class ParameterSpaceSearch(PolicySearch):
+class RadiusSearch(PolicySearch):
     """Base of the methods that see only the returns of deterministic policies.
 
     Parameters
@@ -133,13 +113,8 @@ class ParameterSpaceSearch(PolicySearch):
     radius : float or "auto"
         The first size of the noise in the weights. These act on whitened features, and an output of
         1 is half the action range. ``"auto"`` is 0.5, or a quarter of the deviation of the actions
-        of ``initial_policy`` if that is less.
-    adapt_radius : bool or "auto"
-        Widen the search while the perturbed policies do as well as the current one, ties
-        included, and narrow it when nearly all do worse. ``"auto"`` does, unless ``published``.
-    use_ranks : bool or "auto"
-        Replace a population's returns by their ranks, so that one unstable policy cannot decide
-        the step. ``"auto"`` does, unless ``published``.
+        of ``initial_policy`` if that is less. Methods that follow a gradient start with less where
+        :ref:`rewards are dense <dense-rewards>`.
     n_episodes : int or None
         Episodes per policy and environment. By default enough for 32 steps, and more where the
         returns are noisy or a set point changes between episodes.
@@ -149,7 +124,31 @@ class ParameterSpaceSearch(PolicySearch):
 
     total_steps: Steps = 1_000_000
     radius: AutoPositive = "auto"
-    adapt_radius: AutoFlag = "auto"
-    use_ranks: AutoFlag = "auto"
     n_episodes: OptionalCount = None
     gamma: Fraction = 1.0
+
+
+class AdaptiveRadiusSearch(RadiusSearch):
+    """Base of those whose own rule does not set the radius.
+
+    Parameters
+    ----------
+    adapt_radius : bool or "auto"
+        Widen the search while the perturbed policies do as well as the current one, ties
+        included, and narrow it when nearly all do worse. ``"auto"`` does, unless ``published``.
+    """
+
+    adapt_radius: AutoFlag = "auto"
+
+
+class ParameterSpaceSearch(AdaptiveRadiusSearch):
+    """Base of those that also read the sizes of a population's returns.
+
+    Parameters
+    ----------
+    use_ranks : bool or "auto"
+        Replace a population's returns by their ranks, so that one unstable policy cannot decide
+        the step. ``"auto"`` does, unless ``published``.
+    """
+
+    use_ranks: AutoFlag = "auto"

@@ -225,7 +225,8 @@ class Environments(Experience):
         return task.lanes.width or max(1, wanted)
 
     def survey(self, actor: Actor, n_steps: int, rng: np.random.Generator) -> Array:
-        return self.from_the_start(actor, n_steps, rng).all_obs
+        self.surveyed = self.from_the_start(actor, n_steps, rng)
+        return self.surveyed.all_obs
 
     def from_the_start(self, actor: Actor, n_steps: int, rng: np.random.Generator) -> Batch:
         """Take about ``n_steps`` from fresh starts, deep into episodes."""

@@ -52,6 +52,7 @@ class Experience(ABC):
     """
 
     log: Any = None  # the steps, if they are fixed before the fit
+    surveyed: Any = None  # the steps behind the latest `survey`
     n_trials = 0  # the episodes that it takes to try a policy out
     supervised = False  # whether the caller judges the fit's result, and speaks to the user
     moving_scale: str | None = None  # a wrapper that keeps rescaling the rewards

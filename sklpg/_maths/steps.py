@@ -19,15 +19,17 @@ class Adam:
     square: Any = 0.0
     count: int = 0
 
-    def step(self, gradient: Array, learning_rate: Array | float) -> Array:
+    def step(
+        self, gradient: Array, learning_rate: Array | float, betas: tuple[float, float] = (0.9, 0.999)
+    ) -> Array:
         """The ascent step for the next gradient."""
         self.count += 1
-        self.mean = 0.9 * self.mean + 0.1 * gradient
-        self.square = 0.999 * self.square + 0.001 * gradient**2
-        size = np.sqrt(self.square / (1 - 0.999**self.count))
+        self.mean = betas[0] * self.mean + (1 - betas[0]) * gradient
+        self.square = betas[1] * self.square + (1 - betas[1]) * gradient**2
+        size = np.sqrt(self.square / (1 - betas[1] ** self.count))
         # A relative epsilon, so that the units of the reward do not matter.
         size += 1e-8 * size.max() + 1e-300
-        return learning_rate / (1 - 0.9**self.count) * self.mean / size
+        return learning_rate / (1 - betas[0] ** self.count) * self.mean / size
 
 
 def kl_step(direction: Array, fisher_product: Callable[[Array], Array], kl: float) -> Array:

@@ -10,6 +10,7 @@ from .._spaces import Actions, Observations, masked
 from .._storage import stored
 from .._utils import Array, check_size, in_blocks
 from .actors import LinearActor
+from .correlation import MOST_DECORRELATED, Correlation
 from .distribution import Distribution
 from .population import PopulationActor
 from .transforms import as_function, beside_input, unit_of
@@ -26,6 +27,7 @@ class Policy:
 
     A feature with a ``std`` of 0 has not varied yet, and counts as 0. ``log_std`` is None for a
     policy without noise. Arrays are replaced and never changed, so a shallow copy is a snapshot.
+    With a ``correlation``, `phi` gives decorrelated features, and `theta` holds their weights.
     """
 
     observations: Observations
@@ -38,7 +40,8 @@ class Policy:
     passthrough: bool = False  # whether the observation itself comes before the features
     frozen: bool = False  # whether whitening stays as it was first measured
     terms: Any = None  # with memory, what makes ``observations``
-    masked: bool = False  # whether it acts only with a mask
+    masked: bool = False  # whether it was trained with masks
+    correlation: Correlation | None = None
 
     def __post_init__(self) -> None:
         self.transform = None if self.features is None else as_function(self.features)
@@ -95,16 +98,28 @@ class Policy:
     @property
     def theta(self) -> Array:
         """All parameters: the weights row by row, then the log deviations if there is noise."""
-        return np.append(self.weights, () if self.log_std is None else self.log_std)
+        return np.append(self._own_weights(), () if self.log_std is None else self.log_std)
 
     @theta.setter
     def theta(self, theta: Array) -> None:
         theta = self.within_bounds(theta)
         if not np.isfinite(theta).all():
             raise FloatingPointError("The update gave NaN or inf weights. Lower step_size.")
-        self.weights = theta[: self.weights.size].reshape(self.weights.shape)
+        self.weights = self._decorrelated(theta[: self.weights.size].reshape(self.weights.shape))
         if self.log_std is not None:
             self.log_std = theta[self.weights.size :]
+
+    def _own_weights(self) -> Array:
+        """The weights on `phi`."""
+        return self.weights @ self.correlation.root if self.correlation else self.weights
+
+    def _decorrelated(self, rows: Array) -> Array:
+        return rows @ self.correlation.inverse_root if self.correlation else rows
+
+    def decorrelate(self) -> None:
+        """From now on, let the whitening follow the features' correlation too, where it can."""
+        if 1 < len(self.mean) <= MOST_DECORRELATED and not (self._fixed_std.any() or self.frozen):
+            self.correlation = Correlation(np.eye(len(self.mean)))
 
     def within_bounds(self, theta: Array) -> Array:
         theta = np.array(theta, float)
@@ -134,14 +149,17 @@ class Policy:
     def phi(self, obs: Array, adapt: bool = False) -> Array:
         """Whitened features and a constant. With ``adapt``, whitening first follows ``obs``."""
         raw = self.raw_features(obs)
-        if adapt and self.adapts:
+        if adapt and self.correlation and self.std.all():
+            centred = raw - self.mean
+            self.follow_moments(centred.mean(axis=0), centred.T @ centred / len(raw), 0.5)
+        elif adapt and self.adapts:
             self.follow(*mean_and_std(raw))
         phi = np.empty((len(raw), len(self.mean) + 1), order="F" if raw.shape[1] < 16 else "C")
         np.multiply(
             raw - self.mean if self.mean.any() else raw, reciprocal(self.std), out=phi[:, :-1]
         )
         phi[:, -1] = self.actions.centred
-        return phi
+        return self._decorrelated(phi)
 
     def distribution(self, obs: Array, adapt: bool = False, masks: Any = None) -> Distribution:
         phi = self.phi(obs, adapt)
@@ -168,22 +186,40 @@ class Policy:
         std = np.where(
             known, self.std ** (1 - rate) * np.where(std > 0, std, self.std) ** rate, std
         )
+        self._rewhiten(*self._allowed(mean, std))
+
+    def follow_moments(self, offset: Array, moments: Array, rate: float) -> None:
+        """`follow`, from the first and second moments of the features about ``mean``."""
+        squares = np.diag(moments) if self.correlation else moments
+        variance = squares - offset**2
+        std = np.sqrt(np.where(variance > 1e-12 * squares, variance, 0))
+        if not self.correlation or self.frozen:
+            return self.follow(self.mean + offset, std, rate)
+        unit, known = reciprocal(self.std), self.std > 0
+        self.correlation, factors = self.correlation.following(moments * np.outer(unit, unit), rate)
+        mean = self.mean + np.where(known, rate, 1.0) * offset
+        mean, std = self._about_origin(mean, std)
+        return self._rewhiten(mean, np.where(known, factors * self.std, std))
+
+    def _rewhiten(self, mean: Array, std: Array) -> None:
         slopes, bias = self.weights[:, :-1] * reciprocal(self.std), self.weights[:, -1]
-        old_mean = self.mean
-        self.set_whitening(mean, std)
-        self.weights = np.column_stack([slopes * self.std, bias + slopes @ (self.mean - old_mean)])
+        self.weights = np.column_stack([slopes * std, bias + slopes @ (mean - self.mean)])
+        self.mean, self.std = mean, std
 
     def theta_for(self, other: "Policy") -> Array:
         """The parameters that do what this policy does, under another's whitening."""
-        moved = replace(self, frozen=False)
+        moved = replace(self, frozen=False, correlation=other.correlation)
         if self.adapts:
             moved.follow(other.mean, other.std, rate=1.0)
         return moved.theta
 
     def set_whitening(self, mean: Array, std: Array) -> None:
         """Take new statistics, and leave the weights as they are."""
+        self.mean, self.std = self._allowed(mean, std)
+
+    def _allowed(self, mean: Array, std: Array) -> tuple[Array, Array]:
         (mean, std), fixed = self._about_origin(mean, std), self._fixed_std
-        self.mean, self.std = np.where(fixed > 0, 0.0, mean), np.where(fixed > 0, fixed, std)
+        return np.where(fixed > 0, 0.0, mean), np.where(fixed > 0, fixed, std)
 
     def _about_origin(self, mean: Array, std: Array) -> tuple[Array, Array]:
         """Without an intercept, features are scaled and not shifted."""
@@ -217,14 +253,16 @@ class Policy:
         """Keep bounded `mean_outputs` within ``reach`` of their own deviations from the range."""
         slopes, bias = self.weights[:, :-1], self.weights[:, -1]
         bounded = np.isfinite(self.actions.low) & ~self.actions.unbounded
-        limit = np.where(bounded, 1 + reach * np.linalg.norm(slopes, axis=1), np.inf)
+        deviations = np.linalg.norm(self._own_weights()[:, :-1], axis=1)
+        limit = np.where(bounded, 1 + reach * deviations, np.inf)
         self.weights = np.column_stack([slopes, np.clip(bias, -limit, limit)])
 
     def population(self, thetas: Array) -> Any:
         """The actor that runs a row of ``thetas`` in each episode."""
-        slopes, intercepts = self.unwhitened(thetas.reshape(-1, *self.weights.shape))
+        weights = self._decorrelated(thetas.reshape(-1, *self.weights.shape))
+        centre = self.mean if self.adapts else None
         return PopulationActor(
-            self.transform, slopes, intercepts, self.mean if self.adapts else None
+            self.transform, *self.unwhitened(weights), centre, self.correlation is not None
         )
 
     def actor(self, noisy: bool = False) -> LinearActor:

@@ -18,6 +18,7 @@ class PopulationActor(Actor):
     slopes: Array
     intercepts: Array
     centre: Array | None
+    notes_products: bool = False  # of every pair of features, and not the squares alone
 
     def part(self, episodes: Array) -> "PopulationActor":
         return replace(self, slopes=self.slopes[episodes], intercepts=self.intercepts[episodes])
@@ -33,7 +34,8 @@ class _Rollout:
     def __init__(self, actor: PopulationActor) -> None:
         self.actor, self.episodes = actor, np.empty(0)
         self.seen: list[Array] = []  # summed now and then, so that memory is bounded
-        self.sums = np.zeros((2, actor.slopes.shape[2]))
+        size = actor.slopes.shape[2]
+        self.sums = np.zeros((1 + (size if actor.notes_products else 1), size))
 
     def __call__(self, obs: Array, episodes: Array) -> Array:
         actor = self.actor
@@ -50,10 +52,11 @@ class _Rollout:
         return np.einsum("nkd,nd->nk", self.slopes, x) + self.intercepts
 
     def note(self) -> Array:
-        """The sums of the centred features, and of their squares."""
+        """The sums of the centred features, and of their squares or products."""
         if self.seen:
             x = np.concatenate(self.seen) - self.actor.centre
-            self.sums += np.einsum("nd->d", x), np.einsum("nd,nd->d", x, x)
+            self.sums[0] += np.einsum("nd->d", x)
+            self.sums[1:] += x.T @ x if self.actor.notes_products else np.einsum("nd,nd->d", x, x)
             self.seen = []
         return self.sums
 

@@ -47,7 +47,8 @@ def first_policy(
     )
     obs = _survey(experience, controller, max(n_steps, min(1024, total // 20), 1), rng)
     if isinstance(initial, Policy):
-        return replace(initial, log_std=None, masked=experience.masked), spread_of(initial, obs)
+        policy = replace(initial, log_std=None, masked=experience.masked, correlation=None)
+        return policy, spread_of(initial, obs)
     actions = _sized_like(experience.actions, controller.outputs(obs))
     policy = _blank(experience, actions, features, obs, rng, linear=True)
     _adopt(policy, controller)

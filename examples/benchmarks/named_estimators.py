@@ -1,0 +1,82 @@
+"""The core estimators, with their defaults, against the best gain matrix of generated plants.
+
+    python named_estimators.py run fits.jsonl
+    PYTHONPATH=<a checkout of the baseline> python named_estimators.py run baseline.jsonl
+    python named_estimators.py table fits.jsonl baseline.jsonl
+
+Rows are appended as they finish, and a second run goes on from them.
+"""
+
+import json
+import sys
+import warnings
+from itertools import count, islice, product
+from pathlib import Path
+
+import numpy as np
+from common import report
+from fresh_plants import read
+from generated import Plant
+from joblib import Parallel, delayed
+from plants import FourTanks
+from references import N_EPISODES, best_gain_matrix
+
+import sklpg
+
+NAMES = "REINFORCE", "ENAC", "NPG", "TRPO", "PPO", "PGPE", "SPSA", "KieferWolfowitz", "PEGASUS"
+BUDGET, FIRST_SEED = 100_000, 40_000  # no default was tuned on these seeds
+
+
+def plants_in_full_view(first_seed, n_plants):
+    """The seeds of plants whose whole state is observed."""
+    return list(islice((x for x in count(first_seed) if not Plant(x).hides_state), n_plants))
+
+
+def shortfall(estimator, plant):
+    """From the best gain matrix, in tolerances: up to 1 is solved."""
+    best, threshold = best_gain_matrix(plant.seed)
+    mean = sklpg.evaluate(estimator, plant.on_fixed_episodes(N_EPISODES), n_episodes=N_EPISODES)
+    return (best - mean.mean) / (best - threshold)
+
+
+def fit_one(name, task, seed):
+    warnings.simplefilter("ignore")
+    estimator = getattr(sklpg, name)(total_steps=BUDGET, random_state=seed)
+    if task == "tanks":
+        result = FourTanks().return_of(estimator.fit(FourTanks()))
+    else:
+        result = shortfall(estimator.fit(Plant(seed)), Plant(seed))
+    return {"job": [name, task, seed], "result": result}
+
+
+def run(path):
+    tasks = [("generated", seed) for seed in plants_in_full_view(FIRST_SEED, 40)]
+    tasks += [("tanks", FIRST_SEED + i) for i in range(5)]
+    done = [row["job"] for row in read(path)]
+    jobs = [[name, *task] for task, name in product(tasks, NAMES)]
+    fits = (delayed(fit_one)(*job) for job in jobs if job not in done)
+    for row in Parallel(-1, batch_size=1, return_as="generator_unordered")(fits):
+        with path.open("a") as file:
+            print(json.dumps(row), file=file)
+
+
+def cells(rows, name):
+    generated, tanks = (
+        np.array([x["result"] for x in rows if x["job"][:2] == [name, task]])
+        for task in ("generated", "tanks")
+    )
+    solved = f"{np.sum(generated <= 1)} of {len(generated)}"
+    return solved, f"{np.median(tanks):.1f} ({tanks.min():.1f})"
+
+
+def table(ours, baseline):
+    rows = [
+        [name, *np.transpose([cells(read(x), name) for x in (ours, baseline)]).ravel()]
+        for name in NAMES
+    ]
+    header = ["Plants solved", "In version 0.1", "Four tanks: median (worst)", "In version 0.1"]
+    report("named_estimators", ["Estimator", *header], rows)
+
+
+if __name__ == "__main__":
+    {"run": run, "table": table}[sys.argv[1]](*map(Path, sys.argv[2:]))
