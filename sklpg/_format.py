@@ -34,7 +34,8 @@ PRIVATE_CLASSES = {
     "state history n_steps n_iter start_spread multiplier progress",
     "learner_state": "adam baseline critic had_signal hold penalty pool search "  # noise in actions
     "radius longest gradient_size gain delay kept kept_returns "  # noise in parameters
-    "is_guided directions scenario_seed moments root witnesses effort evolution restarts tried judged_by scales "
+    "scenario_seed moments root witnesses effort evolution restarts tried judged_by scales "
+    "is_guided directions "
     "value signal count phi_square chi_square mean_reward n_learned w h U "  # online rules
     "values",
     "policy": "observations actions features mean std weights log_std passthrough frozen "

@@ -93,12 +93,7 @@ def test_every_parameter_is_read_by_some_form_and_all_state_is_saved():
     unread = {
         (cls.__name__, x.name) for cls in read for x in fields(cls) if x.name not in read[cls]
     }
-    assert unread == {
-        ("ImportanceSampledPG", "optimizer"),
-        ("PEGASUS", "use_ranks"),
-        ("CMAES", "use_ranks"),
-        ("CMAES", "adapt_radius"),
-    }
+    assert unread == {("ImportanceSampledPG", "optimizer")}
 
 
 def test_the_format_lists_every_field():

@@ -29,7 +29,9 @@ class ARSLearner(LocalLearner):
             return super().whiten(policy, f)
         offset, square = f.moments()
         square = square + policy.mean * (policy.mean + 2 * offset)
-        self.moments = self.moments + f.n_steps * np.array([offset**0, policy.mean + offset, square])
+        self.moments = self.moments + f.n_steps * np.array(
+            [offset**0, policy.mean + offset, square]
+        )
         _, mean, square = self.moments / self.moments[0]
         variance = square - mean**2
         return policy.set_whitening(mean, np.sqrt(np.where(variance < 1e-8, 0, variance)))

@@ -20,7 +20,10 @@ class Adam:
     count: int = 0
 
     def step(
-        self, gradient: Array, learning_rate: Array | float, betas: tuple[float, float] = (0.9, 0.999)
+        self,
+        gradient: Array,
+        learning_rate: Array | float,
+        betas: tuple[float, float] = (0.9, 0.999),
     ) -> Array:
         """The ascent step for the next gradient."""
         self.count += 1

@@ -11,11 +11,10 @@ from tqdm import tqdm
 
 from .._experience import OutOfBudget
 from .._judge import Candidate
-from .._maths import confidence_radius
 from .._utils import asks_to_stop
 from .learner import Learner, by_budget
 from .state import Diagnostics
-from .validation import Validator
+from .validation import Validator, differs
 
 Callback = Callable[[Any], Any]
 
@@ -105,11 +104,9 @@ class Fit:
             before, role = training.best_return, training.best_is_start
             validator.start = Candidate(training.best or training.policy.copy(), -1, role)
             start = self._screen(validator.start)
-            returns = start.episodes.returns
-            radius = confidence_radius(returns) if len(returns) > 1 else 0.0
             if not training.n_iter:
                 self._check_target(start)
-            elif abs(start.mean - before) > 2 * radius + abs(before) / 10:
+            elif differs(before, start):
                 self.learner.explore_again()
 
     def _validation_is_due(self, mean_return: float) -> bool:
@@ -131,6 +128,8 @@ class Fit:
 
     def _screen(self, candidate: Candidate) -> Candidate:
         self.validator.screen(candidate)
+        if self.validator.task_has_changed(candidate):
+            self.learner.explore_again()
         self._note(candidate)
         return candidate
 

@@ -8,12 +8,20 @@ import numpy as np
 
 from .._experience import Results
 from .._judge import Candidate, Judge, Trials
+from .._maths import confidence_radius
 from .._policies import Policy, WatchedActor
 from .._utils import Array
 from .learner import Learner
 
 _MOST_SCREENED, _FEW = 200, 100  # episodes
 _FOR_THE_RACE, _FOR_THE_REPORT = 12, 12  # episodes at the end of a fit, at the least
+
+
+def differs(earlier_mean: float, candidate: Candidate) -> bool:
+    """Whether a candidate's mean return is far from an earlier one, by more than its noise."""
+    returns = candidate.episodes.returns
+    radius = confidence_radius(returns) if len(returns) > 1 else 0.0
+    return bool(abs(candidate.mean - earlier_mean) > 2 * radius + abs(earlier_mean) / 10)
 
 
 class Validator:
@@ -85,6 +93,23 @@ class Validator:
             self.best = candidate
         if self.judge.cost_limit is not None:
             self.safest = max(candidate, self.safest or candidate, key=lambda x: self.merit(x, 3))
+
+    def task_has_changed(self, latest: Candidate) -> bool:
+        """If the latest policy is far behind the best, check that the best still scores as it did.
+
+        A callback may have made the task harder. One episode shows that where episodes repeat.
+        """
+        best, budget = self.best, self.experience.budget
+        is_far_behind = latest.mean < best.mean and differs(best.mean, latest)
+        if not is_far_behind or budget.left < 3 * self.cost:
+            return False
+        again = replace(best, results=Results.none(), attempt=0)
+        self._run(again, self.seeds[:1])
+        if np.isclose(again.results.returns[0], best.results.returns[0]):
+            return False
+        self.best, self.safest = latest, None
+        self.screen(again := replace(again, results=Results.none()))
+        return differs(best.mean, again)
 
     def choose(self, last: Candidate, was_stopped: bool) -> None:
         """Race the last iterate, the best and the start on new episodes, and measure the winner."""

@@ -8,7 +8,7 @@ import pytest
 from everyone import ALL, guessing_for, quick, short_fits
 from problems import Toy
 
-from sklpg import NPG, PEGASUS, PPO, RWR, ActorCritic, _experience, _training
+from sklpg import NPG, PPO, RWR, ActorCritic, _experience, _training
 
 pytestmark = short_fits
 
@@ -30,7 +30,6 @@ def test_a_warm_start_refuses_other_features(cls):
         (NPG, {"max_episode_steps": 99}, "max_episode_steps"),
         (PPO, {"objective": "penalty", "clip_range": 0.4}, "clip_range"),
         (RWR, {"form": "step", "use_ranks": False}, "use_ranks"),
-        (PEGASUS, {"use_ranks": False}, "use_ranks"),
     ],
 )
 def test_a_parameter_with_no_effect(cls, given, name):
