@@ -35,7 +35,7 @@ PRIVATE_CLASSES = {
     "learner_state": "adam baseline critic had_signal hold penalty pool search "  # noise in actions
     "radius longest gradient_size gain delay kept kept_returns "  # noise in parameters
     "scenario_seed moments root witnesses effort evolution restarts tried judged_by scales "
-    "is_guided directions "
+    "is_guided directions restraint last_move "
     "value signal count phi_square chi_square mean_reward n_learned w h U "  # online rules
     "values",
     "policy": "observations actions features mean std weights log_std passthrough frozen "

@@ -19,7 +19,7 @@ _BETAS = 0.5, 0.9  # short memories, since a gradient shrinks a thousandfold as 
 
 def default_episodes(learner: EpisodeLearner) -> int:
     """Early gradients are plain to see, and late ones are mostly noise."""
-    most = max(8, int(learner.episodes_so_far() / 75)) if learner.is_guided else 32
+    most = max(6, int(learner.episodes_so_far() / 75)) if learner.is_guided else 32
     return learner.affordable(150, 2, min(most, 32))
 
 

@@ -174,7 +174,8 @@ class ActionSpaceSearch(PolicySearch):
     initial_std : float or "auto"
         The first deviation of the noise in ``Box`` actions, in units of half their range.
         ``"auto"`` is 0.5, or three quarters of the deviation of the actions of ``initial_policy``
-        if that is less. REINFORCE and ENAC take 0.3 where :ref:`rewards are dense <dense-rewards>`.
+        if that is less. REINFORCE and ENAC take 0.25 where
+        :ref:`rewards are dense <dense-rewards>`.
     """
 
     gamma: AutoFraction = "auto"

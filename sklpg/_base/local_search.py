@@ -13,7 +13,7 @@ from .parameter_noise import ParameterLearner, default_radius
 from .scales import ScaledLearner
 
 # How far a perturbation moves an action, in half ranges, where the rewards guide the search.
-_FIRST_REACH, _LARGEST_REACH = 0.2, 0.4
+_FIRST_REACH, _LARGEST_REACH = 0.1, 0.4
 _MOST_ORTHOGONAL = 256  # weights; with more, independent directions are nearly orthogonal anyway
 
 
@@ -30,7 +30,20 @@ class LocalLearner(ScaledLearner, ParameterLearner):
     """
 
     first_radius = Parameter("radius", auto=local_radius, first_only=True)
+    restraint, last_move = State(1.0), State(0.0)
     directions = State(np.empty((0, 0)))  # what is left of an orthogonal set
+
+    def decayed(self, step_size: float) -> float:
+        return super().decayed(step_size) * self.restraint
+
+    def after_moving(self, move: Array) -> None:
+        """Steps that turn back on each other are too long (Kesten, 1958)."""
+        if self.is_guided and move.any():
+            move = move / np.linalg.norm(move)
+            agreement = float(np.sum(move * self.last_move))
+            growth = np.exp(0.7 * (agreement + 0.05))  # steps at right angles slowly regain length
+            self.restraint = float(np.clip(self.restraint * growth, 0.05, 1))
+            self.last_move = move
 
     def n_moved(self) -> float:
         """How many of an output's weights a perturbation moves, on average."""
@@ -42,7 +55,7 @@ class LocalLearner(ScaledLearner, ParameterLearner):
         return max(_LARGEST_REACH / self.n_moved() ** 0.5, self.first_radius)
 
     def widening(self, f: Objective) -> float:
-        return super().widening(f) ** (0.5 if self.is_guided else 1)
+        return super().widening(f) ** (0.5 if self.is_guided else 1)  # there are more updates
 
     def most_episodes(self) -> int:
         most = super().most_episodes()

@@ -37,7 +37,9 @@ class ParameterLearner(Learner):
         rivals = [policy.theta] * self.adapt_radius + [x.theta_for(policy) for x in self.witnesses]
         options = self.gamma, self.use_ranks, rivals, self.mostly_fails()
         f = Objective(policy, experience, self.scenarios(), *options)
+        before = policy.theta
         diagnostics = self.update(policy, f) or {}
+        self.after_moving(policy.theta - before)
         self.longest = max(self.longest, f.longest)
         if self.adapt_radius:
             self.radius = np.clip(self.radius * self.widening(f), 1e-6, self.widest(f))
@@ -60,6 +62,9 @@ class ParameterLearner(Learner):
         self.witnesses = [self.policy.copy() for _ in thetas]
         for witness, theta in zip(self.witnesses, thetas):
             witness.theta = theta
+
+    def after_moving(self, move: Array) -> None:
+        """Take note of an update's change to ``theta``."""
 
     def mostly_fails(self) -> bool:
         """Where steps cost and every policy fails, the search would learn to fail at once."""

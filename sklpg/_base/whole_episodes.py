@@ -11,7 +11,7 @@ from .._utils import Array, draw_seeds
 from .action_noise import ActionLearner, default_std
 from .scales import ScaledLearner
 
-_GUIDED_STD = 0.3  # in half ranges; more would hide the policy's own effect on a return
+_GUIDED_STD = 0.25  # in half ranges; more would hide the policy's own effect on a return
 
 
 def episode_std(learner: ScaledLearner) -> float:
