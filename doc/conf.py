@@ -1,5 +1,7 @@
 """Sphinx settings."""
 
+import re
+
 from docutils import nodes
 from docutils.utils.math.latex2mathml import tex2mathml
 
@@ -46,6 +48,16 @@ def write_mathml(writer, node):
     raise nodes.SkipNode
 
 
+def link_to_gallery(app, docname, source):
+    """Pages link to the example scripts, as a code host needs. Here, use their gallery pages."""
+    source[0] = re.sub(
+        r"\]\(((?:\.\./)*)\.\./examples(?:/(plot_\w+)\.py|/README\.rst|/)?\)",
+        lambda link: f"]({link[1]}auto_examples/{link[2] or 'index'}.rst)",
+        source[0],
+    )
+
+
 def setup(app):
+    app.connect("source-read", link_to_gallery)
     # Browsers draw MathML themselves, so the manual reads the same offline.
     app.add_html_math_renderer("mathml", (write_mathml, None), (write_mathml, None))
