@@ -11,9 +11,10 @@ from ._storage import PublicName
 
 
 class Controller(PublicName, StandIn):
-    """Runs a fitted policy step by step, and holds its memory.
+    """Run a fitted policy one step at a time, and keep its memory between the steps.
 
-    `evaluate` and `rollout` take a Controller for its policy, and leave its memory alone.
+    You can pass a Controller to `evaluate` and `rollout`. They run its policy, and do not change
+    the memory of the Controller.
 
     Parameters
     ----------
@@ -23,7 +24,7 @@ class Controller(PublicName, StandIn):
     Attributes
     ----------
     state : tuple or None
-        The last terms and outputs, which `reset` clears.
+        The policy's inputs and outputs at the previous step. `reset` clears them.
 
     Examples
     --------
@@ -74,7 +75,10 @@ class Controller(PublicName, StandIn):
                 "for each environment."
             )
         if not isinstance(info, Mapping | None):
-            raise TypeError("info must be the environment's dict. Pass a mask as action_mask=.")
+            raise TypeError(
+                "info must be the info dict that the environment returned. To give an action "
+                "mask, pass it as action_mask=."
+            )
         masks = None
         if own.actions.groups or action_mask is not None:
             masks = masks_for(unwrap(self.policy)[0], action_mask, observations, x, info)

@@ -23,9 +23,9 @@ class Evaluation(PublicName):
     returns : ndarray of shape (n_episodes,)
         The undiscounted return of each episode.
     lengths : ndarray of shape (n_episodes,)
-        Its number of steps.
+        The number of steps of each episode.
     costs : ndarray of shape (n_episodes,) or None
-        Its sum of ``info["cost"]``, if the environment gives that.
+        The sum of ``info["cost"]`` over each episode, if the environment reports costs.
     """
 
     returns: Array
@@ -39,7 +39,7 @@ class Evaluation(PublicName):
 
     @property
     def confidence_interval(self) -> tuple[float, float]:
-        """Student's 95% interval for the mean return. It is infinite for one episode."""
+        """The 95% Student's t confidence interval of the mean. It is infinite for one episode."""
         half = confidence_radius(self.returns) if len(self.returns) > 1 else np.inf
         return self.mean - float(half), self.mean + float(half)
 
@@ -65,25 +65,28 @@ def evaluate(
     Parameters
     ----------
     policy : object with ``predict``, or callable
-        A fitted estimator, Pipeline, search or `Controller`, or your own function from one
-        observation to one action. ``Box`` actions are clipped to the space. Episodes run side by
-        side, so a controller with state needs a ``reset()`` method: each then gets its own copy.
+        A fitted estimator, Pipeline, hyperparameter search or `Controller`, or your own function
+        from one observation to one action. ``Box`` actions are clipped to the action space. Several
+        episodes run at the same time, so a controller of your own that keeps state must have a
+        ``reset()`` method. Each episode then gets its own copy of it.
     env : environment
         Anything that ``fit`` takes.
     n_episodes : int, default=20
-        Episodes for each environment in a list.
+        The number of episodes. If ``env`` is a list, this many run in each environment.
     deterministic : bool, default=True
-        Use ``predict``; otherwise ``sample``.
+        If True, act with the policy's ``predict``, and otherwise with its ``sample``.
     random_state : int, RandomState, Generator or None, default=0
         Seeds the episodes, together with the seeds of `make_envs` items.
     max_episode_steps : int, default=None
-        Cut episodes at this length. By default, the policy's own ``max_episode_steps``.
+        Truncate episodes after this many steps. By default, the policy's own ``max_episode_steps``
+        applies.
 
     Returns
     -------
     evaluation : Evaluation
-        With ``returns``, ``lengths``, ``mean`` and ``confidence_interval``. Policies meet
-        the same episodes, so subtract their ``returns`` to compare them.
+        The result, with ``returns``, ``lengths``, ``mean`` and ``confidence_interval``. With the
+        same ``random_state``, all policies run on the same seeds, so you can compare two of them
+        episode by episode by subtracting their ``returns``.
 
     Examples
     --------
@@ -120,10 +123,11 @@ def rollout(
     env : environment
         Anything that ``fit`` takes.
     n_episodes : int, default=20
-        Episodes for each environment in a list.
+        The number of episodes. If ``env`` is a list, this many run in each environment.
     deterministic : bool, default=None
-        By default, use ``sample`` if the policy has it. A stochastic estimator's probabilities
-        are recorded too.
+        If True, act with the policy's ``predict``, and if False, with its ``sample``. By default,
+        ``sample`` is used if the policy has it. When a stochastic estimator samples, the
+        probabilities of its actions are recorded too.
     random_state : int, RandomState, Generator or None, default=0
         Seeds the episodes and the policy's noise.
     max_episode_steps : int, default=None

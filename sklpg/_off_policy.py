@@ -32,11 +32,14 @@ class OffPolicyEvaluation(PublicName):
     mean : float
         The estimate by the chosen method.
     confidence_interval : tuple of float
-        Its 95% interval: by the bootstrap, or from models of random halves of the logs.
+        A 95% confidence interval for the estimate. For importance sampling it comes from the
+        bootstrap. For a model it comes from refitting the model on random halves of the logs.
     effective_sample_size : float
-        The number of on-policy episodes that the logs are worth. It is NaN on a model.
+        Roughly how many episodes of the evaluated policy itself would give an equally precise
+        estimate. It is NaN with ``method="model"``.
     estimates : dict
-        The estimates by all four kinds of importance sampling, or else by the model.
+        The estimate of each of the four importance-sampling methods, by name. With
+        ``method="model"``, it holds only the model's estimate.
     """
 
     mean: float
@@ -57,26 +60,31 @@ def evaluate_off_policy(
 ) -> OffPolicyEvaluation:
     """Estimate a policy's return from logs, by importance sampling or on a model of them.
 
-    It warns when the logs cannot support an estimate. For importance sampling (Precup et al.,
-    2000), that is when they are worth under 30 episodes, or when the policy takes actions that the
-    logging controller never does. For a model, it is when the logged actions have no noise.
+    A warning is given when the logs cannot support an estimate. For importance sampling (Precup et
+    al., 2000), that is when the effective sample size is below 30 episodes, or when the policy
+    takes actions that the logging controller never takes. For a model, it is when the logs are very
+    short or their actions contain no noise.
 
     Parameters
     ----------
     policy : estimator
-        A fitted estimator, Pipeline or search. On a model, anything that `evaluate` takes.
+        A fitted estimator, Pipeline or hyperparameter search. With ``method="model"``, it may be
+        anything that `evaluate` accepts.
     episodes : Episodes
         The logs.
     method : {"auto", "model", "weighted_per_decision", "weighted", "per_decision", "ordinary"}
-        ``"model"`` runs the policy on a `~sklpg.simulators.LearnedSimulator` of the logs. The
-        others are importance sampling, which needs the logging controller's probabilities; the
-        last two have no bias, and far more variance. ``"auto"`` is ``"weighted_per_decision"``
-        where that can judge the policy, and otherwise ``"model"``.
+        ``"model"`` fits a `~sklpg.simulators.LearnedSimulator` to the logs, and runs the policy on
+        it. The others are variants of importance sampling, which needs the logging controller's
+        action probabilities. ``"per_decision"`` and ``"ordinary"`` are unbiased, but have far more
+        variance than the weighted variants. ``"auto"`` is ``"weighted_per_decision"`` if importance
+        sampling is possible for this policy and these logs, and otherwise ``"model"``.
     gamma : float, default=1.0
-        The discount in the return.
+        The discount factor of the return.
     deterministic : bool, default=None
-        Judge ``predict``, and not ``sample``. That is the default on a model. Importance sampling
-        judges ``sample`` where there is one, and ``predict`` only with discrete actions.
+        If True, evaluate the deterministic policy (``predict``), and if False, the stochastic one
+        (``sample``). By default, a model evaluates ``predict``, and importance sampling evaluates
+        ``sample`` if the policy is stochastic. Importance sampling can evaluate ``predict`` only
+        for discrete actions.
     n_resamples : int, default=1000
         Bootstrap resamples of the episodes.
     random_state : int, RandomState, Generator or None, default=0
@@ -112,20 +120,23 @@ def evaluate_off_policy(
         return OffPolicyEvaluation(mean, (mean - radius, mean + radius), np.nan, {"model": mean})
     if own is None:
         raise TypeError(
-            f"The probabilities of a {type(final).__name__} are unknown. Pass a sklpg estimator, "
-            "or use method='model'."
+            "Importance sampling needs the policy's action probabilities, which are unknown for a "
+            f"{type(final).__name__}. Pass a sklpg estimator, or use method='model'."
         )
     log = as_log(seen) or log
     batch = log.seen_by(own)
     if is_greedy and own.actions.n_numeric:
         raise ValueError(
-            "A deterministic policy with Box actions never takes a logged action, so importance "
-            "sampling cannot judge it. Use method='model', or judge a stochastic one."
+            "A deterministic policy with Box actions never takes exactly a logged action, so "
+            "importance sampling cannot evaluate it. Use method='model', or evaluate a stochastic "
+            "policy."
         )
     log_behaviour = log.log_prob("Importance sampling")
     log_ratios = own.log_prob(batch, is_greedy) - log_behaviour
     n = len(batch.starts)
-    check_matrix("the episodes by the longest", n, batch.lengths.max(), "Evaluate fewer at a time.")
+    check_matrix(
+        "the table of episodes by time steps", n, batch.lengths.max(), "Evaluate fewer at a time."
+    )
     log_weights = batch.padded(log_ratios).cumsum(axis=1)
     rewards = batch.padded(gamma**batch.t * batch.rewards)
     estimates = {
@@ -161,8 +172,8 @@ def _on_a_model(
     if is_too_short(log) or lacks_excitation(log):
         warn(
             "The logs cannot support an estimate for this policy: they are very short, or their "
-            "actions follow from the observations. Do not trust the result. Log again, with some "
-            "noise in the actions."
+            "actions are fully determined by the observations. Do not trust the result. Record "
+            "longer logs, with some noise in the actions."
         )
         return factor * float(returns.mean()), np.inf
     halves = np.array([returns_on(x).mean() for x in half_models(model, log, rng, Budget())])

@@ -30,8 +30,9 @@ def _ends(name: str, given: Any, size: int) -> Array:
     is_pair = isinstance(given, tuple | list) and len(given) == 2
     if is_pair and isinstance(given, list) and size == 2 and np.isscalar(given[0]):
         raise ValueError(
-            f"{name}={given} may be a range, or a value for each of two components. Write a range "
-            f"as the tuple {tuple(given)}, and values as np.array({given})."
+            f"{name}={given} is ambiguous: it may be a range, or a value for each of two "
+            f"components. Write a range as the tuple {tuple(given)}, and values as "
+            f"np.array({given})."
         )
     try:
         ends = np.array(

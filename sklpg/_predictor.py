@@ -83,8 +83,9 @@ def _inputs(estimator: Any, obs: Any, action_mask: Any) -> tuple[Array, Array | 
     """Flat observations, their masks, and whether there was a single one."""
     if (policy := policy_of(estimator)).terms:
         raise ValueError(
-            "With memory, an action depends on earlier steps, which an estimator does not hold. "
-            "Run it with sklpg.Controller(policy), and call its reset at the start of each episode."
+            "This policy has memory, so its action depends on earlier steps, which an estimator "
+            "does not store. Run it with sklpg.Controller(policy), and call the controller's "
+            "reset at the start of each episode."
         )
     flat, single = policy.observations.parse(obs)
     return flat, masks_for(estimator, action_mask, policy.observations, flat), single
@@ -115,8 +116,9 @@ class Predictor:
         Parameters
         ----------
         obs : observation or batch of observations
-            Input with exactly the space's structure and shape is one observation. A batch is a
-            list of them, the rows of a DataFrame, or Gymnasium's batched form.
+            An input with exactly the structure and shape of the observation space is treated as one
+            observation. A batch may be a list of observations, a DataFrame with one in each row, or
+            a batch in the form that Gymnasium's vector environments use.
         action_mask : array-like, default=None
             The flags of the allowed actions: one mask, or one for each observation. By default
             it is ``obs["action_mask"]``, if there is one. ``mask_actions=True`` requires a mask.
@@ -124,7 +126,8 @@ class Predictor:
         Returns
         -------
         action : action or batch of actions
-            A member of the action space, or Gymnasium's batched form.
+            One action for one observation. For a batch, a batch of actions in the form that
+            Gymnasium's vector environments use.
         """
         policy = policy_of(self)
         flat, masks, single = _inputs(self, obs, action_mask)
@@ -140,7 +143,8 @@ class Predictor:
         obs : observation or batch of observations
             As for `predict`.
         random_state : int, RandomState, Generator or None, default=None
-            Seeds the draw. In a loop pass a Generator, since an int repeats its noise.
+            Seeds the random draw. When you call this in a loop, pass a Generator, because an int
+            gives the same noise at every call.
         action_mask : array-like, default=None
             As for `predict`.
 
@@ -170,7 +174,7 @@ class Predictor:
         Returns
         -------
         probabilities : ndarray of shape (n_actions,) or (n_observations, n_actions)
-            Column ``i`` is for the action ``start + i``.
+            Column ``i`` is the probability of the action ``action_space_.start + i``.
         """
         policy = policy_of(self)
         flat, masks, single = _inputs(self, obs, action_mask)
@@ -235,12 +239,12 @@ class Predictor:
 
     @property
     def best_return_(self) -> float:
-        """The estimate in `report_`."""
+        """The estimated mean return of the fitted policy, as given in `report_`."""
         return self.report_.mean_return
 
     @property
     def report_(self) -> Report:
-        """What is known about the policy that `predict` runs."""
+        """The `Report` on the fitted policy: its mean return, and any problems detected."""
         return training_of(self).report
 
     @property

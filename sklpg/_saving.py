@@ -13,11 +13,12 @@ _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 
 
 def save(estimator: Any, path: str | os.PathLike[str]) -> None:
-    """Pickle to a file that is whole at every moment.
+    """Pickle an object to a file atomically, so that a crash cannot corrupt the file.
 
-    It writes beside the file, and then renames. If the process is killed or the disk is full, what
-    was there before still loads. Read it with `pickle.load` or `joblib.load`. The file
-    keeps its permissions. A killed process may leave a temporary file, which the next save removes.
+    The object is written to a temporary file in the same directory, which is then renamed. If the
+    process is killed or the disk is full, the previous version of the file still loads. An existing
+    file keeps its permissions. A killed process may leave the temporary file behind, and the next
+    save removes it. Load the result with `pickle.load` or `joblib.load`.
 
     Parameters
     ----------

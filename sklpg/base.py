@@ -25,7 +25,7 @@ __all__ = ["BaseActionSearch", "BaseParameterSearch", "Sample"]
 
 class _Custom:
     def start(self, theta: Array) -> None:
-        """Set up state of your own, as attributes. A warm start skips this.
+        """Set up your method's own state, as attributes. It is not called in a warm start.
 
         Parameters
         ----------
@@ -65,12 +65,15 @@ class _ActionDelegate(_Delegate, AdvantageLearner):
 
 
 class BaseParameterSearch(_Custom, ParameterSpaceSearch):
-    """Base for a method that sees only the returns of deterministic policies. Write `update`.
+    """Base class for your own method that searches in parameter space.
+
+    Such a method uses only the returns of deterministic policies. Subclass this class, and
+    implement `update`.
 
     Parameters
     ----------
     step_size : float
-        Your method's one knob for the size of an update.
+        The size of an update. Your `update` decides what it means.
     """
 
     step_size: Positive = 1.0
@@ -91,11 +94,13 @@ class BaseParameterSearch(_Custom, ParameterSpaceSearch):
         Parameters
         ----------
         theta : ndarray of shape (n_parameters,)
-            The weights on whitened features. They shift a little between calls, as the whitening
-            follows the observations.
+            The current weights, which act on whitened (standardised) features. They may differ a
+            little from what the previous call returned, because they are adjusted whenever the
+            whitening adapts to new observations.
         objective : callable
-            From a row of parameters per policy to their mean returns, or their ranks with
-            ``use_ranks``. All rows meet the same episodes, in lockstep, so pass many at once.
+            A function that takes an array with one row of parameters per policy, and returns the
+            mean return of each policy, or their ranks with ``use_ranks``. All rows of a call run
+            together and on the same seeds, so pass many at once.
         radius : float
             A sensible size for noise in ``theta``; see ``adapt_radius``.
         rng : Generator
@@ -114,7 +119,8 @@ class Sample:
     Attributes
     ----------
     advantages : ndarray of shape (n_steps,)
-        From GAE, with zero mean and unit variance.
+        The advantage of each step's action, from generalised advantage estimation (GAE),
+        standardised to zero mean and unit variance.
     """
 
     def __init__(self, pi: Distribution, actions: Array, advantages: Array) -> None:
@@ -143,7 +149,7 @@ class Sample:
         theta : ndarray of shape (n_parameters,)
             The policy.
         weights : ndarray of shape (n_steps,)
-            The advantages give the policy gradient.
+            A weight for each step. Pass ``advantages`` to get the policy gradient.
 
         Returns
         -------
@@ -186,12 +192,15 @@ class Sample:
 
 
 class BaseActionSearch(_Custom, AdvantageSearch):
-    """Base for a method that learns from noisy actions and their advantages. Write `update`.
+    """Base class for your own method that explores with noise in the actions.
+
+    Such a method learns from the sampled actions and their advantages. Subclass this class, and
+    implement `update`.
 
     Parameters
     ----------
     step_size : float
-        Your method's one knob for the size of an update.
+        The size of an update. Your `update` decides what it means.
     """
 
     # Numbers, since subclasses compute with them.
@@ -208,8 +217,8 @@ class BaseActionSearch(_Custom, AdvantageSearch):
         Parameters
         ----------
         theta : ndarray of shape (n_parameters,)
-            The policy that drew the sample: its weights on whitened features, then the log
-            deviations of any ``Box`` actions.
+            The parameters of the policy that drew the sample: its weights on whitened
+            (standardised) features, followed by the log standard deviations of any ``Box`` actions.
         sample : Sample
             The latest batch.
         rng : Generator

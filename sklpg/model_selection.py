@@ -21,7 +21,8 @@ def make_envs(env: Any, n: int = 5, *, random_state: Any = 0, **make_kwargs: Any
     Parameters
     ----------
     env : str, EnvSpec, callable, Env or Simulator
-        The environment. An instance is copied, or refused if a copy would not be faithful.
+        The environment. An instance is copied, and an error is raised if a copy would not behave
+        like the original.
     n : int, default=5
         The length of the list, which ``cv`` may not exceed.
     random_state : int, RandomState, Generator or None, default=0
@@ -32,7 +33,8 @@ def make_envs(env: Any, n: int = 5, *, random_state: Any = 0, **make_kwargs: Any
     Returns
     -------
     envs : list
-        Recipes for ``fit`` and ``score``; none is open. Add lists to mix variants of a task.
+        Descriptions of environments, which ``fit`` and ``score`` accept. No environment stays open.
+        Concatenate such lists to mix variants of a task.
 
     Examples
     --------
@@ -66,8 +68,8 @@ def constrained_score(estimator: Any, env: Any, y: None = None) -> float:
     Returns
     -------
     score : float
-        The mean return, if the mean cost is within the limit. Otherwise it is below -1e30, and
-        the lower the further the cost is over.
+        The mean return, if the mean cost is within the limit. Otherwise the score is below -1e30,
+        and decreases as the cost exceeds the limit by more.
     """
     result, limit = evaluate(estimator, env, n_episodes=100), unwrap(estimator)[0].cost_limit
     if limit is None:
@@ -81,9 +83,9 @@ def constrained_score(estimator: Any, env: Any, y: None = None) -> float:
 class GridSearchCV(model_selection.GridSearchCV):
     """scikit-learn's `~sklearn.model_selection.GridSearchCV`, which also takes a bare environment.
 
-    A bare environment becomes ``cv`` seeded items, as from `make_envs`. For a list, the default
-    ``cv`` is 5 or the list's length, whichever is less. Parameters and attributes are those of
-    the stock class.
+    A single environment is turned into a list of ``cv`` independently seeded ones, as by
+    `make_envs`. For a list, the default ``cv`` is 5 or the list's length, whichever is less. The
+    parameters and attributes are those of scikit-learn's class.
 
     Examples
     --------

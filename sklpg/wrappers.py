@@ -14,12 +14,13 @@ __all__ = ["Perturb"]
 class Perturb(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
     """Change a plant's gain, delay its actions, and give its sensors noise and an offset.
 
-    Fit on it to get a controller that works for all these variations. Each parameter is a value,
-    or a tuple ``(low, high)`` from which every episode draws uniformly. Apart from ``delay``, a
-    value may be an array with a number for each component.
+    Fit on the wrapped environment to get a controller that is robust to these variations (domain
+    randomisation). Each parameter is a fixed value, or a tuple ``(low, high)`` from which a value
+    is drawn uniformly for each episode. Except for ``delay``, a value may be an array with a number
+    for each component.
 
-    `~sklpg.Dyna` and `~sklpg.AutoPolicy` read the ranges of the gain and the delay. Where their
-    model is linear, they train for the corners of those ranges.
+    `~sklpg.Dyna` and `~sklpg.AutoPolicy` read the ranges of the gain and the delay from the
+    wrapper. If their learned model is linear, they train on the combinations of the extreme values.
 
     The spaces stay as they are, and actions and observations are clipped to them. For the same
     seed, the plant itself starts in the same state and meets the same noise as without the wrapper.
@@ -81,7 +82,7 @@ class Perturb(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
         return self._measured(obs), info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        """Send the plant the action that arrives now."""
+        """Apply the delayed and scaled action to the plant, and perturb its observation."""
         actions = self._perturbation.actions
         batch = actions.unflatten(actions.flatten_list([action]))
         applied, self._line = self._perturbation.applied(self._drawn, self._line, batch)

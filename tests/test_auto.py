@@ -159,7 +159,7 @@ def test_every_given_candidate_gets_a_turn():
         ({"candidates": []}, "candidates must be"),
         ({"candidates": [NPG(cost_limit=0.0)]}, "set that on AutoPolicy"),
         ({"candidates": [NPG(), SARSA()]}, "SARSA needs Discrete"),
-        ({"policy": FunctionPolicy(np.dot, [0, 0]), "memory": "auto"}, "takes neither"),
+        ({"policy": FunctionPolicy(np.dot, [0, 0]), "memory": "auto"}, "cannot be combined"),
         ({"total_steps": 0}, "'total_steps' parameter of AutoPolicy"),
         ({"memory": "all"}, "'auto' or None or 'pid'"),
         ({"candidates": [Dyna([])]}, "estimator must be"),

@@ -98,7 +98,7 @@ def test_two_rooms_that_look_alike():
         max_episode_steps=50,
     )
     (message,) = complaints(NPG(total_steps=30_000, random_state=0), model)
-    assert "without it -50" in message and "sample" in message
+    assert "only -50 without it" in message and "sample" in message
 
 
 def test_a_policy_that_has_left_its_logs_says_not_to_trust_it():

@@ -147,7 +147,7 @@ def test_bad_memory():
             NPG(memory=memory).fit("Pendulum-v1")
     for memory, message in (
         (Memory(sums=[3]), "positions from 0 to 2"),
-        (Memory(differences=["speed"]), "names out of .'x0'"),
+        (Memory(differences=["speed"]), "any of the names .'x0'"),
         (Memory(sums=1), "or a list"),
         (Memory(sums=[True, False, True]), "positions or names"),
         (Memory(smoothing=1), "below 1"),

@@ -32,7 +32,7 @@ class BatchActorCritic(AdvantageLearner):
 
 class CompatibleActorCritic(BatchActorCritic):
     def gradient(self, pi: Distribution, actions: Array, advantages: Array) -> Array:
-        check_matrix("the scores", len(pi), len(pi.theta), "Use form='batch'.")
+        check_matrix("the log-probability gradients", len(pi), len(pi.theta), "Use form='batch'.")
         return Fisher(pi, 0.0).dot(ridge(pi.scores(actions), advantages, 1e-3))
 
 
@@ -135,42 +135,45 @@ class ActorCritic(AdvantageSearch):
     Parameters
     ----------
     step_size : float or "auto"
-        The actor's learning rate: Adam's in the batch forms; in the others, over the mean squared
-        length of the features and the size of the TD errors. It falls to a tenth over the budget.
-        ``"auto"`` is 0.1, or 0.01 in the online forms with ``published=True``.
+        The actor's learning rate. The batch forms pass it to Adam. The online forms divide it by
+        the mean squared norm of the features and by the typical size of the temporal-difference
+        (TD) errors. It decays to a tenth of this value by the end of the budget. ``"auto"`` is 0.1,
+        or 0.01 in the online forms with ``published=True``.
     form : {"auto", "batch", "compatible", "online", "witten", "average_reward", "two_time_scales"}
-        ``"auto"`` is ``"batch"``, or ``"online"`` with ``published=True``. The two batch forms take
-        a step per batch:
+        The variant of the algorithm. ``"auto"`` is ``"batch"``, or ``"online"`` with
+        ``published=True``. The two batch forms make one update per batch:
 
-        - ``"batch"`` takes its advantages from GAE.
-        - ``"compatible"`` first projects them on the scores (Sutton et al., 2000).
+        - ``"batch"`` uses generalised advantage estimation (GAE).
+        - ``"compatible"`` first projects these advantages on the compatible features, which are the
+          gradients of the log-probabilities (Sutton et al., 2000).
 
-        The four online forms learn after every step. They train a TD critic of their own, which is
-        ``critic_``, and do not read ``critic``:
+        The four online forms learn after every step. They ignore the ``critic`` parameter, and
+        train a TD critic of their own, which becomes ``critic_``:
 
-        - ``"online"`` follows the TD error, with traces that decay by ``gae_lambda`` (Sutton,
-          1984).
+        - ``"online"`` follows the TD error, with eligibility traces that decay by ``gae_lambda``
+          (Sutton, 1984).
         - ``"witten"`` follows the reward plus the discounted value of the next state, with no
-          baseline and no traces (Witten, 1977). It is noisy where values are far from 0.
+          baseline and no traces (Witten, 1977). It is noisy when values are far from 0.
         - ``"average_reward"`` has a compatible critic (Konda and Tsitsiklis, 2000). It maximises
-          the reward per step, so it learns nothing where all steps pay the same.
-        - ``"two_time_scales"`` adds that paper's step sizes: the actor's falls faster than the
-          critic's. Here ``gae_lambda="auto"`` is 0.5.
+          the reward per step, so it learns nothing if every step gives the same reward.
+        - ``"two_time_scales"`` adds that paper's step sizes, of which the actor's decays faster
+          than the critic's. Here ``gae_lambda="auto"`` is 0.5.
     entropy_bonus : float
-        In the batch forms, the weight of the policy's entropy against standardised advantages.
+        In the batch forms, the weight of an entropy bonus that encourages exploration. It is
+        relative to advantages that are standardised to unit variance.
     critic_step_size : float
         In the online forms, the critic's learning rate.
 
     Notes
     -----
-    ``published=True`` selects Sutton's rule, ``form="online"``. It removes the
-    :doc:`shared additions </algorithms/index>`, and:
+    ``published=True`` selects Sutton's rule, ``form="online"``. It turns off the
+    :doc:`additions shared by the estimators </algorithms/index>`, and also the following:
 
-    - The skipping of batches in which all steps pay the same.
-    - The scaling of a Gaussian mean's step by its deviation.
-    - In the online forms, the division of the actor's step by the running size of the TD errors,
-      and the shorter steps for long traces. The two forms of Konda and Tsitsiklis divide by
-      ``1 + |w|`` instead, for the critic's weights ``w``.
+    - Skipping batches in which every step has the same reward.
+    - Scaling the update of a Gaussian policy's mean by its standard deviation.
+    - In the online forms, dividing the actor's step by the running size of the TD errors, and
+      shortening the steps when traces are long. The two forms of Konda and Tsitsiklis divide by
+      ``1 + |w|`` instead, where ``w`` is the critic's weights.
 
     With ``published=True``, the online forms take ``gae_lambda="auto"`` to be 0. Their step then
     grows with the rewards, so lower ``step_size`` for large rewards, and lower ``critic_step_size``

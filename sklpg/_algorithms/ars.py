@@ -46,27 +46,30 @@ def ars_direction(directions: Array, plus: Array, minus: Array, n_best: int) -> 
 class ARS(ParameterSpaceSearch):
     """Augmented random search, version V2-t (Mania, Guy and Recht, 2018).
 
-    Tries random directions both ways, keeps those with the best returns, and steps along them in
-    proportion to the differences. It copes well with sparse rewards and long episodes.
+    Each update perturbs the weights along random directions, once with each sign. It keeps the
+    directions with the best returns, and moves along each in proportion to the difference between
+    its two returns. The method copes well with sparse rewards and long episodes.
 
     Parameters
     ----------
     step_size : float
-        The learning rate, in units of the radius. It falls to a tenth over the budget.
+        The learning rate, as a multiple of ``radius``. It decays to a tenth of this value by the
+        end of the budget.
     n_directions : int or "auto"
         Directions tried per update. ``"auto"`` is 16, or fewer on a :ref:`small budget <budgets>`.
     n_best : int or "auto"
-        Directions kept, if there are as many. ``"auto"`` is half of them, and 8 at most.
+        The number of best directions that an update uses, up to ``n_directions``. ``"auto"`` is
+        half of the directions, and at most 8.
 
     Notes
     -----
-    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+    ``published=True`` turns off the :doc:`additions shared by the estimators </algorithms/index>`,
+    and also the following:
 
-    - Ranks in place of returns (or ``use_ranks=False``), and the adaptive radius (or
-      ``adapt_radius=False``).
-    - Whitening that follows recent observations and keeps the policy as it is. In its place come
-      the mean and variance of all training observations so far, from 0 and 1, with no change to the
-      weights.
+    - Ranking the returns (``use_ranks``), and adapting the radius (``adapt_radius``).
+    - Whitening (standardising) the features by recent observations, with the weights adjusted so
+      that the policy does not change. As in the paper, the mean and variance of all training
+      observations so far are used instead, and the weights are not adjusted.
 
     The paper's learning rate is ``step_size * radius``. The policy has an intercept,
     which the paper's lacks.

@@ -78,42 +78,48 @@ class BayesianLearner(ParameterLearner):
         return self.scenario_seed + np.arange(n_episodes * self.experience.n_tasks)
 
     def unused(self) -> dict[str, str]:
-        return {} if self.adapt_radius else {"step_size": "unless the radius adapts"}
+        return {} if self.adapt_radius else {"step_size": "unless adapt_radius is True"}
 
 
 class BayesianSearch(ParameterSpaceSearch):
-    """Bayesian optimisation (Jones et al., 1998), for up to about twenty numbers and few episodes.
+    """Bayesian optimisation (Jones et al., 1998), for few parameters and few episodes.
 
     It fits a Gaussian process to the returns of the policies that it has tried. Each update tries
-    the one with the greatest expected improvement, in a trust region around the best so far. It
-    suits the gains of your own control law, given as ``policy``, where an episode is an experiment.
+    the policy with the greatest expected improvement, within a trust region around the best policy
+    so far. It works for up to about twenty parameters. A typical use is to tune the gains of your
+    own control law, given as ``policy``, when each episode is a costly experiment.
 
-    Under ``cost_limit``, a second process models the costs. From a start that is within the limit,
-    it begins with small steps, and tries only policies that it expects to be within it too. That
-    lowers the risk, and proves nothing.
+    With a ``cost_limit``, a second Gaussian process models the costs. If the initial policy
+    respects the limit, the search begins with small steps, and tries only policies that it predicts
+    will respect it too. This lowers the risk of exceeding the limit, but is no guarantee.
 
     Parameters
     ----------
     step_size : float
-        How quickly the trust region adapts: a success widens it by ``exp(step_size)``.
+        How quickly the trust region adapts. Each success multiplies its width by
+        ``exp(step_size)``.
     radius : float or "auto"
-        Half the first width of the trust region, in the weights. ``"auto"`` is 0.5, which for a
-        `FunctionPolicy` is its ``scale``, or a quarter of the deviation of the actions of
-        ``initial_policy`` if that is less. Under ``cost_limit`` it begins with a quarter of this.
+        The initial half-width of the trust region, in the units of the weights. ``"auto"`` is 0.5,
+        or less if the actions of ``initial_policy`` vary little. For a `FunctionPolicy`, 0.5
+        corresponds to its ``scale``. With a ``cost_limit``, the search begins with a quarter of
+        this radius.
     adapt_radius : bool or "auto"
-        Widen the trust region after a policy that is as good as the best, and narrow it after a
-        worse one. ``"auto"`` does, unless ``published``.
+        Whether to widen the trust region after a policy that is at least as good as the best, and
+        to narrow it after a worse one. ``"auto"`` means True, unless ``published=True``.
     use_ranks : bool or "auto"
-        Fit the process to the ranks of the returns, so that one unstable policy cannot decide it.
-        ``"auto"`` does, unless ``published``.
+        Whether to fit the Gaussian process to the ranks of the returns, so that one extreme return,
+        as from an unstable policy, cannot dominate it. ``"auto"`` means True, unless
+        ``published=True``.
     n_episodes : int or None
-        Episodes per policy and environment, from one sequence for all. By default enough for
-        32 steps, and more if the budget would otherwise try over 200 policies.
+        The number of episodes on which each policy is evaluated, per environment. All policies use
+        the same sequence of seeds. By default, more than one is used if episodes are very short or
+        the budget is large.
 
     Notes
     -----
-    ``published=True`` removes the :doc:`shared additions </algorithms/index>`. Even then, it
-    searches in a box around the best policy, and its processes see the 100 policies nearest to it.
+    ``published=True`` turns off the :doc:`additions shared by the estimators </algorithms/index>`.
+    Even then, the search stays in a box around the best policy, and the Gaussian processes are
+    fitted only to the 100 policies nearest to it.
 
     References
     ----------

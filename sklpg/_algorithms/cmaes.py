@@ -44,26 +44,31 @@ class CMAESLearner(ParameterLearner):
 class CMAES(RadiusSearch):
     """Covariance matrix adaptation evolution strategy (Hansen and Ostermeier, 2001).
 
-    Samples weights from a Gaussian, moves its mean to the better half, and learns its shape and its
-    size from the steps that paid. It suits tens of weights, sparse rewards and rough returns.
+    Each generation samples weights from a Gaussian, and moves its mean towards the better half of
+    the samples. The covariance and the overall size of the Gaussian are learned from the successful
+    steps. The method suits policies with tens of weights, sparse rewards, and returns that are not
+    smooth in the weights.
 
     Parameters
     ----------
     step_size : float
-        The share of the way that the mean moves towards the best policies.
+        The learning rate of the mean: the fraction of the distance that it moves towards the best
+        policies.
     population_size : int or None
-        Policies per generation. By default ``4 + 3 ln n`` for ``n`` weights. It doubles at each
-        restart, which comes once the search has narrowed to a ten-thousandth.
+        The number of policies per generation. By default it is ``4 + 3 ln n`` for ``n`` weights.
+        When the search has converged, it restarts with twice the population.
 
     Notes
     -----
-    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+    ``published=True`` turns off the :doc:`additions shared by the estimators </algorithms/index>`,
+    and also the following:
 
-    - The sampling in mirrored pairs.
+    - Sampling in mirrored pairs, in which each perturbation is also used with the opposite sign.
 
-    Even then, the radius grows where all returns are equal, and no weight's deviation passes 4 or
-    the first radius. Past 200 weights the covariance is diagonal (Ros and Hansen, 2008). The
-    constants are the tutorial's, with negative weights for the worse half.
+    Even with ``published=True``, the radius grows when all returns are equal, and the standard
+    deviation of each weight has an upper limit. With more than 200 weights the covariance is
+    diagonal (Ros and Hansen, 2008). The constants are those of Hansen's CMA-ES tutorial, with
+    negative recombination weights for the worse half of the population.
 
     References
     ----------

@@ -87,43 +87,47 @@ class COPDAC(DPGLearner):
 class DPG(PolicySearch):
     """Deterministic policy gradient (Silver et al., 2014), for ``Box`` actions.
 
-    The critic ``Q(s, a) = (a - mu(s)) @ U @ phi(s) + V(s)`` says which way the action ``mu(s)``
-    should move. No importance ratios are needed, so it also fits on `Episodes` that have no
-    probabilities, provided that their actions have some noise.
+    The critic has the form ``Q(s, a) = (a - mu(s)) @ U @ phi(s) + V(s)``, where ``mu(s)`` is the
+    policy's action and ``phi(s)`` its features. The matrix ``U`` therefore says in which direction
+    the action should move. No importance ratios are needed, so DPG can also fit on `Episodes`
+    without action probabilities, provided that the logged actions contain some noise.
 
     Parameters
     ----------
     step_size : float
-        The change in the actions per batch, over the deviation of the noise. With
-        ``solver="td"``, a learning rate. It falls to a tenth over the budget.
+        How much the actions change per batch, as a multiple of the standard deviation of the
+        exploration noise. With ``solver="td"`` it is a learning rate. It decays to a tenth of this
+        value by the end of the budget.
     solver : {"auto", "least_squares", "td"}
-        Fit the critic to each batch, with a term for its curvature in the action, or move the
-        critic and the actor after every step. ``"auto"`` is the first, unless ``published``.
+        ``"least_squares"`` fits the critic to each batch, with an extra term for its curvature in
+        the action. ``"td"`` updates the critic and the actor after every step, by temporal
+        differences (TD). ``"auto"`` is ``"least_squares"``, or ``"td"`` with ``published=True``.
     natural : bool or "auto"
-        Move along ``U``, which is the natural gradient, and not along ``U @ mean(phi phi')``.
-        ``"auto"`` does, unless ``published``.
+        Whether to follow the natural gradient ``U`` instead of the plain gradient
+        ``U @ mean(phi phi')``. ``"auto"`` means True, unless ``published=True``.
     noise : float
-        The deviation of the exploration, in units of half the action range. It falls to a tenth
-        over the budget. On logs, ``sample`` keeps the logs' own noise.
+        The standard deviation of the exploration noise, as a fraction of half the action range. It
+        decays to a tenth of this value by the end of the budget. After a fit on logs, ``sample``
+        uses the noise level of the logs instead.
     critic_step_size : float
         With ``solver="td"``, the critic's learning rate.
     gamma : float
-        The discount.
+        The discount factor.
     batch_size : int
         Steps per update.
 
     Notes
     -----
-    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+    ``published=True`` turns off the :doc:`additions shared by the estimators </algorithms/index>`,
+    and also the following:
 
     - The least-squares critic and its trust region (or ``solver="td"``).
     - The natural gradient (or ``natural=False``).
-    - The division of the actor's step by the running size of the TD errors, and the shrinking of
-      the noise.
+    - Dividing the actor's step by the running size of the TD errors, and the decay of the noise.
 
-    That leaves the paper's COPDAC-Q, which the default is not. The actor's rate is
-    ``step_size / 300``. Steps are sampled a batch at a time and then learned from in turn;
-    ``batch_size`` sets that lag.
+    What remains is the paper's COPDAC-Q algorithm, in which the actor's learning rate is
+    ``step_size / 300``. Steps are sampled a batch at a time and then learned from one by one, so
+    the policy that acts lags by up to ``batch_size`` steps.
 
     References
     ----------

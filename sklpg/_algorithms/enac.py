@@ -53,29 +53,32 @@ def _centred(rows: Array, group_size: int) -> Array:
 class ENAC(ActionSpaceSearch):
     """Episodic natural actor-critic (Peters and Schaal, 2008).
 
-    Regresses each episode's return on its summed scores and on its first observation. The
-    coefficients of the scores are the natural gradient, and no critic of later states is needed.
-    Where :ref:`rewards are dense <dense-rewards>`, four episodes share each reset seed, and a
-    constant for each seed takes the place of the first observation.
+    Each update regresses the return of each episode on its first observation and on its summed
+    score function (the gradient of the log-probability of its actions). The coefficients of the
+    score function are the natural gradient, so no critic of later states is needed. When
+    :ref:`rewards are dense <dense-rewards>`, groups of episodes share a reset seed, and a constant
+    for each seed replaces the first observation.
 
     Parameters
     ----------
     step_size : float
-        The KL divergence between successive policies. It falls to a tenth over the budget.
+        The size of an update, measured as the KL divergence between successive policies. It decays
+        to a tenth of this value by the end of the budget.
     n_episodes : int or None
-        Episodes per update. By default twice the number of unknowns, kept between 64 and 128, or
-        fewer on a :ref:`small budget <budgets>`.
+        Episodes per update. By default it is twice the number of coefficients in the regression,
+        kept between 64 and 128, or fewer on a :ref:`small budget <budgets>`.
     damping : float
         Added to the diagonal of the Fisher matrix, as a ridge penalty in the regression.
 
     Notes
     -----
-    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+    ``published=True`` turns off the :doc:`additions shared by the estimators </algorithms/index>`,
+    and also the following:
 
-    - The line search that holds the true KL divergence to 1.5 times ``step_size``.
+    - The line search that limits the actual KL divergence to 1.5 times ``step_size``.
 
-    Only ``damping=0`` removes the ridge penalty. The step is sized by KL divergence, after a
-    fixed number of episodes.
+    The ridge penalty remains unless you set ``damping=0``. Even with ``published=True``, each
+    update uses a fixed number of episodes, and its length is set by the KL divergence.
 
     References
     ----------

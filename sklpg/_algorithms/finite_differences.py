@@ -23,29 +23,34 @@ def regression_gradient(f: Objective, theta: Array, offsets: Array) -> Array:
 
 
 class FiniteDifferences(ParameterSpaceSearch):
-    """The gradient by regression on random perturbations (Peters and Schaal, 2006).
+    """Finite-difference policy gradient from random perturbations (Peters and Schaal, 2006).
 
-    Fits a plane to the differences between the returns of mirrored pairs, and climbs it.
+    Each update applies random perturbations to the weights, once with each sign. It estimates the
+    gradient by linear regression on the differences between the returns of these pairs, and takes a
+    step along it.
 
     Parameters
     ----------
     step_size : float
-        The largest change of a weight, in units of the radius. It falls to a tenth over the
-        budget. With ``published`` it is the size of the first step, and the cap on later ones.
+        The largest change of any weight in an update, as a multiple of ``radius``. It decays to a
+        tenth of this value by the end of the budget. With ``published=True`` it is the size of the
+        first step, and an upper limit on later ones.
     n_directions : int or None
-        Pairs per update. By default twice the number of weights, and 8 or more; for over 32
-        weights, half their number up to 64. About as many pairs as weights amplifies noise.
+        The number of pairs of perturbations per update. By default it is chosen from the number of
+        weights. Avoid a value close to the number of weights, at which the regression amplifies
+        noise.
 
     Notes
     -----
-    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+    ``published=True`` turns off the :doc:`additions shared by the estimators </algorithms/index>`,
+    and also the following:
 
-    - Ranks in place of returns (or ``use_ranks=False``), and the adaptive radius (or
-      ``adapt_radius=False``).
-    - The division of each step by the size of recent gradients. In its place comes the gain
-      ``a / (k + 1 + k0)**0.602``, as in `SPSA`.
+    - Ranking the returns (``use_ranks``), and adapting the radius (``adapt_radius``).
+    - Dividing each step by the size of recent gradients. Update ``k`` uses the gain
+      ``a / (k + 1 + k0)**0.602`` instead, as in `SPSA`.
 
-    Even then, the perturbations come in mirrored pairs, so the regression needs no intercept.
+    Even with ``published=True``, the perturbations come in pairs of opposite sign, so the
+    regression needs no intercept.
 
     References
     ----------

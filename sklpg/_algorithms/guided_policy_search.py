@@ -71,7 +71,7 @@ class GuidedLearner(Learner):
         starts, size = starts[:affordable], starts.shape[1] + model.actions.size
         n_rows = model.horizon * len(starts) * size**2
         advice = "Use fewer guides, or NPG, which needs no derivatives."
-        check_matrix("the expansion", n_rows, max(size, len(policy.mean)), advice)
+        check_matrix("the finite-difference batch", n_rows, max(size, len(policy.mean)), advice)
         return starts, min(n_passes, affordable // len(starts))
 
 
@@ -149,41 +149,48 @@ class ImportanceGuidance(GuidedLearner):
 class GuidedPolicySearch(PolicySearch):
     """Guided policy search (Levine and Koltun, 2013), for a `Simulator` with ``Box`` actions.
 
-    Optimises trajectories on the model by iLQG, with derivatives by finite differences, and fits
-    the policy to these guides. Every evaluation of the model counts as a step. The dynamics and
-    rewards should be smooth.
+    It optimises trajectories on the simulator by iterative LQG (iLQG), with derivatives from finite
+    differences. The policy is then fitted to these optimised trajectories, which are called guides.
+    Every evaluation of the simulator counts as a step of the budget. The dynamics and the rewards
+    should be smooth.
 
     Parameters
     ----------
     step_size : float
-        The deviation of the noise in guides and policy, in units of half the action range. In the
-        variational form it also sets how far a guide strays from the policy.
+        The standard deviation of the noise in the guides and in the policy, as a fraction of half
+        the action range. In the variational form it also sets how far a guide may depart from the
+        policy.
     form : {"auto", "variational", "importance"}
-        ``"variational"`` draws new guides each round, from the policy's own trajectories and with
-        a reward for staying near it, and clones them. ``"importance"`` clones one set of guides,
-        then climbs the importance-sampled return on the guides' and the policy's episodes.
-        ``"auto"`` is the first, unless ``published``.
+        ``"variational"`` optimises new guides in each round, starting from the policy's own
+        trajectories and with a reward for staying near the policy, and then trains the policy to
+        imitate them. ``"importance"`` imitates one set of guides, and then maximises an
+        importance-sampled estimate of the return, from the episodes of the guides and of the
+        policy. ``"auto"`` is ``"variational"``, or ``"importance"`` with ``published=True``.
     n_guides : int
-        Start states, each with a guide.
+        The number of guides, each of which begins at its own initial state.
     n_episodes : int
         Episodes sampled per guide and round.
     n_passes : int
-        The most passes of iLQG per set of guides. A small budget gets fewer passes and guides.
+        The maximum number of iLQG iterations for each set of guides. With a small budget, fewer
+        iterations and fewer guides are used.
     gamma : float
-        The discount.
+        The discount factor.
 
     Notes
     -----
-    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+    ``published=True`` turns off the :doc:`additions shared by the estimators </algorithms/index>`,
+    and also the following:
 
-    - The variational form (or ``form="importance"``), which is that of the second paper.
-    - Cloning the guides' clipped means over the first two thirds of their steps, in place of all
-      their samples.
-    - In the variational form, the short guides and their starts along the episodes.
+    - The variational form, which comes from the second paper in the references.
+      ``form="importance"`` turns off only this.
+    - Imitating the guides' clipped mean actions over the first two thirds of their steps, instead
+      of all their sampled actions.
+    - In the variational form, using short guides that start at points along the episodes.
 
-    Even then, the guides' noise has the shape of ``-inv(Q_aa)``, but ``step_size`` sets its size,
-    and the first noise of the policy. The importance form makes its guides once, and pools their
-    samples with the policy's last three rounds.
+    Even with ``published=True``, only the shape of the guides' noise covariance comes from iLQG, as
+    ``-inv(Q_aa)``. ``step_size`` sets its size, and also the initial noise of the policy. The
+    importance form computes its guides once, and pools their samples with the policy's episodes
+    from the last three rounds.
 
     References
     ----------

@@ -158,41 +158,45 @@ def _without_the_luck_of_the_start(estimate: Estimate) -> Estimate:
 class ImportanceSampledPG(PolicySearch):
     """Policy search on a pool of past episodes (Peshkin and Shelton, 2002; Tang and Abbeel, 2010).
 
-    Weights every pooled episode by its probability under the policy over that under the mixture
-    that filled the pool, and climbs the weighted return. A floor on the effective sample size
-    keeps it from betting on the luckiest episode. It also fits on `Episodes`.
+    It keeps a pool of recent episodes, and maximises an importance-sampled estimate of the return
+    on them. The weight of an episode is its probability under the current policy, divided by its
+    probability under the mixture of policies that filled the pool. A lower limit on the effective
+    sample size prevents overfitting to a few lucky episodes. It can also fit on logged `Episodes`.
 
     Parameters
     ----------
     step_size : float
-        The KL divergence of the first trial of each step. It falls to a tenth over the budget.
+        The KL divergence at which the line search of each step begins. It decays to a tenth of this
+        value by the end of the budget.
     n_episodes : int
         New episodes per round.
     n_rounds : int
-        Rounds that the pool keeps.
+        The number of recent rounds whose episodes stay in the pool.
     max_climbs : int
-        The most steps on the pool per round.
+        The maximum number of optimisation steps on the pool in each round.
     min_sample_share : float
-        The floor on the effective sample size, as a share of that at the start of the round; on
-        logs, of the number of episodes.
+        The lower limit on the effective sample size, as a fraction of its value at the start of the
+        round. On logs, it is a fraction of the number of episodes.
     optimizer : {"auto", "line_search", "lbfgs"}
-        Natural-gradient steps that halve until they gain and respect the floor, or L-BFGS with
-        the floor as a penalty. ``"auto"`` is ``"line_search"``, or ``"lbfgs"`` with
-        ``published=True``.
+        ``"line_search"`` takes natural-gradient steps, and halves each one until it improves the
+        estimate and respects ``min_sample_share``. ``"lbfgs"`` uses L-BFGS, with that limit as a
+        penalty. ``"auto"`` is ``"line_search"``, or ``"lbfgs"`` with ``published=True``.
     damping : float
         Added to the diagonal of the Fisher matrix in ``"line_search"``.
     gamma : float
-        The discount in the returns.
+        The discount factor of the returns.
 
     Notes
     -----
-    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+    ``published=True`` turns off the :doc:`additions shared by the estimators </algorithms/index>`,
+    and also the following:
 
-    - The subtraction from each return of what the first observation predicts of it.
-    - The damped natural gradient (or ``optimizer="lbfgs"``). The papers climb with the plain one.
+    - Subtracting from each return a baseline that is predicted from the first observation.
+    - The damped natural gradient; the papers use the plain gradient. ``optimizer="lbfgs"`` turns
+      off only this.
 
-    Even then, the pool forgets old episodes unless ``n_rounds`` is large. Peshkin and Shelton have
-    no floor on the sample size, which ``min_sample_share=0`` removes.
+    Even with ``published=True``, old episodes leave the pool unless ``n_rounds`` is large. Peshkin
+    and Shelton have no limit on the effective sample size; set ``min_sample_share=0`` to remove it.
 
     References
     ----------

@@ -23,26 +23,29 @@ def central_gradient(f: Objective, theta: Array, radius: float) -> Array:
 class KieferWolfowitz(ParameterSpaceSearch):
     """Stochastic approximation by central differences (Kiefer and Wolfowitz, 1952; Blum, 1954).
 
-    Moves one weight at a time up and down. That takes two returns per weight, so it suits small
-    policies.
+    It estimates the gradient by perturbing one weight at a time, up and down. Each update therefore
+    evaluates two policies per weight, so the method suits policies with few weights.
 
     Parameters
     ----------
     step_size : float
-        The largest change of a weight, in units of the radius. It falls to a tenth over the
-        budget. With ``published`` it is the size of the first step, and the cap on later ones.
+        The largest change of any weight in an update, as a multiple of ``radius``. It decays to a
+        tenth of this value by the end of the budget. With ``published=True`` it is the size of the
+        first step, and an upper limit on later ones.
 
     Notes
     -----
-    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+    ``published=True`` turns off the :doc:`additions shared by the estimators </algorithms/index>`,
+    and also the following:
 
-    - Ranks in place of returns (or ``use_ranks=False``), and the adaptive radius (or
-      ``adapt_radius=False``). Ranks keep little of the proportions of the gradient.
-    - The division of each step by the size of recent gradients. In its place come the gain
-      ``a / (k + 1 + k0)**0.602`` and the perturbation ``radius / (k + 1)**0.101``.
+    - Ranking the returns (``use_ranks``), and adapting the radius (``adapt_radius``). Ranks largely
+      lose the relative sizes of the gradient's components.
+    - Dividing each step by the size of recent gradients. Update ``k`` uses the gain
+      ``a / (k + 1 + k0)**0.602`` and the perturbation ``radius / (k + 1)**0.101`` instead.
 
-    Even then, the first gradient sets ``a``, so a start on an unstable plant leaves later steps
-    very short: give a stabilising ``initial_policy``. No step is longer than the first.
+    With ``published=True``, the constant ``a`` is set from the first gradient, and no step is
+    longer than the first. If the initial policy leaves the plant unstable, that gradient is very
+    large and later steps become very short, so give a stabilising ``initial_policy``.
 
     References
     ----------

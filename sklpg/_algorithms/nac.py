@@ -71,18 +71,23 @@ class IncrementalNAC(OnlineActor):
 class NAC(ActionSpaceSearch):
     """Natural actor-critic (Peters and Schaal, 2008).
 
-    Its critic is ``Q(s, a) = v @ chi(s) + w @ score(s, a)``, whose ``w`` is the natural gradient.
+    The critic is ``Q(s, a) = v @ chi(s) + w @ score(s, a)``, where ``chi(s)`` are features of the
+    state, and ``score(s, a)`` is the gradient of the log-probability of the action. The fitted
+    ``w`` is the natural gradient, along which the policy moves.
 
     Parameters
     ----------
     step_size : float
-        The KL divergence between successive policies; for the incremental form, a learning rate.
-        It falls to a tenth over the budget.
+        The size of an update, measured as the KL divergence between successive policies. In the
+        incremental form it is a learning rate instead. It decays to a tenth of this value by the
+        end of the budget.
     form : {"lstd", "incremental"}
-        Solve for the critic on each batch by LSTD-Q(lambda), or move it and the actor after
-        every step (Bhatnagar et al., 2009).
+        ``"lstd"`` solves for the critic on each batch by least-squares temporal differences,
+        LSTD-Q(lambda). ``"incremental"`` updates the critic and the actor after every step
+        (Bhatnagar et al., 2009).
     trace_decay : float
-        LSTD's lambda: 0 bootstraps after one step, 1 uses whole returns.
+        The decay rate lambda of the eligibility traces. At 0 the value estimates bootstrap after
+        one step, and at 1 they use whole returns.
     damping : float
         Added to the diagonal of LSTD's matrix.
     batch_size : int
@@ -92,20 +97,19 @@ class NAC(ActionSpaceSearch):
 
     Notes
     -----
-    The default form is the rule of Peters and Schaal. ``published=True`` removes the
-    :doc:`shared additions </algorithms/index>`, and:
+    The default form is the algorithm of Peters and Schaal. ``published=True`` turns off the
+    :doc:`additions shared by the estimators </algorithms/index>`, and also the following:
 
-    - The lowering of ``gamma`` for one batch, where the values are beyond what its rewards could
-      give. It is tried up to four times, each with a third of the horizon. ``history_["gamma"]``
-      has the discount that was used.
-    - The line search that holds the true KL divergence to 1.5 times ``step_size``.
-    - The skipping of batches in which all steps pay the same.
-    - In the incremental form, the division of the actor's step by the running size of the TD
-      errors.
+    - Lowering ``gamma`` for one batch, if the critic's values are larger than the batch's rewards
+      could explain. ``history_["gamma"]`` records the discount factor that was used.
+    - The line search that limits the actual KL divergence to 1.5 times ``step_size``.
+    - Skipping batches in which every step has the same reward.
+    - In the incremental form, dividing the actor's step by the running size of the TD errors.
 
-    Only ``damping=0`` removes the damping, which pulls ``v`` towards its last value and ``w``
-    towards 0. The step is sized by KL divergence, and LSTD's sums start afresh with each batch. The
-    incremental form discounts, where its paper averages the reward, and its actor's rate is
+    The damping, which pulls ``v`` towards its previous value and ``w`` towards 0, remains unless
+    you set ``damping=0``. Even with ``published=True``, the length of a step is set by the KL
+    divergence, and LSTD starts afresh on each batch. The incremental form maximises the discounted
+    return, whereas its paper uses the average reward. Its actor's learning rate is
     ``step_size / 30``.
 
     References

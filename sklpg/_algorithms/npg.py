@@ -50,7 +50,9 @@ class EpisodicNPG(ActionLearner):
             n_episodes = self.affordable(60, 4, 64)
         else:
             n_episodes = max(round(self.batch_size / self.experience.typical_length), 2)
-        check_matrix("the scores", n_episodes, len(self.policy.theta), "Use form='batch'.")
+        check_matrix(
+            "the log-probability gradients", n_episodes, len(self.policy.theta), "Use form='batch'."
+        )
         return collect_episodes(self, n_episodes, self.actor())
 
     def update(self, policy: Policy, pi: Distribution, batch: Batch) -> None:
@@ -65,39 +67,42 @@ class EpisodicNPG(ActionLearner):
 class NPG(AdvantageSearch):
     """Natural policy gradient (Kakade, 2001), with each step sized by KL divergence.
 
-    Moves along ``d = inv(F) @ g``, where ``g`` is the policy gradient and ``F`` the Fisher matrix,
-    by ``sqrt(2 * step_size / (d @ F @ d))``. That sizes the step by its effect on the
-    actions, which makes this a good first choice.
+    Each update moves the weights along ``d = inv(F) @ g``, where ``g`` is the policy gradient and
+    ``F`` the Fisher matrix, with the factor ``sqrt(2 * step_size / (d @ F @ d))``. The length of a
+    step is thus measured by its effect on the actions, and not by the change in the weights. This
+    makes NPG a good first choice.
 
     Parameters
     ----------
     step_size : float or "auto"
-        The KL divergence between successive policies. It falls to a tenth over the budget. Lower it
-        if returns collapse. ``"auto"`` is 0.15 for a :ref:`small budget <budgets>`, and 0.03 for a
-        large one.
+        The size of an update, measured as the KL divergence between successive policies. It decays
+        to a tenth of this value by the end of the budget. Lower it if the returns collapse.
+        ``"auto"`` is 0.15 for a :ref:`small budget <budgets>`, and 0.03 for a large one.
     form : {"auto", "batch", "average_reward", "episodic"}
-        ``"batch"`` takes discounted advantages from a critic. ``"average_reward"`` is Kakade's
-        rule, whose critic sums the rewards less their average. ``"episodic"`` has no critic, and
-        takes the gradient and the Fisher matrix of whole episodes (Bagnell and Schneider, 2003).
-        In these two forms ``gamma="auto"`` means no discount. ``"auto"`` is ``"batch"``, or
-        ``"average_reward"`` with ``published=True``.
+        ``"batch"`` estimates discounted advantages with a critic. ``"average_reward"`` is Kakade's
+        algorithm, whose critic sums the differences between the rewards and their average.
+        ``"episodic"`` has no critic, and uses the gradient and the Fisher matrix of whole episodes
+        (Bagnell and Schneider, 2003). In the last two forms, ``gamma="auto"`` means no discounting.
+        ``"auto"`` is ``"batch"``, or ``"average_reward"`` with ``published=True``.
     damping : float or None
-        Added to the diagonal of the Fisher matrix, which also shortens the step. By default it is 1
-        for ``Box`` actions on whitened features, and otherwise 0.03; with ``published``, 0.
+        A constant that is added to the diagonal of the Fisher matrix, which regularises the step
+        and shortens it. By default it is 1 for ``Box`` actions on whitened features, and otherwise
+        0.03. With ``published=True`` the default is 0.
 
     Notes
     -----
-    ``published=True`` selects Kakade's rule, ``form="average_reward"``. It removes the
-    :doc:`shared additions </algorithms/index>`, and:
+    ``published=True`` selects Kakade's algorithm, ``form="average_reward"``. It turns off the
+    :doc:`additions shared by the estimators </algorithms/index>`, and also the following:
 
-    - The damping (or ``damping=0``). With damping, the step depends on how the features are scaled
-      and mixed; the natural gradient itself does not.
-    - The line search that holds the true KL divergence to 1.5 times ``step_size``.
-    - The skipping of batches in which all steps pay the same.
+    - The damping, which ``damping=0`` also turns off. With damping, the step depends on how the
+      features are scaled and combined, whereas the true natural gradient does not.
+    - The line search that limits the actual KL divergence to 1.5 times ``step_size``.
+    - Skipping batches in which every step has the same reward.
 
-    Even then, the step is sized by the mean KL divergence per step, where the papers have a
-    learning rate. Advantages are standardised and, except in the episodic form, come from GAE.
-    Without the line search, a softmax that is nearly deterministic can flip in one step.
+    Even with ``published=True``, the length of an update is set by the mean KL divergence per time
+    step, whereas the papers use a learning rate. Advantages are standardised and, except in the
+    episodic form, come from generalised advantage estimation (GAE). Without the line search, a
+    nearly deterministic softmax policy can switch its action in a single update.
 
     Kakade assumes a task that never ends. Once an episode has terminated, the average-reward form
     takes the long-run average to be 0, and so maximises the undiscounted return.

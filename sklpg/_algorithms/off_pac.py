@@ -84,20 +84,23 @@ def _support(policy: Policy, batch: Batch) -> float:
 class OffPAC(PolicySearch):
     """Off-policy actor-critic (Degris, White and Sutton, 2012).
 
-    Learns from the steps of another policy, weighted by importance ratios, with a GTD(lambda)
-    critic that stays stable off-policy. On an environment that other policy is twice as
-    noisy: half the logits, and double the deviations. It also fits on `Episodes`, where it
-    keeps near enough to the logged actions for their ratios to mean something.
+    It learns from the steps of a different policy, the behaviour policy, and corrects for the
+    difference with importance ratios. Its GTD(lambda) critic stays stable off-policy. On an
+    environment, the behaviour policy is a noisier copy of the learned one, with half the logits or
+    twice the standard deviations. It can also fit on logged `Episodes`, and then keeps the policy
+    close enough to the logged actions for the importance ratios to be reliable.
 
     Parameters
     ----------
     step_size : float
-        The actor's learning rate, over the mean squared length of the features and the size of
-        the TD errors. It falls to a tenth over the budget.
+        The actor's learning rate. It is divided by the mean squared norm of the features and by the
+        typical size of the temporal-difference (TD) errors. It decays to a tenth of this value by
+        the end of the budget.
     critic_step_size : float
-        The critic's learning rate, over the mean squared length of its features.
+        The critic's learning rate. It is divided by the mean squared norm of the critic's features.
     trace_decay : float
-        Lambda. Ratios multiply along a trace, so keep it low.
+        The decay rate lambda of the eligibility traces. Keep it low, because the importance ratios
+        multiply along a trace, which raises the variance.
     gamma : float or "auto"
         The discount. ``"auto"`` is 0.97, or 0.99 on logs and for ``Discrete`` observations.
     batch_size : int
@@ -105,17 +108,21 @@ class OffPAC(PolicySearch):
 
     Notes
     -----
-    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+    ``published=True`` turns off the :doc:`additions shared by the estimators </algorithms/index>`,
+    and also the following:
 
-    - The behaviour that follows the policy over categories. In its place comes a uniform one.
-    - The cap of 100 on the ratios.
-    - The division of the actor's step by the running size of the TD errors, and the scaling of a
-      Gaussian mean's step by its deviation.
-    - The shorter step of the critic where its trace is large.
-    - On logs, the fixed deviation, and the undoing of updates that leave the logged actions.
+    - For discrete actions, a behaviour policy that follows the learned one. A uniformly random one
+      is used instead.
+    - Clipping the importance ratios at 100.
+    - Dividing the actor's step by the running size of the TD errors.
+    - Scaling the update of a Gaussian policy's mean by its standard deviation.
+    - Shortening the critic's step when its trace is large.
+    - On logs, keeping the policy's standard deviation fixed, and undoing updates that move too far
+      from the logged actions.
 
-    Even then, for ``Box`` actions the behaviour follows the mean of the policy from batch to batch;
-    fit on `Episodes` for one that is fixed. Traces start afresh with each batch.
+    Even with ``published=True``, the behaviour policy for ``Box`` actions follows the mean of the
+    learned policy from batch to batch. For a fixed behaviour policy, fit on `Episodes`. The traces
+    are reset at each batch.
 
     References
     ----------

@@ -74,9 +74,9 @@ class PEGASUSLearner(LocalLearner):
         most = self.max_evaluations or (np.inf if self.published else 5 * (n + 1))
         if not self.training.n_iter and not f.repeats(theta + self.radius * self.normal(1)):
             warn(
-                "PEGASUS needs scenarios that repeat, but the same seeds and actions gave other "
-                "episodes. Make reset(seed=...) seed all randomness and clear all state, or use "
-                "ARS, which does not need this."
+                "PEGASUS needs scenarios that repeat exactly, but the same seeds and actions gave "
+                "different episodes. Make the environment's reset(seed=...) seed all randomness "
+                "and clear all state, or use ARS, which does not need this."
             )
         axes = np.linalg.qr(self.orthogonal(n).T)[0].T
         tried = _Round(f, theta, self.step_size * self.radius * size**0.5 * axes, most)
@@ -123,36 +123,41 @@ def _ascend(tried: _Round, n: int) -> None:
 class PEGASUS(AdaptiveRadiusSearch):
     """Policy search on fixed scenarios (Ng and Jordan, 2000).
 
-    With its random numbers fixed, the mean return is an ordinary function of the weights, which an
-    optimiser can climb. Each update restarts the optimiser from the best weights so far, on new
-    random axes (16 at most), which gets it off plateaus. The scenarios are reset seeds or a
-    simulator's noise, and a warning says so if the environment does not repeat them.
+    A scenario is an episode whose random numbers are fixed, by its reset seed or by the noise that
+    is given to a simulator. On fixed scenarios the mean return is a deterministic function of the
+    weights, which an ordinary optimiser can maximise. Each update restarts the optimiser from the
+    best weights so far, along up to 16 new random directions, which helps it to leave plateaus. A
+    warning is given if the environment does not repeat its episodes for the same seeds.
 
     Parameters
     ----------
     step_size : float
-        The optimiser's first steps, in units of the radius.
+        The size of the optimiser's first steps, as a multiple of ``radius``.
     n_episodes : int or "auto"
-        Scenarios per environment. The policy may overfit a few. ``"auto"`` is 16, or fewer on a
-        :ref:`small budget <budgets>`. The default optimiser for dense rewards then tries each
-        update on a random subset of the 16, which grows as the fit goes on.
+        The number of scenarios per environment. With few, the policy may overfit them. ``"auto"``
+        is 16, or fewer on a :ref:`small budget <budgets>`. With ``"auto"`` and dense rewards, the
+        default optimiser runs each update on a random subset of the scenarios, which grows as the
+        fit goes on.
     optimizer : str or callable
-        A method of `scipy.optimize.minimize`, or ``optimizer(fun, x0)``, where a step of 1 in
-        ``x`` is a sensible size. Methods with gradients need smooth dynamics, rewards and actions.
-        ``"auto"`` is gradient ascent with a line search where
-        :ref:`rewards are dense <dense-rewards>`, and otherwise ``"Nelder-Mead"``.
+        The name of a method of `scipy.optimize.minimize`, or a function ``optimizer(fun, x0)``. The
+        argument of ``fun`` is scaled so that a step of 1 is a sensible size. Gradient-based methods
+        need smooth dynamics, rewards and actions. ``"auto"`` is gradient ascent with a line search
+        when :ref:`rewards are dense <dense-rewards>`, and otherwise ``"Nelder-Mead"``.
     max_evaluations : int or None
-        Evaluations between restarts. By default, five for each axis and five more.
+        The number of policies that the optimiser may evaluate before it is restarted. By default it
+        is five for each search direction, plus five.
 
     Notes
     -----
-    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+    ``published=True`` turns off the :doc:`additions shared by the estimators </algorithms/index>`,
+    and also the following:
 
-    - The limit of 16 axes, and the subsets of scenarios.
-    - The restarts before the optimiser has finished, unless ``max_evaluations`` is set.
-    - The radius that follows the distance travelled (or ``adapt_radius=False``).
+    - The limit of 16 search directions, and the subsets of scenarios.
+    - Restarting the optimiser before it has finished, unless ``max_evaluations`` is set.
+    - Adapting the radius to the distance that the weights have moved. ``adapt_radius=False`` turns
+      off only this.
 
-    The paper leaves the optimiser open.
+    The paper does not prescribe an optimiser.
 
     References
     ----------

@@ -31,29 +31,31 @@ def pgpe_gradients(
 class PGPE(ParameterSpaceSearch):
     """Policy gradients with parameter-based exploration (Sehnke et al., 2010).
 
-    Keeps a diagonal Gaussian over the weights, and samples it in mirrored pairs. A pair's
-    difference in return moves the mean, and its average moves the deviations.
+    It maintains a Gaussian over the weights, with a diagonal covariance, and samples perturbations
+    from it in pairs of opposite sign. The difference between the two returns of a pair updates the
+    mean, and their average updates the standard deviations.
 
     Parameters
     ----------
     step_size : float
-        The learning rate of the mean, on returns in standard units. It falls to a tenth over the
-        budget.
+        The learning rate of the mean, applied to standardised returns. It decays to a tenth of this
+        value by the end of the budget.
     std_step_size : float
-        The learning rate of the log deviations.
+        The learning rate of the logarithms of the standard deviations.
     n_directions : int or "auto"
-        Pairs per update. The deviations learn only from two or more. ``"auto"`` is 16, or fewer on
-        a :ref:`small budget <budgets>`.
+        The number of pairs per update. At least two are needed to learn the standard deviations.
+        ``"auto"`` is 16, or fewer on a :ref:`small budget <budgets>`.
 
     Notes
     -----
-    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+    ``published=True`` turns off the :doc:`additions shared by the estimators </algorithms/index>`,
+    and also the following:
 
-    - Ranks in place of returns (or ``use_ranks=False``), and the adaptive radius (or
-      ``adapt_radius=False``).
+    - Ranking the returns (``use_ranks``), and adapting the radius (``adapt_radius``).
 
-    Even then, the baseline is the mean return of the population, and both steps are divided by the
-    deviation of its returns. The deviations move on a log scale, which keeps them positive.
+    Even with ``published=True``, the baseline is the mean return of the population, and both
+    updates are divided by the standard deviation of its returns. The Gaussian's standard deviations
+    are updated on a log scale, which keeps them positive.
 
     References
     ----------

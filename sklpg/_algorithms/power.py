@@ -71,35 +71,39 @@ def power_step(phi: Array, action_noise: Array, returns: Array, alpha: float) ->
 class PoWER(ParameterSpaceSearch):
     """Policy learning by weighting exploration with the returns (Kober and Peters, 2009).
 
-    Moves the weights by the return-weighted mean of their noise, over the best rollouts. The
-    method needs returns that are not negative, so by default they are exponentiated.
+    Each update runs episodes (rollouts) with randomly perturbed weights. It then moves the weights
+    by the mean perturbation of the best rollouts, weighted by their returns. The method needs
+    non-negative returns, so by default it uses ``exp(beta * return)`` in their place.
 
     Parameters
     ----------
     step_size : float
-        The inverse temperature of that exponential, times the range of the returns.
+        Sets the inverse temperature ``beta``, which is ``step_size`` divided by the range of the
+        returns. A larger value gives more weight to the very best rollouts.
     form : {"auto", "episodic", "step"}
-        Draw the noise once per episode, or at each step. ``"step"`` needs ``Box`` actions, and
-        shrinks its radius to a tenth over the budget. ``"auto"`` is ``"episodic"``, or ``"step"``
-        with ``published=True``.
+        ``"episodic"`` perturbs the weights once per episode, and ``"step"`` at every step.
+        ``"step"`` needs ``Box`` actions, and its radius decays to a tenth by the end of the budget.
+        ``"auto"`` is ``"episodic"``, or ``"step"`` with ``published=True``.
     population_size : int
         New rollouts per update.
     n_best : int
-        Rollouts that count. The episodic form keeps them for the next update.
+        The number of best rollouts that an update uses. The episodic form also keeps them for the
+        next update.
 
     Notes
     -----
-    ``published=True`` selects the paper's rule, ``form="step"``. For actions other than ``Box``,
-    pass ``form="episodic"`` too. It removes the :doc:`shared additions </algorithms/index>`, and:
+    ``published=True`` selects the paper's algorithm, ``form="step"``. For actions other than
+    ``Box``, also pass ``form="episodic"``. ``published=True`` turns off the
+    :doc:`additions shared by the estimators </algorithms/index>`, and also the following:
 
-    - The exponential. The weights are then the returns themselves, and ``step_size`` counts only in
-      an update where one of them is negative.
-    - In the step form, one start for all rollouts, and the shrinking radius.
-    - In the episodic form, ranks in place of returns (or ``use_ranks=False``), the adaptive radius
-      (or ``adapt_radius=False``), and running the kept rollouts again.
+    - The exponential. Rollouts are then weighted by their returns themselves, and ``step_size``
+      matters only in an update in which a return is negative.
+    - In the step form, starting all rollouts from the same state, and the decay of the radius.
+    - In the episodic form, ranking the returns (``use_ranks``), adapting the radius
+      (``adapt_radius``), and running the kept rollouts again.
 
-    Even then, the step form keeps no rollouts between updates. Neither form learns the variance of
-    its noise.
+    Even with ``published=True``, the step form keeps no rollouts between updates. Neither form
+    learns the variance of its noise.
 
     References
     ----------

@@ -84,40 +84,43 @@ def clipped_weights(ratios: Array, advantages: Array, clip_range: float) -> Arra
 class PPO(AdvantageSearch):
     """Proximal policy optimisation (Schulman et al., 2017).
 
-    Takes several epochs of Adam steps on each batch, up the surrogate ``mean(ratio * advantage)``.
-    Clipping the ratio, or a penalty on the KL divergence, keeps the policy near the one that
-    drew the batch.
+    On each batch, it runs several epochs of Adam to maximise the surrogate objective
+    ``mean(ratio * advantage)``, where ``ratio`` is the probability of an action under the new
+    policy divided by that under the policy that sampled it. Clipping the ratio, or a penalty on the
+    KL divergence, keeps the two policies close.
 
     Parameters
     ----------
     step_size : float or "auto"
-        Adam's learning rate. It falls to a tenth over the budget. ``"auto"`` is 0.05 for a
-        :ref:`small budget <budgets>`, and 0.02 for a large one.
+        Adam's learning rate. It decays to a tenth of this value by the end of the budget.
+        ``"auto"`` is 0.05 for a :ref:`small budget <budgets>`, and 0.02 for a large one.
     objective : {"clip", "penalty"}
         The clipped surrogate, or the adaptive KL penalty.
     clip_range : float
-        With ``"clip"``, how far from 1 a probability ratio still earns credit.
+        With ``objective="clip"``, the probability ratio is clipped to within this distance of 1.
     target_kl : float or "auto"
-        The KL divergence per batch that ``"penalty"`` adapts to. With either objective the epochs
-        end early at four times this, unless ``published``. ``"auto"`` is 0.1 for a :ref:`small
-        budget <budgets>`, and 0.03 for a large one.
+        The KL divergence per batch that the adaptive penalty aims for. With either objective, the
+        epochs stop early if the divergence reaches four times this value, unless
+        ``published=True``. ``"auto"`` is 0.1 for a :ref:`small budget <budgets>`, and 0.03 for a
+        large one.
     n_epochs : int
         Passes over each batch.
     minibatch_size : int or "auto"
-        Steps per gradient. ``"auto"`` is 100 for a :ref:`small budget <budgets>`, and 1024 for a
-        large one.
+        The number of environment steps in each minibatch. ``"auto"`` is 100 for a
+        :ref:`small budget <budgets>`, and 1024 for a large one.
 
     Notes
     -----
-    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+    ``published=True`` turns off the :doc:`additions shared by the estimators </algorithms/index>`,
+    and also the following:
 
-    - The early end of the epochs.
-    - The scaling of a Gaussian mean's step by its deviation, and the halved rate of the log
-      deviations.
-    - The skipping of batches in which all steps pay the same.
+    - Stopping the epochs early.
+    - Scaling the update of a Gaussian policy's mean by its standard deviation.
+    - Halving the learning rate of the log standard deviations.
+    - Skipping batches in which every step has the same reward.
 
-    Even then, advantages are standardised. The critic is fitted apart from the policy, and there is
-    no entropy bonus.
+    Even with ``published=True``, advantages are standardised. The critic is fitted separately from
+    the policy, and there is no entropy bonus.
 
     References
     ----------

@@ -77,7 +77,10 @@ class GPOMDP(RewardToGo):
     """Credits each reward to the actions before it."""
 
     def unused(self) -> dict[str, str]:
-        reason = "unless baseline='optimal': the gradient is that of 'reward_to_go'"
+        reason = (
+            "unless baseline='optimal', because with any other baseline 'gpomdp' gives the same "
+            "gradient as 'reward_to_go'"
+        )
         return super().unused() | ({} if self.baseline_kind == "optimal" else {"form": reason})
 
     def scores_and_payoffs(self, pi: Distribution, batch: Batch, rewards: Array) -> Pair:
@@ -103,7 +106,7 @@ def _of_the_partner(batch: Batch, values: Array) -> Array:
 
 def _scores(pi: Distribution, batch: Batch) -> Array:
     n_steps = len(batch.starts) * batch.lengths.max()
-    check_matrix("the scores", n_steps, len(pi.theta), "Use baseline='value'.")
+    check_matrix("the log-probability gradients", n_steps, len(pi.theta), "Use baseline='value'.")
     return batch.padded(pi.scores(batch.actions))
 
 
@@ -116,38 +119,42 @@ def _with_optimal_baseline(scores: Array, payoffs: Array) -> Array:
 class REINFORCE(ActionSpaceSearch):
     """The likelihood-ratio gradient of whole episodes (Williams, 1992).
 
-    Makes the actions of good episodes more likely, with a step of Adam per batch. No baseline
-    has seen the episode that it is subtracted from, so the gradient has no bias.
+    It makes the actions of good episodes more likely, with one step of Adam per batch. The baseline
+    for an episode is always computed from other episodes, so it does not bias the gradient.
 
     Parameters
     ----------
     step_size : float or "auto"
-        The learning rate. It falls to a tenth over the budget. ``"auto"`` is 0.1; with
-        ``published``, it is the constant rate at which the first step moves a weight by 0.1.
+        The learning rate. It decays to a tenth of this value by the end of the budget. ``"auto"``
+        is 0.1. With ``published=True`` the rate is constant, and ``"auto"`` chooses it so that the
+        first update changes a weight by 0.1.
     form : {"auto", "reward_to_go", "gpomdp", "episodic"}
-        Credit each action with the rewards after it; each reward to the actions before it
-        (Baxter and Bartlett, 2001); or every action with the whole return. The first two differ
-        only in where the optimal baseline goes. ``"auto"`` is the first, or with ``published`` the
-        last.
+        How rewards are credited to actions. ``"reward_to_go"`` credits each action with the rewards
+        that follow it. ``"gpomdp"`` credits each reward to the actions before it (Baxter and
+        Bartlett, 2001), which gives a different gradient only with ``baseline="optimal"``.
+        ``"episodic"`` credits every action with the whole return. ``"auto"`` is ``"reward_to_go"``,
+        or ``"episodic"`` with ``published=True``.
     baseline : {"auto", "paired", "value", "optimal", None}
-        What is subtracted to cut the variance. ``"paired"`` runs two episodes from each reset seed,
-        and each is the other's baseline (Kool et al., 2019). ``"value"`` is a fit to the previous
-        batch's returns. ``"optimal"`` is the least-variance constant for each parameter (Peters and
-        Schaal, 2006). ``"auto"`` is ``"paired"`` where :ref:`rewards are dense <dense-rewards>`,
-        and otherwise ``"value"``.
+        What is subtracted from the returns to reduce the variance of the gradient. ``"paired"``
+        runs two episodes from each reset seed, and uses each as the other's baseline (Kool et al.,
+        2019). ``"value"`` is a value function fitted to the previous batch's returns. ``"optimal"``
+        is the constant that minimises the variance, for each parameter (Peters and Schaal, 2006).
+        ``"auto"`` is ``"paired"`` when :ref:`rewards are dense <dense-rewards>`, and otherwise
+        ``"value"``.
     n_episodes : int or "auto"
         Episodes per update, rounded up to whole pairs with ``"paired"``. ``"auto"`` is 32, or fewer
         on a :ref:`small budget <budgets>` and early in a fit with dense rewards.
 
     Notes
     -----
-    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+    ``published=True`` turns off the :doc:`additions shared by the estimators </algorithms/index>`,
+    and also the following:
 
-    - Adam. Each step is the gradient times a constant rate.
-    - The scaling of a Gaussian mean's step by its deviation.
-    - The line search that holds a step's KL divergence to half of ``step_size``.
+    - Adam. Each update is then the gradient times a constant learning rate.
+    - Scaling the update of a Gaussian policy's mean by its standard deviation.
+    - The line search that limits the KL divergence of an update to half of ``step_size``.
 
-    With ``baseline=None`` as well, it is the plainest rule of the paper.
+    If you also set ``baseline=None``, you get the simplest algorithm of the paper.
 
     References
     ----------

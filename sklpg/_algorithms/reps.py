@@ -41,32 +41,35 @@ def transitions(batch: Batch, chi: Array, gamma: float) -> tuple[Array, Array, A
 class REPS(ReweightingSearch):
     """Relative entropy policy search (Peters, Mülling and Altun, 2010).
 
-    Weights the samples by ``exp(return / eta)``, with the temperature ``eta`` that puts the
-    weights a given KL divergence from equal ones, and fits the next distribution to them.
+    Each update weights its samples by ``exp(return / eta)``, and fits the next sampling
+    distribution to the weighted samples. The temperature ``eta`` is chosen so that the KL
+    divergence of the sample weights from uniform ones is ``step_size``.
 
     Parameters
     ----------
     step_size : float
-        The bound on the KL divergence of the weights.
+        The bound on the KL divergence of the sample weights from uniform ones. A larger value
+        concentrates the update on the best samples.
     form : {"auto", "episodic", "step"}
-        Weight parameter vectors by their returns, or transitions by their Bellman errors under a
-        value function that keeps the weighted states true to the dynamics. ``"step"`` is
-        optimistic where the dynamics are random, and discounts by 0.99 at least. ``"auto"`` is
+        ``"episodic"`` samples parameter vectors, and weights them by their returns. ``"step"``
+        weights single transitions by their Bellman errors, under a value function that keeps the
+        weighted state distribution consistent with the dynamics. ``"step"`` is over-optimistic when
+        the dynamics are random, and always discounts, with a factor of at most 0.99. ``"auto"`` is
         ``"episodic"``, or ``"step"`` with ``published=True``.
 
     Notes
     -----
-    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and selects the
-    paper's rule, ``form="step"``. That form takes its value features from sklpg, and puts a small
-    penalty on their weights.
+    ``published=True`` turns off the :doc:`additions shared by the estimators </algorithms/index>`,
+    and selects the paper's algorithm, ``form="step"``. That form uses sklpg's own features for its
+    value function, with a small penalty on their weights.
 
-    With ``form="episodic"``, ``published=True`` also removes:
+    With ``form="episodic"``, ``published=True`` also turns off:
 
-    - Ranks in place of returns (or ``use_ranks=False``), and the adaptive radius (or
-      ``adapt_radius=False``). On ranks the weights are the same at every update, and the search is
-      that of `RWR` at another temperature.
-    - The diagonal covariance (or ``covariance="full"``).
-    - The floor that lets a deviation at most halve in an update.
+    - Ranking the returns (``use_ranks``), and adapting the radius (``adapt_radius``). With ranks,
+      the sample weights are the same at every update, and the search equals that of `RWR` at a
+      different temperature.
+    - The diagonal covariance. ``covariance="full"`` turns off only this.
+    - The limit that keeps a standard deviation from shrinking by more than half in one update.
 
     References
     ----------

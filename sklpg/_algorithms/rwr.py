@@ -32,32 +32,35 @@ class StepRWR(StepReweighting):
 class RWR(ReweightingSearch):
     """Reward-weighted regression (Peters and Schaal, 2007).
 
-    Expectation-maximisation: weights the samples by ``exp(beta * return)``, and fits the next
-    distribution to them.
+    This is an expectation-maximisation method. Each update weights its samples by
+    ``exp(beta * return)``, and fits the next sampling distribution to the weighted samples.
 
     Parameters
     ----------
     step_size : float
-        The inverse temperature: ``beta`` times the range of the returns.
+        Sets the inverse temperature ``beta``, which is ``step_size`` divided by the range of the
+        returns. A larger value concentrates the update on the best samples.
     form : {"auto", "episodic", "step", "variational"}
-        Weight parameter vectors by their returns; or actions by the returns after them; or fit
-        parameter vectors by the reverse KL divergence, which settles on one good mode where the
+        ``"episodic"`` samples parameter vectors, and weights them by their returns. ``"step"``
+        weights single actions by the returns that follow them. ``"variational"`` samples parameter
+        vectors and minimises the reverse KL divergence, so it settles on one good mode where the
         episodic form would average several (Neumann, 2011). ``"auto"`` is ``"episodic"``, or
         ``"step"`` with ``published=True``.
 
     Notes
     -----
-    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and selects the
-    paper's rule, ``form="step"``. If you ask for one of the other forms, it also removes:
+    ``published=True`` turns off the :doc:`additions shared by the estimators </algorithms/index>`,
+    and selects the paper's algorithm, ``form="step"``. If you ask for one of the other forms, it
+    also turns off:
 
-    - Ranks in place of returns (or ``use_ranks=False``), and the adaptive radius (or
-      ``adapt_radius=False``). On ranks the weights are the same at every update, and the search is
-      that of `REPS` at another temperature.
-    - The diagonal covariance (or ``covariance="full"``).
-    - The floor that lets a deviation at most halve in an update.
+    - Ranking the returns (``use_ranks``), and adapting the radius (``adapt_radius``). With ranks,
+      the sample weights are the same at every update, and the search equals that of `REPS` at a
+      different temperature.
+    - The diagonal covariance. ``covariance="full"`` turns off only this.
+    - The limit that keeps a standard deviation from shrinking by more than half in one update.
 
-    In every form, ``beta`` follows the range of the returns. The variational form is always
-    diagonal, and moves by two deviations at most.
+    In every form, ``beta`` adapts to the range of the returns. The variational form always has a
+    diagonal covariance, and moves the mean by at most two standard deviations per update.
 
     References
     ----------

@@ -38,31 +38,36 @@ class SARSALearner(OnlineLearner):
 class SARSA(PolicySearch):
     """SARSA(lambda) (Rummery and Niranjan, 1994), for ``Discrete`` actions.
 
-    Learns the value of each action by temporal differences, and takes the best. Its outputs are
-    those values, which are seldom linear in an observation: use ``features="rbf"`` unless the
-    observations are discrete.
+    It learns the value of each action by temporal differences, and the fitted policy takes the
+    action with the highest value. These values are seldom linear in the observation, so use
+    ``features="rbf"`` unless the observations are discrete.
 
     Parameters
     ----------
     step_size : float
-        The learning rate, over the mean squared length of the features. It falls to a tenth over
-        the budget.
+        The learning rate, which is divided by the mean squared norm of the features. It decays to a
+        tenth of this value by the end of the budget.
     epsilon : float
-        The chance of a random action. It falls to a tenth over the budget.
+        The probability of taking a random action during training. It decays to a tenth of this
+        value by the end of the budget.
     trace_decay : float
-        Lambda: 0 bootstraps after one step, 1 uses whole returns.
+        The decay rate lambda of the eligibility traces. At 0 the value estimates bootstrap after
+        one step, and at 1 they use whole returns.
     gamma : float
-        The discount.
+        The discount factor.
     batch_size : int
-        Steps per row of ``history_``. The rule itself learns after every step.
+        The number of environment steps per entry of ``history_``. The algorithm itself learns after
+        every step.
 
     Notes
     -----
-    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+    ``published=True`` turns off the :doc:`additions shared by the estimators </algorithms/index>`,
+    and also the following:
 
-    - The fall of ``epsilon``.
+    - The decay of ``epsilon``.
 
-    Even then, the values are linear in the features, where the paper has a neural network.
+    Even with ``published=True``, the values are linear in the features, whereas the paper uses a
+    neural network.
 
     References
     ----------

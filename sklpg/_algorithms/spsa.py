@@ -21,29 +21,32 @@ def spsa_gradient(f: Objective, theta: Array, offsets: Array) -> Array:
 class SPSA(ParameterSpaceSearch):
     """Simultaneous perturbation stochastic approximation (Spall, 1992).
 
-    Estimates the whole gradient from two returns, by moving every weight up or down at once. Its
-    cost per update does not grow with the number of weights.
+    It estimates the whole gradient from the returns of two policies, by perturbing all weights at
+    once, each up or down at random. The number of episodes per estimate therefore does not grow
+    with the number of weights.
 
     Parameters
     ----------
     step_size : float
-        The largest change of a weight, in units of the radius. It falls to a tenth over the
-        budget. With ``published`` it is the size of the first step, and the cap on later ones.
+        The largest change of any weight in an update, as a multiple of ``radius``. It decays to a
+        tenth of this value by the end of the budget. With ``published=True`` it is the size of the
+        first step, and an upper limit on later ones.
     n_directions : int or "auto"
         Estimates averaged per update. ``"auto"`` is 8, or fewer on a :ref:`small budget <budgets>`.
 
     Notes
     -----
-    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+    ``published=True`` turns off the :doc:`additions shared by the estimators </algorithms/index>`,
+    and also the following:
 
-    - Ranks in place of returns (or ``use_ranks=False``), and the adaptive radius (or
-      ``adapt_radius=False``).
-    - The division of each step by the size of recent gradients. In its place come the gain
-      ``a / (k + 1 + k0)**0.602`` and the perturbation ``radius / (k + 1)**0.101``.
+    - Ranking the returns (``use_ranks``), and adapting the radius (``adapt_radius``).
+    - Dividing each step by the size of recent gradients. Update ``k`` uses the gain
+      ``a / (k + 1 + k0)**0.602`` and the perturbation ``radius / (k + 1)**0.101`` instead.
 
-    Even then, the first gradient sets ``a``, so a start on an unstable plant leaves later steps
-    very short: give a stabilising ``initial_policy``. No step is longer than the first.
-    ``n_directions=1`` gives the basic rule, with two returns per update.
+    With ``published=True``, the constant ``a`` is set from the first gradient, and no step is
+    longer than the first. If the initial policy leaves the plant unstable, that gradient is very
+    large and later steps become very short, so give a stabilising ``initial_policy``.
+    ``n_directions=1`` gives the basic algorithm, with two returns per update.
 
     References
     ----------

@@ -31,29 +31,35 @@ class TRPOLearner(AdvantageLearner):
 class TRPO(AdvantageSearch):
     """Trust region policy optimisation (Schulman et al., 2015).
 
-    Finds the natural gradient by conjugate gradients. A line search then shortens the step until
-    it improves the surrogate ``mean(ratio * advantage)`` and keeps within the KL bound.
+    It computes the natural gradient by conjugate gradients. A line search then shortens the step
+    until it keeps within the KL bound and improves the surrogate objective
+    ``mean(ratio * advantage)``, where ``ratio`` is the probability of an action under the new
+    policy divided by that under the old one.
 
     Parameters
     ----------
     step_size : float or "auto"
-        The bound on the KL divergence between successive policies. It falls to a tenth over the
-        budget. ``"auto"`` is 0.15 for a :ref:`small budget <budgets>`, and 0.03 for a large one.
+        The bound on the KL divergence between successive policies. It decays to a tenth of this
+        value by the end of the budget. ``"auto"`` is 0.15 for a :ref:`small budget <budgets>`, and
+        0.03 for a large one.
     damping : float or None
-        Added to the diagonal of the Fisher matrix, which also shortens the step. By default it is 1
-        for ``Box`` actions on whitened features, and otherwise 0.03; with ``published``, 0.
+        A constant that is added to the diagonal of the Fisher matrix, which regularises the step
+        and shortens it. By default it is 1 for ``Box`` actions on whitened features, and otherwise
+        0.03. With ``published=True`` the default is 0.
     cg_iterations : int
-        The most iterations of conjugate gradients.
+        The maximum number of conjugate-gradient iterations.
 
     Notes
     -----
-    ``published=True`` removes the :doc:`shared additions </algorithms/index>`, and:
+    ``published=True`` turns off the :doc:`additions shared by the estimators </algorithms/index>`,
+    and also the following:
 
-    - The damping (or ``damping=0``).
-    - The skipping of batches in which all steps pay the same.
+    - The damping, which ``damping=0`` also turns off.
+    - Skipping batches in which every step has the same reward.
 
-    Even then, advantages are standardised, and come from GAE. The paper uses sampled returns, which
-    ``gae_lambda=1`` gives, less the critic as a baseline.
+    Even with ``published=True``, advantages are standardised, and come from generalised advantage
+    estimation (GAE). The paper uses sampled returns. ``gae_lambda=1`` gives those, with the
+    critic's values subtracted as a baseline.
 
     References
     ----------

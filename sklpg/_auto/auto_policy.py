@@ -34,43 +34,52 @@ _CANDIDATES = Rule(
 
 
 class AutoPolicy(MetaSearch):
-    """Pick the method, the features and whether to learn a simulator, all within one budget.
+    """Choose the algorithm, the features and whether to learn a model, within one step budget.
 
-    Its candidates take turns, and each new policy is tried against the best so far. Of two that do
-    about as well, it keeps the simpler. It predicts, scores, plots and exports as its best
-    estimator does. With `ask` and `tell`, you run the episodes. :doc:`/choosing` has the rules.
+    Several candidate methods share the budget. In each turn one of them trains, and its new policy
+    is compared with the best policy so far. If two policies do about equally well, the simpler one
+    is kept. After fitting, this object predicts, scores, plots and exports like
+    ``best_estimator_``. To run the episodes yourself, for example on hardware, use `ask` and `tell`
+    instead of `fit`. :doc:`/choosing` explains how the choices are made.
 
     Parameters
     ----------
     candidates : list of estimators, default=None
-        To take turns in the place of its own portfolio. They are cloned, and get the parameters
-        below. A `Dyna` may be among them.
+        The estimators to choose among, instead of the built-in selection. They are cloned, and
+        receive the parameters below. The list may include a `Dyna`.
     total_steps : int, default=300000
-        The budget of environment steps, for everything.
+        The budget of environment steps, shared by all candidates and their comparisons.
     target_return : float, default=None
-        Stop once 35 or more fresh episodes confirm this mean return, and warn if the fit ends below
-        it.
+        Stop early once at least 35 new evaluation episodes confirm that the policy reaches this
+        mean return. If the fit ends below it, a warning is given.
     max_time : float, default=None
-        The budget in seconds.
+        A limit on the duration of the fit, in seconds.
     max_episode_steps : int, default=None
-        Cut episodes at this length.
+        Truncate episodes after this many steps.
     initial_policy : Episodes, array-like, (coef, intercept), estimator or callable, default=None
-        Where every candidate starts, as for `NPG`, and what the result has to beat. With
-        ``memory="auto"``, weights have a column for each component of the observation.
+        The policy that every candidate starts from, as described for `NPG`. It is kept unless a
+        better one is found. With ``memory="auto"``, give weights with one column for each component
+        of the observation.
     policy : FunctionPolicy, default=None
-        A control law of your own, whose numbers are tuned in the place of a linear policy.
+        A control law of your own, whose parameters are tuned instead of the weights of a linear
+        policy.
     memory : "auto", "pid", Memory or None, default=None
-        What the policy sees of the past. ``"auto"`` lets it choose, so run the result with a
-        `Controller`. With None, ``predict`` always works, and a warning says if the past helps.
+        Gives the policy inputs that are computed from earlier steps; see `Memory`. With ``"auto"``,
+        the fit decides whether to use memory, so run the result with a `Controller`. With None, the
+        policy has no memory and ``predict`` always works; a warning may then suggest memory, if
+        earlier steps seem to carry information.
     cost_limit : float, default=None
-        The most that ``info["cost"]`` may sum to in an episode, on average.
+        An upper limit on the mean cost of an episode, which is the sum of ``info["cost"]`` over its
+        steps.
     mask_actions : "auto" or bool, default="auto"
-        Never send an action that the environment's mask rules out. ``"auto"`` applies the masks if
-        the task has any, True also requires one in ``predict``, and False ignores them.
+        Whether to avoid the actions that the environment's action mask forbids. ``"auto"`` applies
+        masks if the environment provides them, True also requires a mask in ``predict``, and False
+        ignores masks.
     n_jobs : int, default=None
-        joblib workers that step the environments, for the candidates that use no model.
+        The number of joblib workers that step the environments, for the model-free candidates.
     warm_start : bool, default=False
-        Go on from the episodes and the policies of the previous fit, for another ``total_steps``.
+        If True, ``fit`` continues from the episodes and the policies of the previous fit, for
+        another ``total_steps``.
     random_state : int, RandomState, Generator or None, default=None
         Seeds the fit. No choice depends on the clock, unless ``max_time`` is set.
     verbose : int, default=0
@@ -81,19 +90,23 @@ class AutoPolicy(MetaSearch):
     best_estimator_ : estimator
         An ordinary fitted estimator, which holds the best policy so far.
     report_ : Report
-        That policy's mean return with its interval, whether it meets the target, and what went
-        wrong. See :doc:`/reports`.
+        The mean return of that policy with its confidence interval, whether it meets
+        ``target_return``, and any problems that the fit detected. See :doc:`/reports`.
     best_return_ : float
         The same as ``report_.mean_return``.
     leaderboard_ : dict
-        Columns, with the winner first: each ``candidate``, its ``steps`` and its best ``return``.
+        A table of the candidates as a dict of columns, with the winner in the first row. The
+        columns are ``candidate``, the ``steps`` that it used, and its best ``return``.
     episodes_ : Episodes
-        The latest 100,000 real steps, also after an exception or Ctrl-C.
+        The recorded episodes of the real environment, up to the latest 100,000 steps. They are
+        available even if the fit was interrupted by an exception or by Ctrl-C.
     history_ : dict of ndarray
-        A row per turn: ``steps``, ``seconds``, the ``mean_return`` of the new policy, the
-        ``expected_return`` that a model gave it beforehand, and ``best_return``.
+        The history of the fit, with one entry per turn in each array. The keys are ``steps``,
+        ``seconds``, ``mean_return`` (of that turn's new policy), ``expected_return`` (what a
+        learned model predicted for that policy) and ``best_return``.
     n_steps_, n_iter_ : int
-        Environment steps, those of comparisons included, and turns.
+        The number of environment steps, including those used to compare policies, and the number of
+        turns.
 
     Examples
     --------
@@ -139,8 +152,10 @@ class AutoPolicy(MetaSearch):
         self._check_as_an_estimator(_OWN)
         if self.policy is not None and (self._chooses_memory or self.initial_policy is not None):
             raise ValueError(
-                "policy= has its own inputs and its own start, so it takes neither memory='auto' "
-                "nor initial_policy. Name the memory that the function expects, and set its theta."
+                "policy=FunctionPolicy(...) cannot be combined with memory='auto' or "
+                "initial_policy, because the function defines its own inputs and its own starting "
+                "point. Pass the memory that the function expects, and give the starting values "
+                "as its theta."
             )
         for candidate in self.candidates or ():
             for each, name in product(
@@ -150,8 +165,9 @@ class AutoPolicy(MetaSearch):
                 is_set = own is not None and own is not False and own != "auto"
                 if is_set and own != getattr(self, name):
                     raise ValueError(
-                        f"A candidate has {name}={own}. All must meet the same task, so set that "
-                        "on AutoPolicy instead."
+                        f"A candidate has {name}={own}, but all candidates must be compared on the "
+                        f"same task. Remove {name} from the candidate, and set that on AutoPolicy "
+                        "instead."
                     )
         recipe = self._for_the_task(NPG() if self.policy is None else CMAES())
         return recipe.set_params(initial_policy=self.initial_policy)

@@ -25,60 +25,68 @@ class _Each(tuple[Any, ...]):
 
 
 class Dyna(MetaSearch):
-    """Train on a model that is learned from a few real steps (Sutton, 1990).
+    """Model-based policy search: train on a model learned from a few real steps (Sutton, 1990).
 
-    In each turn it fits a `LearnedSimulator` to all the real steps so far, trains a clone of
-    ``estimator`` on that, and tries the result on the real task. It keeps the best policy, and
-    predicts, scores, plots and exports as that does. With `ask` and `tell`, you run the episodes.
+    In each turn, Dyna fits a `LearnedSimulator` to the real steps collected so far, trains a clone
+    of ``estimator`` on that model, and evaluates the resulting policy on the real environment. It
+    keeps the best policy, and predicts, scores, plots and exports like ``estimator_``. To run the
+    episodes yourself, for example on hardware, use `ask` and `tell` instead of `fit`.
 
     Parameters
     ----------
     estimator : estimator or list of estimators, default=None
-        What trains on the model; `NPG` by default. ``features``, ``memory``, ``cost_limit`` and the
-        like are set here. Its ``total_steps`` only caps the training in a turn. Those in a list
-        compete on the model for the next real steps, and the ones that keep losing train less
-        often.
+        The estimator that is trained on the model; `NPG` by default. Set ``features``, ``memory``,
+        ``cost_limit`` and similar options on this estimator. Its ``total_steps`` is only an upper
+        limit on the simulated steps of one turn. With a list, the estimators are compared on the
+        model to decide whose policy runs on the real environment next, and those that keep losing
+        are trained less often.
     simulator : LearnedSimulator, default=None
-        It is cloned. The default one sees up to eight earlier steps, if that predicts better.
+        The model to learn, which is cloned. The default model also uses earlier steps as inputs, if
+        that improves its predictions.
     total_steps : int, default=5000
-        The budget of real steps.
+        The budget of steps in the real environment. Steps on the model do not count.
     initial_policy : Episodes, array-like, estimator, callable or None, default=None
-        As for an estimator. The first steps then stay near that controller. The model learns from
-        Episodes too.
+        The policy to start from, as described for `NPG`. The first real steps then explore near
+        that controller. If it is given as `Episodes`, the model also learns from them.
     target_return : float, default=None
-        Stop once 35 or more fresh real episodes confirm this mean return, and warn if the fit ends
-        below it.
+        Stop early once at least 35 new episodes of the real environment confirm that the policy
+        reaches this mean return. If the fit ends below it, a warning is given.
     max_time : float, default=None
-        The budget in seconds.
+        A limit on the duration of the fit, in seconds.
     max_episode_steps : int, default=None
-        Cut real episodes at this length.
+        Truncate the episodes of the real environment after this many steps.
     warm_start : bool, default=False
-        Go on from the steps and the policies of the previous fit, for another ``total_steps``.
+        If True, ``fit`` continues from the episodes and the policies of the previous fit, for
+        another ``total_steps``.
     random_state : int, RandomState, Generator or None, default=None
-        Seeds the fit, and every ``random_state=None`` in the estimator and the simulator.
+        Controls the randomness of the fit. It also seeds any part of the estimator and the
+        simulator whose own ``random_state`` is None.
     verbose : int, default=0
         1 prints a line for each turn.
 
     Attributes
     ----------
     estimator_ : estimator
-        It holds the best policy so far.
+        The fitted estimator that holds the best policy so far.
     report_ : Report
-        That policy's mean return with its interval, whether it meets the target, and what went
-        wrong. See :doc:`/reports`.
+        The mean return of that policy with its confidence interval, whether it meets
+        ``target_return``, and any problems that the fit detected. See :doc:`/reports`.
     best_return_ : float
         The same as ``report_.mean_return``.
     simulator_ : LearnedSimulator
         The model, fitted on ``episodes_``.
     episodes_ : Episodes
-        The latest 100,000 real steps, also after an exception or Ctrl-C.
+        The recorded episodes of the real environment, up to the latest 100,000 steps. They are
+        available even if the fit was interrupted by an exception or by Ctrl-C.
     expected_return_ : Evaluation
-        Of the policy, on the model.
+        An evaluation of the best policy on the learned model.
     history_ : dict of ndarray
-        A row per turn: real ``steps``, ``seconds``, the real ``mean_return`` of the new policy, the
-        ``expected_return`` that the model gave it beforehand, and ``best_return``.
+        The history of the fit, with one entry per turn in each array. The keys are ``steps`` (in
+        the real environment), ``seconds``, ``mean_return`` (of that turn's new policy, in the real
+        environment), ``expected_return`` (what the model predicted for that policy) and
+        ``best_return``.
     n_steps_, n_iter_ : int
-        Real steps, and turns.
+        The number of steps in the real environment, and the number of turns.
 
     References
     ----------
@@ -115,7 +123,7 @@ class Dyna(MetaSearch):
         self.warm_start, self.random_state, self.verbose = warm_start, random_state, verbose
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Get parameters. A list has ``estimator__x`` for each ``x`` that all its items have."""
+        """Get parameters. For a list of estimators, ``estimator__x`` is listed if all have x."""
         params = super().get_params(deep=deep)
         given = estimators_of(self)
         if deep and given and all(isinstance(x, PolicySearch) for x in given):
@@ -147,7 +155,10 @@ class Dyna(MetaSearch):
         for estimator in checked_estimators(self):
             for name in "target_return", "max_time", "max_episode_steps", "warm_start", "n_jobs":
                 if getattr(estimator, name) not in (None, False):
-                    warn(f"Dyna: the estimator's {name} has no effect. Dyna's own, if any, counts.")
+                    warn(
+                        f"Dyna: the estimator's {name} has no effect. Remove it from the "
+                        "estimator, and set it on Dyna if Dyna has a parameter of that name."
+                    )
         first = self._recipes()[0]
         start = (
             estimators_of(self)[0].initial_policy
@@ -164,7 +175,10 @@ class Dyna(MetaSearch):
 
     def _proposers(self, task: RealTask) -> list[Proposer]:
         if task.width > 1:
-            warn("Dyna pays for all lanes of a VectorEnv, and often uses one. Pass a single Env.")
+            warn(
+                "Dyna counts the steps of every sub-environment of a VectorEnv against "
+                "total_steps, although it often uses only one of them. Pass a single Env instead."
+            )
         return [OnModel(self._recipes())]
 
     def _on_a_model(self, log: Any, is_final: bool) -> OnModel:
@@ -183,7 +197,10 @@ class Dyna(MetaSearch):
     @property
     def simulator_(self) -> LearnedSimulator:
         if (model := self._recorded().model) is None:
-            raise AttributeError("The fit ended before it had a model. See episodes_.")
+            raise AttributeError(
+                "No model is available, because the fit ended before one was learned. The "
+                "episodes that were collected are in episodes_."
+            )
         return model
 
     @property

@@ -41,8 +41,8 @@ def _slow_divergence(campaign: Campaign) -> list[Finding]:
             mark_divergence(campaign, [leader])
     message = (
         "On the learned model, the policy drifts away or fails when it runs for much longer than "
-        "an episode, so it may be slowly unstable. Check it with sklpg.robustness. Fit on longer "
-        "episodes, or add a cost on what drifts."
+        "an episode, so the closed loop may be slowly unstable. Check it with sklpg.robustness. "
+        "To correct it, fit on longer episodes, or add a penalty on the quantity that drifts."
     )
     return [Finding("slow_divergence", message)] if leader.diverges else []
 
@@ -53,9 +53,10 @@ def _worse_than_the_controller(campaign: Campaign) -> list[Finding]:
     if not (controller and (top if np.isfinite(top) else mean) < controller.mean):
         return []
     message = (
-        f"Your controller scored {controller.mean:.4g}, and the result about {mean:.4g}. A "
-        "function or a log can only be imitated, so the result may be worse. To keep your "
-        "controller's form, give it as policy=FunctionPolicy(...)."
+        f"Your controller scored {controller.mean:.4g}, but the fitted policy only about "
+        f"{mean:.4g}. A controller that is given as a function or as logged episodes can only be "
+        "imitated, and the imitation may be worse. To keep your controller's form and tune its "
+        "parameters, give it as policy=FunctionPolicy(...)."
     )
     return [Finding("worse_than_controller", message)]
 
@@ -64,12 +65,14 @@ def _symptom(campaign: Campaign, advice: str) -> Finding | None:
     record, leader = campaign.record, campaign.record.leader
     batch, kept, lengths = record.log.batch, leader.episodes, record.seen()[1]
     if not record.history["steps"]:
-        return Finding("untried", f"The budget ended before it could try a new policy. {advice}")
+        return Finding(
+            "untried", f"The budget ended before any new policy could be evaluated. {advice}"
+        )
     if leader.start and campaign.has_seen_no_reward():
         message = (
-            "No reward told one state from another, so there was nothing to learn from. Add a "
-            "reward for partial progress, or give an initial_policy that reaches the goal. "
-            + advice
+            "The reward did not distinguish between the states that were visited, so there was "
+            "nothing to learn from. Add a reward for partial progress, or give an initial_policy "
+            "that reaches the goal. " + advice
         )
         return Finding("equal_returns", message)
     if found := ending_early_pays(kept, lengths.max(initial=0)):
@@ -77,8 +80,9 @@ def _symptom(campaign: Campaign, advice: str) -> Finding | None:
     ended = (record.results[record.results.whole] if leader.start else kept).terminated
     if len(ended) and np.ptp(lengths) and ended.mean() > 0.5 and ends_by_failing(batch):
         message = (
-            f"Most of the policy's episodes end early, which looks like a failure. {advice} If "
-            "the ending is no failure, give a target_return."
+            "Most of the policy's episodes terminate before the time limit, which looks like a "
+            f"failure. {advice} If ending early is not a failure in your task, set target_return "
+            "to say what counts as success."
         )
         return Finding("keeps_failing", message)
     if (
@@ -87,8 +91,9 @@ def _symptom(campaign: Campaign, advice: str) -> Finding | None:
         and learned_of(record.model).gain_from_the_past > HIDDEN_STATE
     ):
         message = (
-            "Earlier steps help to predict the next observation, so some state may be hidden. "
-            "Try memory='auto', and run the result with sklpg.Controller."
+            "Earlier steps help to predict the next observation, so the observation may not "
+            "contain the whole state. Try memory='auto', and run the fitted policy with "
+            "sklpg.Controller."
         )
         return Finding("hidden_state", message)
     return kept_start(leader, advice) if leader.start else None

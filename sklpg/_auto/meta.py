@@ -76,8 +76,9 @@ class MetaSearch(Stored, StandIn, NamedParts):
         Parameters
         ----------
         env : environment or Episodes
-            As for an estimator. On logs, a model is fitted once, and the policy stays where they
-            support it. They need no probabilities.
+            An environment, as for `NPG.fit`, or logged episodes. With logs, a model is fitted once,
+            and the policy is changed only as far as the data supports. The logs do not need action
+            probabilities.
         y : None
             Ignored.
         callback : callable, default=None
@@ -161,25 +162,29 @@ class MetaSearch(Stored, StandIn, NamedParts):
         Parameters
         ----------
         episodes : Episodes or None
-            The first call gives the spaces: usually a run of the present controller. None or
-            ``[]`` says that the trial could not be run. An episode that equals an earlier one step
-            for step is recorded once.
+            The episodes that were run. The first call also defines the observation and action
+            spaces, and usually passes a run of your present controller. Pass None or ``[]`` to
+            report that the policy proposed by `ask` could not be run. An episode that is identical
+            to an earlier one is recorded only once.
         policy : estimator, array-like, (coef, intercept), callable or None, default=None
-            What ran: the trial from `ask`, or anything that ``initial_policy`` takes, such as its
-            rounded gains. With a `FunctionPolicy`, it may be the numbers ``theta``. Episodes of an
-            unknown policy, and those that were sampled with noise, only teach the model.
+            The policy that produced the episodes: the estimator that `ask` returned, or anything
+            that ``initial_policy`` accepts, such as the rounded gains that you actually used. With
+            a `FunctionPolicy`, it may be the parameter vector ``theta``. If the policy is not
+            given, or if the episodes were sampled with exploration noise, they are used only to
+            improve the model.
 
         Returns
         -------
         self : object
-            The estimator, fitted on all that it has been told.
+            The estimator, updated with all the episodes that it has received.
         """
         log, earlier = as_log(episodes), vars(self).get("_record")
         is_empty = episodes is None or (isinstance(episodes, list | tuple) and not episodes)
         if log is None and not (is_empty and earlier and policy is not None):
             raise TypeError(
-                f"tell takes sklpg.Episodes, or None with a trial that could not be run; got "
-                f"{type(episodes).__name__}. See Episodes.from_dataframe and sklpg.rollout."
+                "tell takes sklpg.Episodes, or None if the proposed policy could not be run; got "
+                f"{type(episodes).__name__}. Make Episodes with Episodes.from_dataframe or "
+                "sklpg.rollout."
             )
         # It works on a copy, so that episodes or a policy that it refuses leave no trace.
         campaign = self._campaign(earlier and earlier.copy())
@@ -194,14 +199,15 @@ class MetaSearch(Stored, StandIn, NamedParts):
         Returns
         -------
         trial : estimator
-            An ordinary fitted estimator, whose ``coef_`` or ``theta_`` can be typed into a
-            controller. It stays the same until the next `tell`.
+            An ordinary fitted estimator, whose ``coef_`` or ``theta_`` you can copy into your
+            controller. Further calls return the same policy until you call `tell`.
         """
         record = vars(self).get("_record")
         if not (record and record.log and record.leader):
             raise NotFittedError(
-                f"This {type(self).__name__} knows nothing of the task yet. Call tell with some "
-                "episodes, such as a run of the present controller."
+                f"This {type(self).__name__} has no data about the task yet, so it cannot propose "
+                "a policy. Call tell with some episodes first, such as a run of your present "
+                "controller."
             )
         if record.asked is None:
             campaign = self._campaign(record)
@@ -254,12 +260,12 @@ class MetaSearch(Stored, StandIn, NamedParts):
 
     @property
     def report_(self) -> Report:
-        """What is known about the policy that `predict` runs."""
+        """The `Report` on the fitted policy: its mean return, and any problems detected."""
         return self._recorded().report
 
     @property
     def best_return_(self) -> float:
-        """The estimate in `report_`."""
+        """The estimated mean return of the fitted policy, as given in `report_`."""
         return self.report_.mean_return
 
     @property
@@ -276,12 +282,12 @@ class MetaSearch(Stored, StandIn, NamedParts):
 
     @property
     def n_steps_(self) -> int:
-        """Real steps taken or told."""
+        """The number of real environment steps, taken by `fit` or passed to `tell`."""
         return self._recorded().n_steps
 
     @property
     def n_iter_(self) -> int:
-        """Turns taken."""
+        """The number of turns, which is the number of entries in `history_`."""
         return len(self._recorded().history["steps"])
 
     def __getattr__(self, name: str) -> Any:

@@ -29,8 +29,8 @@ from .telling import add_episodes, in_the_records_spaces, without_repeats
 _EFFORT = 2.0  # there is one round of training, as in the last turn of a fit
 _SHARES = 0.7, 0.45, 0.2  # of the way from the logged controller to the model's best
 _TEST = (
-    "Log again with some noise in the actions, of about a tenth of their range, or step each "
-    "action up and down by hand and hold it until the plant settles."
+    "Record new logs with some noise in the actions, of about a tenth of their range. Or run a "
+    "step test: step each action up and down, and hold it until the plant settles."
 )
 
 
@@ -39,13 +39,17 @@ def fit_on_logs(campaign: Campaign, log: Log, proposer: OnModel) -> None:
     if new := without_repeats(log, record.log) if record.log else log:
         add_episodes(campaign, new, None)
     if is_too_short(joined := rejoined(record.log)):
-        message = "These logs have too few steps for a model. It kept the start. Log for longer."
+        message = (
+            "These logs have too few steps to learn a model from, so the fit kept the starting "
+            "policy. Record longer logs."
+        )
         finding = Finding("unsupported_by_logs", message)
     elif lacks_excitation(joined):
         finding = Finding(
             "unsupported_by_logs",
-            "In these logs, an action is constant or is fixed by the observations. So the logs "
-            "cannot show what another action would do, and the fit kept the start. " + _TEST,
+            "In these logs, an action is constant or is fully determined by the observations. The "
+            "logs therefore cannot show what a different action would do, and the fit kept the "
+            "starting policy. " + _TEST,
         )
     else:
         with suppress(OutOfBudget):

@@ -34,8 +34,9 @@ def tell(campaign: Campaign, log: Log | None, policy: Any) -> None:
         return
     if policy is not None and log.batch.log_prob is not None:
         warn(
-            "These episodes were sampled with noise, so they teach the model and say nothing of "
-            "the policy itself. Record a trial with rollout(..., deterministic=True)."
+            "These episodes were sampled with exploration noise, so they are used to improve the "
+            "model, but not to evaluate the policy. To have the policy evaluated, record its "
+            "episodes with rollout(..., deterministic=True)."
         )
     is_first, results = not record.contenders, add_episodes(campaign, log, policy)
     record.n_steps += len(log.batch)
@@ -63,8 +64,8 @@ def add_episodes(campaign: Campaign, log: Log, policy: Any) -> Results:
     record, recipe = campaign.record, campaign.recipe
     if recipe.cost_limit is not None and log.batch.costs is None:
         raise ValueError(
-            "cost_limit needs the cost of each step, and these episodes have none. Name its "
-            "column as cost= when you make them."
+            "cost_limit needs the cost of each step, and these episodes have none. Pass cost= "
+            "when you create the Episodes."
         )
     if record.log:
         log = in_the_records_spaces(log, record)
@@ -119,8 +120,8 @@ def _numbers(recipe: Any, policy: Any) -> Any:
     theta = getattr(policy, "theta_", getattr(policy, "theta", policy))
     if callable(theta) or np.shape(theta) != np.shape(np.atleast_1d(recipe.policy.theta)):
         raise ValueError(
-            f"With policy=FunctionPolicy(...), tell takes the trial, or the "
-            f"{np.size(recipe.policy.theta)} numbers that ran; got {policy!r}."
+            "With policy=FunctionPolicy(...), tell needs the estimator that ask returned, or the "
+            f"{np.size(recipe.policy.theta)} numbers that ran as theta; got {policy!r}."
         )
     return theta
 

@@ -148,7 +148,7 @@ class AdvantageLearner(ActionLearner):
 
     def unused(self) -> dict[str, str]:
         names = unused_inside(self.critic) if isinstance(self.estimator.critic, Critic) else []
-        reason = "where an estimator trains the critic, with its own parameters"
+        reason = "when an estimator trains the critic, because the estimator's own parameters apply"
         return super().unused() | {f"critic__{name}": reason for name in names}
 
     def collect(self) -> Batch:
@@ -168,13 +168,13 @@ class ActionSpaceSearch(PolicySearch):
     Parameters
     ----------
     gamma : float or "auto"
-        The discount. ``1 / (1 - gamma)`` is about how many steps ahead the method looks. ``"auto"``
-        is 0.95 for a :ref:`small budget <budgets>`, or 0.98 if episodes can
-        terminate, and 0.99 for a large one.
+        The discount factor. The method looks about ``1 / (1 - gamma)`` steps ahead. With a
+        :ref:`small budget <budgets>`, ``"auto"`` is 0.95, or 0.98 if episodes can terminate before
+        the time limit. With a large budget it is 0.99.
     initial_std : float or "auto"
-        The first deviation of the noise in ``Box`` actions, in units of half their range.
-        ``"auto"`` is 0.5, or three quarters of the deviation of the actions of ``initial_policy``
-        if that is less. REINFORCE and ENAC take 0.25 where
+        The initial standard deviation of the exploration noise on ``Box`` actions, as a fraction of
+        half the action range. ``"auto"`` is 0.5, or less if the actions of ``initial_policy`` vary
+        little. REINFORCE and ENAC use 0.25 instead of 0.5 when
         :ref:`rewards are dense <dense-rewards>`.
     """
 
@@ -202,11 +202,13 @@ class AdvantageSearch(ActionSpaceSearch):
         Environment steps per update. By default it is 600 for a :ref:`small budget <budgets>`. For
         a large one it grows from 2048 to 8192 as the fit goes on.
     gae_lambda : float or "auto"
-        0 leans fully on the critic (more bias), 1 on sampled returns (more variance). ``"auto"`` is
-        0.85 for a :ref:`small budget <budgets>`, and 0.97 for a large one.
+        The lambda of generalised advantage estimation (GAE). At 0 the advantages rely fully on the
+        critic (more bias), and at 1 on the sampled returns (more variance). ``"auto"`` is 0.85 for
+        a :ref:`small budget <budgets>`, and 0.97 for a large one.
     critic : {"ridge", "lstd", "td"}, critic or regressor
-        Estimates the value of states: one of `sklpg.critics`, or any scikit-learn regressor,
-        which sees whitened observations. It is cloned, and fitted as ``critic_``.
+        The model that estimates the value of each state: one of `sklpg.critics` or its name, or any
+        scikit-learn regressor. A regressor receives standardised observations. The critic is
+        cloned, and the fitted clone is ``critic_``.
     """
 
     batch_size: OptionalCount = None

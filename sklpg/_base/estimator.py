@@ -73,89 +73,109 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
     Parameters
     ----------
     features : {"linear", "rbf", "fourier"} or transformer
-        What the policy is linear in. A transformer is cloned, and fitted on sampled observations.
-        ``"rbf"`` and ``"fourier"`` stand for `~sklpg.features.RBFFeatures` and
-        `~sklpg.features.FourierFeatures`; ``features__n_components`` works on them too.
+        The features of the observation in which the policy is linear. ``"linear"`` uses the
+        observation itself. ``"rbf"`` and ``"fourier"`` stand for `~sklpg.features.RBFFeatures` and
+        `~sklpg.features.FourierFeatures`, and nested parameters such as ``features__n_components``
+        work with these names too. A transformer is cloned, and fitted on observations sampled from
+        the environment.
     initial_policy : Episodes, array-like, (coef, intercept), estimator, callable or None
-        Where to start: a linear controller in the form of ``coef_`` and ``intercept_``, a fitted
-        estimator, a stateless function from an observation to an action, or logs. Linear weights
-        are kept exactly, with other features beside the observation, and so is an estimator with
-        the same features. The rest is imitated. The start is validated like any checkpoint, so a
-        fit keeps it unless it finds better.
+        The policy that training starts from: a linear controller in the form of ``coef_`` and
+        ``intercept_``, a fitted estimator, a stateless function from an observation to an action,
+        or logged `Episodes`. Linear weights are copied exactly, and any other features are added
+        beside the observation. An estimator with the same features is also copied exactly. Anything
+        else is approximated by imitating its actions (behaviour cloning). The initial policy is
+        validated like every later one, so the fit returns it unless it finds a better policy.
     memory : "pid", Memory or None
-        What the policy sees of the past; ``"pid"`` is the observation, its sum and its change.
-        ``features`` act on these terms, and ``coef_`` and ``initial_policy`` have a column for
-        each. Run such a policy with a `Controller`.
+        Gives the policy inputs that are computed from earlier steps. With ``"pid"``, the inputs are
+        the observation, its running sum and its change since the last step. ``features`` are
+        computed from these inputs, and ``coef_`` and ``initial_policy`` have a column for each. Run
+        a policy that has memory with a `Controller`.
     policy : FunctionPolicy or None
-        A control law of your own to tune, in the place of a linear policy. Only the searches in
-        parameter space take one.
+        A control law of your own, whose parameters are tuned instead of the weights of a linear
+        policy. Only the methods that search in parameter space, such as `CMAES`, accept one.
     fit_intercept : bool
-        False keeps ``intercept_`` at 0.
+        Whether to learn a constant term. If False, ``intercept_`` stays at 0.
     cost_limit : float or None
-        The most that ``info["cost"]`` may sum to in an episode, on average. It holds for the policy
-        that is kept, and not during exploration.
+        An upper limit on the mean cost of an episode, which is the sum of ``info["cost"]`` over its
+        steps. The limit applies to the final policy, and may be exceeded during training.
     mask_actions : "auto" or bool
-        Never send a ``Discrete`` or ``MultiDiscrete`` action that ``info["action_mask"]``,
-        ``obs["action_mask"]`` or ``env.action_masks()`` rules out. ``"auto"`` applies the masks if
-        the task has any, and the policy can still act without one. True requires a mask for every
-        action, and False ignores masks. See :ref:`action-masks`.
+        Whether to avoid the ``Discrete`` or ``MultiDiscrete`` actions that the environment forbids
+        through ``info["action_mask"]``, ``obs["action_mask"]`` or ``env.action_masks()``.
+        ``"auto"`` applies masks if the environment provides them, and the fitted policy can still
+        act without one. True requires a mask at every step, and False ignores masks. See
+        :ref:`action-masks`.
     total_steps : int
-        The budget of environment steps, validation and feature fitting included.
+        The training budget, in environment steps. It includes the steps that are used to validate
+        policies and to fit the features.
     target_return : float or None
-        Stop once 35 or more fresh episodes confirm this mean return, and warn if the fit ends
-        below it.
+        Stop early once at least 35 new evaluation episodes confirm that the policy reaches this
+        mean return. If the fit ends below it, a warning is given.
     max_time : float or None
-        The budget in seconds.
+        A limit on the duration of the fit, in seconds.
     max_episode_steps : int or None
-        Cut episodes at this length, in ``fit`` and ``score``. By default the environment's own
-        limit holds, or 1000 steps where it has none.
+        Truncate episodes after this many steps, in ``fit`` and ``score``. By default the
+        environment's own time limit applies, or 1000 steps if it has none.
     n_envs : int or None
-        Environments stepped in lockstep. None means one for an instance, ``num_envs`` for a
-        ``VectorEnv``, and otherwise a number that suits the batch.
+        The number of copies of the environment that are stepped together. None means one if you
+        pass an environment instance, ``num_envs`` for a ``VectorEnv``, and otherwise a number
+        chosen from the batch size.
     n_jobs : int or None
-        joblib workers that step the environments. None means one, in any joblib context. It pays
-        where a step is slow; simulators and vector environments stay in this process.
+        The number of joblib workers that step the environments. None means one, even inside a
+        joblib context. Workers help when a step of the environment is slow. Simulators and vector
+        environments always run in the main process.
     use_simulator : bool
-        Train a classic-control id on its batched simulator, if a few real steps agree with that.
+        If the environment is given as the id of a Gymnasium classic-control task, train on sklpg's
+        faster, vectorised simulator of that task. A few steps of the real environment are first
+        compared with the simulator, which is used only if they agree.
     published : bool
-        Run the rule of the paper, without the additions that the Notes list. Unless the paper
-        says otherwise, step sizes then stay constant, and whitening is fixed once it is measured. A
-        parameter left at ``"auto"`` takes the paper's meaning. A callback sees the plain iterate.
+        If True, run the algorithm as its paper describes it, without the additions that are listed
+        under Notes. Unless the paper says otherwise, step sizes then stay constant, and the
+        whitening (standardisation) of the features is fixed once it has been measured. Parameters
+        left at ``"auto"`` follow the paper, and a callback sees the policy exactly as the latest
+        update left it.
     random_state : int, RandomState, Generator or None
-        Seeds the fit, and every ``random_state=None`` inside ``features`` and ``critic``.
+        Controls the randomness of the fit. It also seeds any part of ``features`` and ``critic``
+        whose own ``random_state`` is None.
     warm_start : bool
-        Go on from the last iterate of the previous fit, for another ``total_steps``.
+        If True, ``fit`` continues for another ``total_steps`` from the last policy of the previous
+        fit, which need not be its best one.
     verbose : int
         1 shows a progress bar.
 
     Attributes
     ----------
     coef_ : ndarray of shape (n_outputs, n_features)
-        With linear features, the action comes from ``z = coef_ @ flatten(obs) + intercept_``:
-        the largest entry for a ``Discrete`` space, and ``z`` clipped for a ``Box``.
+        The weights of the policy, available with linear features. The policy computes
+        ``z = coef_ @ flatten(obs) + intercept_``. For a ``Discrete`` action space it chooses the
+        action with the largest entry of ``z``. For a ``Box``, the action is ``z`` clipped to the
+        bounds.
     intercept_ : ndarray of shape (n_outputs,)
         See ``coef_``.
     theta_ : ndarray of shape (n_parameters,)
-        With ``policy``, its fitted numbers.
+        The fitted parameters of the `FunctionPolicy`, if ``policy`` was given.
     features_ : transformer or None
         The fitted feature map.
     history_ : dict of ndarray
-        A row per update: ``steps``, ``seconds``, ``mean_return`` of the training episodes,
-        ``validation_return`` (NaN between validations), ``mean_cost`` with a
-        ``cost_limit``, and the method's diagnostics.
+        The training history, with one entry per update in each array. The keys are ``steps``,
+        ``seconds``, ``mean_return`` (of the training episodes), ``validation_return`` (NaN for
+        updates that were not validated), ``mean_cost`` (if there is a ``cost_limit``), and
+        diagnostics that depend on the method.
     report_ : Report
-        The mean return of the policy that `predict` runs, with its interval, whether it meets
-        ``target_return``, and what went wrong. See :doc:`/reports`.
+        The mean return of the fitted policy with its confidence interval, whether it meets
+        ``target_return``, and any problems that the fit detected. See :doc:`/reports`.
     best_return_ : float
-        The same as ``report_.mean_return``. It is NaN on logs, and in a callback.
+        The same as ``report_.mean_return``. It is NaN after a fit on logged episodes, and inside a
+        callback.
     n_steps_ : int
-        Environment steps taken. In a Pipeline, it includes those that the transformers sampled.
+        The number of environment steps taken. In a Pipeline, it includes the steps that the
+        transformers sampled.
     n_iter_ : int
-        Updates made.
+        The number of policy updates.
     n_features_in_ : int
         The size of a flattened observation.
     feature_names_in_ : ndarray of str
-        The names of its components, for a ``Dict`` space or logs from a DataFrame.
+        The names of the observation's components. Defined only for a ``Dict`` space, or for logs
+        that were read from a DataFrame.
     observation_space_, action_space_ : gymnasium.Space
         The spaces seen in ``fit``.
     """
@@ -204,19 +224,21 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
         return clone_with_start(self, super().__sklearn_clone__)
 
     def fit(self: _Self, env: Any, y: None = None, *, callback: Callback | None = None) -> _Self:
-        """Learn a policy, and leave the best validated one in place.
+        """Learn a policy, and keep the one that did best in validation.
 
         Parameters
         ----------
         env : str, EnvSpec, callable, Env, VectorEnv, Simulator, or a list of these
-            The task. Instances are stepped as they are and left open. From an id or a function
-            we make copies, which is faster. A list gives one policy for all its items. The
-            off-policy estimators also take `Episodes`.
+            The environment to learn in. An instance is used directly, and is not closed afterwards.
+            From an id or a function, several copies are made and stepped together, which is faster.
+            With a list, one policy is trained for all the environments in it. The off-policy
+            estimators also accept logged `Episodes`.
         y : None
             Ignored.
         callback : callable, default=None
-            Called with the estimator after each update. It sees the last iterate, and stops the
-            fit by returning True. Any other value is ignored.
+            Called as ``callback(estimator)`` after each update, when the estimator holds the latest
+            policy rather than the best one. If it returns True, the fit stops. Any other return
+            value is ignored.
 
         Returns
         -------
@@ -254,8 +276,8 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
     def score(self, env: Any, y: None = None) -> float:
         """Compute the mean undiscounted return of `predict`, over 20 episodes per environment.
 
-        It runs on the environment itself, never on a simulator that stands in for it. The
-        episodes do not depend on ``random_state``, so all estimators meet the same ones.
+        The episodes run on the environment itself, even if training used a simulator of it. Their
+        seeds do not depend on ``random_state``, so all estimators are scored on the same episodes.
 
         Parameters
         ----------

@@ -116,15 +116,17 @@ class RadiusSearch(PolicySearch):
     Parameters
     ----------
     radius : float or "auto"
-        The first size of the noise in the weights. These act on whitened features, and an output of
-        1 is half the action range. ``"auto"`` is 0.5, or a quarter of the deviation of the actions
-        of ``initial_policy`` if that is less. Methods that follow a gradient start with less where
-        :ref:`rewards are dense <dense-rewards>`.
+        The initial size of the random perturbations of the policy's weights. The weights act on
+        whitened (standardised) features, and an output of 1 corresponds to half the action range,
+        so the radius does not depend on the units of the task. ``"auto"`` is 0.5, or less if the
+        actions of ``initial_policy`` vary little. Methods that estimate a gradient start with a
+        smaller radius when :ref:`rewards are dense <dense-rewards>`.
     n_episodes : int or None
-        Episodes per policy and environment. By default enough for 32 steps, and more where the
-        returns are noisy or a set point changes between episodes.
+        The number of episodes on which each candidate policy is evaluated, per environment. By
+        default it is chosen automatically: more episodes are used when they are very short, when
+        the returns are noisy, or when a set point changes between episodes.
     gamma : float
-        The discount in the returns that are compared.
+        The discount factor of the returns by which candidate policies are compared.
     """
 
     total_steps: Steps = 1_000_000
@@ -134,26 +136,28 @@ class RadiusSearch(PolicySearch):
 
 
 class AdaptiveRadiusSearch(RadiusSearch):
-    """Base of those whose own rule does not set the radius.
+    """Base of the methods whose own update rule does not set the radius.
 
     Parameters
     ----------
     adapt_radius : bool or "auto"
-        Widen the search while the perturbed policies do as well as the current one, ties
-        included, and narrow it when nearly all do worse. ``"auto"`` does, unless ``published``.
+        Whether to adapt the radius during the fit. It grows while the perturbed policies do at
+        least as well as the current one, and shrinks when nearly all of them do worse. ``"auto"``
+        means True, unless ``published=True``.
     """
 
     adapt_radius: AutoFlag = "auto"
 
 
 class ParameterSpaceSearch(AdaptiveRadiusSearch):
-    """Base of those that also read the sizes of a population's returns.
+    """Base of the methods that use the values of the returns, and not only their order.
 
     Parameters
     ----------
     use_ranks : bool or "auto"
-        Replace a population's returns by their ranks, so that one unstable policy cannot decide
-        the step. ``"auto"`` does, unless ``published``.
+        Whether to replace the returns of the candidate policies by their ranks, so that one extreme
+        return, as from an unstable policy, cannot dominate the update. ``"auto"`` means True,
+        unless ``published=True``.
     """
 
     use_ranks: AutoFlag = "auto"

@@ -84,11 +84,12 @@ class ReweightingSearch(ParameterSpaceSearch):
     Parameters
     ----------
     population_size : int or None
-        Policies per update, or episodes with ``form="step"``. By default three times the number of
-        weights, kept between 32 and 128, or fewer on a :ref:`small budget <budgets>`.
+        The number of policies sampled per update, or of episodes with ``form="step"``. By default
+        it is three times the number of weights, kept between 32 and 128, or fewer on a
+        :ref:`small budget <budgets>`.
     covariance : {"auto", "diagonal", "full"}
-        Of the Gaussian over the weights, in the episodic form. ``"auto"`` is diagonal, unless
-        ``published``.
+        The form of the covariance matrix of the Gaussian from which the episodic form samples
+        weights. ``"auto"`` means ``"diagonal"``, or ``"full"`` with ``published=True``.
     """
 
     form: str = "auto"

@@ -33,8 +33,9 @@ def spaces_of_start(initial: Any) -> Any:
         return spaces_of(initial) if is_controller(initial) else None
     except NotFittedError:
         raise NotFittedError(
-            "initial_policy is not fitted. Fit it first. In a parameter grid, which scikit-learn "
-            "clones, wrap it in sklearn.frozen.FrozenEstimator."
+            "initial_policy is an estimator that is not fitted. Fit it first. If it is in a "
+            "parameter grid, wrap it in sklearn.frozen.FrozenEstimator, because scikit-learn "
+            "clones the values of a grid, and a clone is unfitted."
         ) from None
 
 
@@ -64,7 +65,10 @@ def as_start(initial: Any, experience: Experience, features: Any) -> Any:
         if same and not differ(features, own.features):
             return own
     if own and own.terms and experience.log:
-        raise ValueError("On logs, initial_policy needs the same memory and features as the fit.")
+        raise ValueError(
+            "When fitting on logged Episodes, initial_policy needs the same memory and features "
+            "as the estimator that is being fitted. Give both the same settings."
+        )
     size = experience.source.size  # the first terms are the observation
     return ChainedActor(actor, lambda seen: seen[:, :size])
 

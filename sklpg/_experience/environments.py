@@ -119,14 +119,15 @@ class Environments(Experience):
                 )
         if lanes.normalizer and not self.supervised:
             warn(
-                f"The wrapper {lanes.normalizer} keeps statistics that are no part of the policy, "
-                "so the policy will fail on a new copy of the environment. Drop the wrapper: sklpg "
-                "whitens observations itself."
+                f"The wrapper {lanes.normalizer} normalises observations with running statistics "
+                "that are not saved with the policy, so the policy will fail on a new copy of the "
+                "environment. Drop the wrapper: sklpg standardises observations itself."
             )
         if lanes.width and self.n_envs not in (None, lanes.width):
             raise ValueError(
-                f"n_envs={self.n_envs}, but the function gives {lanes.width} lane(s): the same "
-                "instance at each call, or a VectorEnv. Make it build a new Env each time."
+                f"n_envs={self.n_envs} was requested, but the function provides {lanes.width} "
+                "environment(s), because it returns the same instance at each call or returns a "
+                "VectorEnv. Make it build a new Env each time."
             )
 
     def episodes(
@@ -268,9 +269,9 @@ class Environments(Experience):
         if outcome.hit_default_limit and not self._warned:
             self._warned = True
             warn(
-                f"An episode was still running after {DEFAULT_EPISODE_STEPS} steps, and no "
-                "TimeLimit wrapper says how long it may last, so it was cut. Set max_episode_steps "
-                "to choose the length."
+                f"An episode was still running after {DEFAULT_EPISODE_STEPS} steps, and the "
+                "environment has no TimeLimit wrapper, so the episode was truncated. Set "
+                "max_episode_steps to choose the length."
             )
         if len(outcome):
             self.typical_length = float(outcome.lengths.mean())

@@ -62,9 +62,10 @@ class Log:
         """Of the logged actions, for a ``user`` that cannot do without them."""
         if self.batch.log_prob is None:
             raise ValueError(
-                f"{user} needs the logging controller's probability of each action, but the column "
-                "'probability' (or 'log_probability') is missing, from row 0 on. DPG, and cloning "
-                "with initial_policy=, need none."
+                f"{user} needs the probability with which the logging controller chose each "
+                "action, but the column 'probability' (or 'log_probability') is missing. Add it "
+                "to the Episodes, or use a method that does not need it: DPG, or imitation with "
+                "initial_policy=."
             )
         return self.batch.log_prob
 
@@ -74,7 +75,11 @@ class Log:
         batch = self.batch
         is_unknown = ~batch.terminated[batch.ends] & (not self.has_final_obs)
         if not (lengths := batch.lengths - is_unknown).any():
-            raise ValueError("No step has a next observation. Give next_observation or terminated.")
+            raise ValueError(
+                "No step in these Episodes has a known next observation, so there are no "
+                "transitions to learn from. Pass next_observation or terminated when you create "
+                "them."
+            )
         return batch.shortened(lengths)
 
     def through(self, transform: Transform, observations: Observations) -> "Log":

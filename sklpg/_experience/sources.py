@@ -34,9 +34,9 @@ SIX_VALUES = (
     "safety_gymnasium.wrappers.SafetyGymnasium2Gymnasium does that."
 )
 NOT_LOGS = (
-    "This needs an environment, and got Episodes. DPG, OffPAC and ImportanceSampledPG fit on logs, "
-    "any estimator starts from them with initial_policy=, and evaluate_off_policy judges a policy "
-    "by them."
+    "This needs an environment, but got logged Episodes. To learn from logs, use DPG, OffPAC, "
+    "ImportanceSampledPG, Dyna or AutoPolicy. Any estimator can start from logs with "
+    "initial_policy=, and evaluate_off_policy estimates a policy's return from them."
 )
 PASS_A_FUNCTION = "Pass a function that makes a new environment at each call."
 
@@ -56,7 +56,8 @@ class Source:
             return self
         if isinstance(self.instance, VectorEnv):
             raise ValueError(
-                f"{why} needs copies, and a VectorEnv is run as it is. {PASS_A_FUNCTION}"
+                f"{why} needs copies of the environment, and a VectorEnv cannot be copied. "
+                f"{PASS_A_FUNCTION}"
             )
         snapshot = io.BytesIO()
         try:
@@ -131,8 +132,9 @@ def unknown_id(name: str = "") -> ValueError:
     hint = f" Did you mean {similar[0]!r}?" if similar else ""
     return ValueError(
         f"Unknown environment id{f' {name!r}' if name else ''}.{hint} Register it with "
-        "gymnasium.register, or pass the environment itself. The workers of a search lack what "
-        "you have registered, unless the list comes from sklpg.make_envs."
+        "gymnasium.register, or pass the environment itself. In a parallel hyperparameter search, "
+        "the worker processes do not know the ids that you have registered, unless you create "
+        "the list of environments with sklpg.make_envs."
     )
 
 

@@ -98,8 +98,9 @@ def resolve(env: Any) -> list[Task]:
         raise ValueError("The list of environments is empty.")
     if all(isinstance(item, str) and len(item) == 1 for item in env):
         raise ValueError(
-            "Got the letters of an environment id, which scikit-learn has split as if they were "
-            "samples. Pass sklpg.make_envs(id), or use sklpg.model_selection.GridSearchCV."
+            "Got the single letters of an environment id, because scikit-learn split the string "
+            "into folds as if it were a list of samples. Pass sklpg.make_envs(id) instead of the "
+            "id, or use sklpg.model_selection.GridSearchCV."
         )
     ids = {item: resolve(item) for item in env if isinstance(item, str)}  # each is opened once
     return [x for item in env for x in (ids[item] if isinstance(item, str) else resolve(item))]

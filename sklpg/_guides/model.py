@@ -76,7 +76,10 @@ class Model:
         native = actions.reshape(len(states), *self.actions.space.shape)
         states, rewards, terminated = self.lanes.transition(states.copy(), native, noise)
         if not np.isfinite(states.sum() + rewards.sum()):
-            raise ValueError("The simulator gave NaN or inf as a state or a reward.")
+            raise ValueError(
+                "The simulator gave NaN or inf as a state or a reward. Make its step return "
+                "finite values, for example by bounding the states or the actions."
+            )
         return states, rewards, terminated
 
     def run(

@@ -15,23 +15,25 @@ def shortfalls(judge: Judge, kept: Candidate, report: Report) -> list[Finding]:
     found, limit, target = [], judge.cost_limit, judge.target
     if judge.moving_scale:
         message = (
-            f"The wrapper {judge.moving_scale} keeps changing the scale of the rewards, so no "
-            "return can be confirmed. Drop the wrapper: sklpg needs no scaled rewards."
+            f"The wrapper {judge.moving_scale} keeps changing the scale of the rewards, so returns "
+            "from different times cannot be compared or confirmed. Drop the wrapper: sklpg does "
+            "not need normalised rewards."
         )
         found.append(Finding("moving_rewards", message))
     if limit is not None and 0 < judge.excess(kept) < math.inf:
         is_over = judge.excess(kept, caution=0)
         verdict = "found no policy" if is_over else "could not confirm that its policy is"
         message = (
-            f"It {verdict} within cost_limit={limit}: the mean cost may be "
-            f"{limit + judge.excess(kept):.3g}. Raise total_steps, give a safe initial_policy, or "
-            "check that the limit can be met."
+            f"The fit {verdict} within cost_limit={limit}: the mean cost of an episode may be "
+            f"about {limit + judge.excess(kept):.3g}. Raise total_steps, give an initial_policy "
+            "that respects the limit, or check that the limit can be met."
         )
         found.append(Finding("over_cost_limit", message))
     if target is not None and not judge.moving_scale and _seems_below(target, kept, report):
         verb = "did not reach" if report.target == "missed" else "probably did not reach"
         message = (
-            f"It {verb} target_return={target}: the mean return is about {report.mean_return:.4g}."
+            f"The policy {verb} target_return={target}: its mean return is about "
+            f"{report.mean_return:.4g}."
         )
         found.append(Finding("below_target", message))
     return found
@@ -43,9 +45,10 @@ def _seems_below(target: float, kept: Candidate, report: Report) -> bool:
 
 
 def kept_start(start: Candidate, advice: str) -> Finding:
-    what = "doing nothing" if start.start == "nothing" else "its start"
+    what = "its starting policy" if start.start == "nothing" else "its start"
     return Finding(
-        "kept_start", f"It found nothing clearly better than {what}, and kept that. {advice}"
+        "kept_start",
+        f"The fit found nothing clearly better than {what}, and kept that policy. {advice}",
     )
 
 
@@ -53,7 +56,7 @@ def equal_returns(value: float, advice: str) -> Finding:
     return Finding(
         "equal_returns",
         f"Every return was equal ({value:.4g}), so there was nothing to learn from. Try {advice}, "
-        "a longer max_episode_steps, or a reward for partial progress.",
+        "a larger max_episode_steps, or a reward for partial progress.",
     )
 
 
@@ -68,7 +71,8 @@ def ending_early_pays(kept: Results, longest: float) -> Finding | None:
         return None
     return Finding(
         "ending_early_pays",
-        f"Every step costs, so ending an episode early pays: the policy ends it after "
-        f"{kept.lengths.mean():.3g} steps. If that is a failure, give it a penalty larger than the "
-        "cost of going on, or add a constant that makes the rewards positive.",
+        "The rewards are negative, so ending an episode early pays, and the policy ends it after "
+        f"{kept.lengths.mean():.3g} steps on average. If ending early is a failure, add a penalty "
+        "for it that is larger than the cost of continuing, or add a constant that makes the "
+        "rewards positive.",
     )

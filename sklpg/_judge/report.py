@@ -12,12 +12,13 @@ from .._utils import warn
 @stored("finding")
 @dataclass(frozen=True)
 class Finding(PublicName):
-    """Something that went wrong in a fit.
+    """A problem that was detected during a fit.
 
     Attributes
     ----------
     code : str
-        A name that stays the same from version to version. :doc:`/reports` lists them.
+        An identifier of the kind of problem, which stays the same from version to version.
+        :doc:`/reports` lists the codes.
     message : str
         The cause, and what to try. Its wording may change.
     """
@@ -29,21 +30,22 @@ class Finding(PublicName):
 @stored("report")
 @dataclass(frozen=True)
 class Report(PublicName):
-    """What is known about the policy that ``predict`` runs; an estimator's ``report_``.
+    """A summary of how well the fitted policy performs, available as an estimator's ``report_``.
 
     Attributes
     ----------
     mean_return : float
-        The estimate of its mean return on the real task, or NaN.
+        The estimated mean return of the policy on the real environment, or NaN if it is unknown.
     interval : tuple of float
-        A 95% interval for that mean. It is infinite unless the policy has run two or more real
-        episodes since it was picked.
+        A 95% confidence interval for that mean. It is infinite if there is too little evidence, as
+        when the policy has run fewer than two episodes since it was selected as the best.
     n_episodes : int
-        The whole real episodes of this policy that are behind the estimate.
+        The number of complete episodes in the real environment on which the estimate is based.
     target : {"met", "missed", "undecided"} or None
-        Whether the evidence puts the mean above or below ``target_return``, if there is one.
+        Whether the evidence shows that the mean return reaches ``target_return``, shows that it
+        does not, or is inconclusive. None if no target was set.
     findings : tuple of Finding
-        What went wrong. The warning at the end of a fit is made from these.
+        The problems that were detected. Their messages make up the warning at the end of a fit.
 
     Examples
     --------

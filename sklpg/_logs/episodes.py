@@ -17,40 +17,46 @@ from .writing import frame_of
 class Episodes(Stored, Sequence["Episodes"]):
     """Logged experience: a sequence of episodes, which scikit-learn's splitters can split.
 
-    Each argument has a row per step. Rows may be in any order if ``episode`` and ``step`` are
-    given, and wholly empty ones are skipped. An episode whose log stops early is kept, as
-    truncated. See also `from_dataframe`, `from_minari` and `sklpg.rollout`.
+    Each argument has one row per step. The rows may be in any order if ``episode`` and ``step`` are
+    given, and completely empty rows are skipped. An episode whose log stops early is kept, and
+    treated as truncated. See also `from_dataframe`, `from_minari` and `sklpg.rollout`.
 
     Parameters
     ----------
     observation : array-like
-        What the controller saw. For a nested space, a list or Gymnasium's batched form.
+        The observation that the controller received. For a ``Tuple`` or ``Dict`` space, give a list
+        of observations, or a batch in the form that Gymnasium's vector environments use.
     action : array-like
-        What it did, before any clipping if that is known.
+        The action that the controller chose, before any clipping if that is known.
     reward : array-like
         The reward that followed.
     episode : array-like, default=None
-        Episode labels, where 1 and "1" are the same but "1.1" and "1.10" are not. By default, an
-        episode ends at each terminated or truncated row.
+        A label that says which episode each row belongs to. The labels 1 and "1" are the same, but
+        "1.1" and "1.10" are not. By default, an episode ends at each terminated or truncated row.
     step : array-like, default=None
-        Numbers, ``datetime64`` or ``timedelta64`` values, or an ordered Categorical. Date objects
-        and ISO dates as text also work, and need pandas. By default, the order of the rows. A gap
-        in regular steps splits the episode as if truncated, with a warning.
+        The time or index of each row, by which the rows of an episode are sorted: numbers,
+        ``datetime64`` or ``timedelta64`` values, or an ordered Categorical. Date objects and ISO
+        dates as text also work if pandas is installed. By default, the rows keep their order. If
+        regularly spaced steps have a gap, the episode is split there as if it had been truncated,
+        and a warning is given.
     terminated, truncated : array-like of bool or of 0 and 1, default=None
         Whether the step reached a terminal state, or a time limit.
     next_observation : array-like, default=None
-        Read only at an episode's last row, and before a gap. Without it, a truncated episode's
-        last step counts in returns but not in value updates.
+        The observation after the step. It is read only at an episode's last row and before a gap,
+        since the next row provides it elsewhere. Without it, the last step of a truncated episode
+        counts towards the return, but is not used to learn values.
     probability, log_probability : array-like, default=None
-        The chance of the action under the logging controller; for ``Box`` actions its density, in
-        their own units. Importance sampling needs one of the two.
+        The probability, or its logarithm, with which the logging controller chose the action. For
+        ``Box`` actions it is the probability density, in the actions' own units. Importance
+        sampling needs one of the two.
     cost : array-like, default=None
         The cost of each step.
     action_mask : array-like, default=None
-        A row of flags for each step, where 1 allows an action; for ``mask_actions``.
+        For each step, a row of flags in which 1 marks an allowed action. See the estimators'
+        ``mask_actions``.
     observation_space, action_space : gymnasium.Space, default=None
-        By default an unbounded ``Box``, or ``Discrete`` for actions that are a few whole numbers.
-        A doubtful guess for the actions gets a warning.
+        By default the spaces are inferred: an unbounded ``Box``, or ``Discrete`` for actions that
+        take only a few integer values. A warning is given if the inferred action space is doubtful.
 
     Attributes
     ----------
@@ -104,33 +110,37 @@ class Episodes(Stored, Sequence["Episodes"]):
     ) -> "Episodes":
         """Read a pandas DataFrame with a row per step.
 
-        Names match whatever their case, the blanks around them, and spaces or hyphens for
-        underscores; an exact match wins. Named levels of the index count as columns.
+        Column names are matched without regard to case or surrounding whitespace, and spaces and
+        hyphens match underscores. An exact match takes precedence. Named levels of the index count
+        as columns.
 
         Parameters
         ----------
         frame : DataFrame
             The log. Errors name rows by its index.
         observation, action : str or list of str
-            The columns of their components. ``predict`` then finds them by name in a DataFrame.
-            Names that are the keys of a ``Dict`` space may come in any order. Only a frame from
-            `to_dataframe`, which knows its columns, needs no ``observation``.
+            The columns that hold the components of the observation and of the action. ``predict``
+            later finds the observation's columns in a DataFrame by these names. Names that are the
+            keys of a ``Dict`` space may come in any order. ``observation`` may be omitted only for
+            a frame that was made by `to_dataframe`.
         reward : str, default="reward"
             The column of rewards.
         observation_space, action_space : gymnasium.Space, default=None
             As for `Episodes`.
         **names : str or None
-            The columns for ``episode``, ``step``, ``terminated``, ``truncated``, ``probability``,
-            ``log_probability`` and ``next_observation``. A column with one of the first six names
-            is used unless you give another, or None. A flag such as ``done``, which may mean
-            either ending, is refused until you give it as one of them, or give None.
-            ``episode`` may be a list of columns that make the label together. ``cost`` and
-            ``action_mask`` (a column for each choice) are read only if they are named.
+            The names of the columns for ``episode``, ``step``, ``terminated``, ``truncated``,
+            ``probability``, ``log_probability`` and ``next_observation``. Except for
+            ``next_observation``, a column that already has one of these names is used
+            automatically, unless you name another column or pass None. A column such as ``done`` is
+            ambiguous and raises an error, until you pass it as ``terminated`` or ``truncated``, or
+            pass None to ignore it. ``episode`` may be a list of columns that together identify an
+            episode. ``cost`` and ``action_mask`` (one column for each possible action) are read
+            only if you name their columns.
 
         Returns
         -------
         episodes : Episodes
-            In the order of their labels: numbers by value, and then text by alphabet.
+            The episodes, sorted by label: first numbers by value, and then text alphabetically.
         """
         known = *OPTIONAL, "next_observation", "cost", "action_mask"
         if unknown := set(names) - set(known):
@@ -158,8 +168,9 @@ class Episodes(Stored, Sequence["Episodes"]):
         dataset : minari.MinariDataset
             From ``minari.load_dataset``.
         log_probability : float or callable, default=None
-            Minari records none. Give a constant for a uniform controller, or a function from an
-            episode's data to a value for each of its steps.
+            The log-probabilities of the logged actions, which Minari does not record. Give a
+            constant if the controller chose its actions uniformly at random, or a function that
+            takes an episode's data and returns a value for each of its steps.
 
         Returns
         -------
@@ -204,7 +215,7 @@ class Episodes(Stored, Sequence["Episodes"]):
         scalar = isinstance(index, int | np.integer)
         chosen = np.array([range(len(self))[index]]) if scalar else np.arange(len(self))[index]
         if not len(chosen):
-            raise IndexError("That selects no episode.")
+            raise IndexError("The index selects no episode, and Episodes cannot be empty.")
         return episodes_of(replace(self._log, batch=self._log.batch.select(chosen)), type(self))
 
     def __add__(self, other: "Episodes") -> "Episodes":

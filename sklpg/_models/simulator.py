@@ -39,26 +39,29 @@ _REGRESSOR = Rule(
 
 
 class LearnedSimulator(Stored, NamedParts, Simulator):
-    """A model that is fitted on `Episodes`, and then goes wherever a `Simulator` does.
+    """A model of an environment, learned from `Episodes` and usable wherever a `Simulator` is.
 
-    It learns the starts, the dynamics with their noise, the rewards, the costs and the endings. By
-    default these are ridge regressions on linear, quadratic and cosine features, or a table if
-    observations and actions are all categories. Regressions use 20,000 steps at most.
+    It learns the initial states, the dynamics and their noise, the rewards, the costs, and when
+    episodes terminate. By default it uses ridge regressions on linear, quadratic and cosine
+    features, or a table if observations and actions are all discrete. The regressions use at most
+    20,000 steps.
 
     Parameters
     ----------
     regressor : regressor, default=None
         Any scikit-learn regressor, for the dynamics and the rewards. It is cloned for each output.
     reward : callable, default=None
-        ``reward(obs, action, next_obs)``, batched, in the place of the learned one.
+        A known reward function, used instead of a learned one. It is called as
+        ``reward(obs, action, next_obs)`` with one row per step, and returns a value for each row.
     terminated : callable, default=None
-        ``terminated(next_obs)``, likewise.
+        A known termination condition, used instead of a learned one. It is called as
+        ``terminated(next_obs)`` with one row per step, and returns a flag for each row.
     memory : "auto", "pid", Memory or None, default=None
-        What the model sees of the past, where the observation is not the whole state. It then also
-        learns a constant disturbance for each episode, such as a load, if the logs show one.
-        ``"auto"`` tries the regression with and without earlier steps, a linear model with up to
-        20 of them, and an ensemble of small networks. It compares them in free runs on stretches of
-        the logs that are held out.
+        Gives the model inputs from earlier steps, for tasks whose observation is not the whole
+        state. The model then also estimates a constant disturbance in each episode, such as a load,
+        if the logs show one. ``"auto"`` chooses among the regression with and without earlier
+        steps, a linear model with a longer history, and an ensemble of small neural networks. It
+        compares them by their multi-step predictions on held-out parts of the logs.
     max_episode_steps : int, default=None
         The length of an episode, by default that of the longest logged one. The
         ``max_episode_steps`` of an estimator or of `~sklpg.rollout` replaces it, and may be longer.
@@ -110,7 +113,8 @@ class LearnedSimulator(Stored, NamedParts, Simulator):
         Parameters
         ----------
         logs : Episodes
-            Their actions need some noise. They need no probabilities.
+            The logged episodes. Their actions must contain some noise, so that the effect of an
+            action can be identified. Action probabilities are not needed.
         y : None
             Ignored.
 
@@ -123,9 +127,9 @@ class LearnedSimulator(Stored, NamedParts, Simulator):
         learn(self, log := _log_of(logs), Budget(), Hints())
         if lacks_excitation(log):
             warn(
-                "An action in these logs never varies, or follows from the observation, so its "
-                "effect cannot be told from the state's. The model will not know what other "
-                "actions do. Log again with some noise in the actions."
+                "An action in these logs never varies, or is fully determined by the observation, "
+                "so its effect cannot be told from the state's effect. The model will not know "
+                "what other actions do. Record new logs with some noise in the actions."
             )
         return self
 
@@ -135,14 +139,16 @@ class LearnedSimulator(Stored, NamedParts, Simulator):
         Parameters
         ----------
         logs : Episodes
-            Best, some that it was not fitted on. Shorter episodes are predicted to their end.
+            The episodes to predict, preferably ones that the model was not fitted on. Episodes of
+            fewer than ten steps are predicted to their end.
         y : None
             Ignored.
 
         Returns
         -------
         r2 : float
-            The mean over the components that vary. 1 is perfect, and 0 is as good as their mean.
+            The R², averaged over the components of the observation that vary. 1 is a perfect
+            prediction, and 0 is no better than predicting their mean.
         """
         batch, applied = replayable(self, logs)
         left = np.repeat(batch.starts + batch.lengths, batch.lengths) - np.arange(len(batch))
@@ -177,7 +183,7 @@ class LearnedSimulator(Stored, NamedParts, Simulator):
 
     @property
     def action_mask(self) -> Any:  # type: ignore[override]
-        """The function from states to the masks of the nearest logged ones, if any were logged."""
+        """A function that gives the mask of the nearest logged state, if masks were logged."""
         learned = learned_of(self)
         return None if learned.masks is None else learned.nearest_masks
 
@@ -192,17 +198,17 @@ class LearnedSimulator(Stored, NamedParts, Simulator):
         return partial(kind, learned_of(self)) if kind and is_learned else None
 
     def initial(self, noise: Array) -> Array:  # type: ignore[override]
-        """Draw starts; see `Simulator`."""
+        """Draw initial states; see `Simulator`."""
         starts = learned_of(self).starts
         return starts[pick(ndtr(noise[:, 0]), len(starts))]
 
     def observe(self, states: Array) -> Any:  # type: ignore[override]
-        """Give the observations in the states; see `Simulator`."""
+        """Compute the observations of the given states; see `Simulator`."""
         source = learned_of(self).terms.source
         return source.unflatten(states[:, : source.size])
 
     def step(self, states: Array, actions: Any, noise: Array) -> tuple[Any, ...]:  # type: ignore[override]
-        """Draw the next states, rewards, endings and any costs; see `Simulator`."""
+        """Draw next states, rewards, termination flags and any costs; see `Simulator`."""
         following, guess = advance(self, states, actions, noise)
         return following, guess.paid[:, 0], guess.terminated, *guess.paid.T[1:]
 
@@ -301,8 +307,9 @@ def replayable(simulator: LearnedSimulator, logs: Any) -> tuple[Batch, Array]:
     log = _log_of(logs).like(terms.source, terms.actions)
     if not (log.observations.is_like(terms.source) and log.actions.is_like(terms.actions)):
         raise ValueError(
-            f"The simulator has the spaces {terms.source.space} and {terms.actions.space}, and the "
-            f"logs {log.observations.space} and {log.actions.space}."
+            "The logs must have the spaces that the simulator was fitted on. The simulator has "
+            f"the spaces {terms.source.space} and {terms.actions.space}, but the logs have "
+            f"{log.observations.space} and {log.actions.space}."
         )
     batch = log.remembered(terms).transitions
     return batch, applied_in(log, batch)

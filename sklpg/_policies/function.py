@@ -19,27 +19,33 @@ _GENEROUS = 50  # times the largest number, beyond which a range says nothing of
 
 
 class FunctionPolicy(PublicName, BaseEstimator):
-    """Your own control law, as the ``policy`` of a search in parameter space, such as `CMAES`.
+    """A control law of your own, whose parameters an estimator tunes.
 
-    It covers frozen, tied and signed gains, rules with thresholds, and a known controller plus a
-    correction. The fitted numbers are the estimator's ``theta_``.
+    Pass it as the ``policy`` of a method that searches in parameter space, such as `CMAES`. Use it
+    when the controller must have a given structure: gains that are fixed, shared or restricted in
+    sign, rules with thresholds, or a known controller plus a correction. The fitted parameters are
+    the estimator's ``theta_``.
 
     Parameters
     ----------
     function : callable
-        ``function(theta, obs)`` gives an action, which is then clipped. With ``memory``, ``obs``
-        is the flat terms. It must keep no state of its own. It is pickled as Python pickles it, and
-        cannot be exported.
+        ``function(theta, obs)`` returns an action, which is then clipped to the action space. If
+        the estimator has ``memory``, ``obs`` is a flat array of the observation and the `Memory`
+        terms. The function must not keep any state between calls. It follows Python's usual rules
+        for pickling, and cannot be exported to C or ONNX.
     theta : array-like of shape (n_parameters,)
-        The start. A fit keeps it unless it finds better.
+        The initial parameters. The fit keeps them unless it finds better ones.
     bounds : pair, default=None
-        The lower and the upper bounds, each a number, an array or None. The function never sees a
-        ``theta`` outside them. Equal bounds freeze a number.
+        The pair ``(lower, upper)``, in which each is a number, an array or None. The function is
+        never called with a ``theta`` outside the bounds. Equal bounds fix a parameter.
     scale : float or array-like, default=None
-        Each number's first spread. By default a quarter of its range, or else half of its size, or
-        0.5 where that is 0. A range of over 50 times the largest number does not count.
+        The initial size of the search in each parameter. By default it is a quarter of the range
+        between the parameter's bounds. If there are no finite bounds, or they are far wider than
+        the initial parameters, it is half the magnitude of the initial value. An initial value of 0
+        without bounds gets 0.5.
     vectorized : bool, default=False
-        Whether ``theta`` and ``obs`` have a row for each lane, and the result too. That is faster.
+        If True, the function receives batches: ``theta`` and ``obs`` have one row for each episode
+        that is running, and it returns one action for each row. This is faster.
 
     Examples
     --------
@@ -102,8 +108,9 @@ class TunedFunction(Policy):
             and tuple in map(type, recipe.bounds)
         ):
             raise ValueError(
-                f"bounds={recipe.bounds} may be a pair for each number, as in SciPy. Write it as "
-                "(lower, upper): a tuple of two lists."
+                f"bounds={recipe.bounds} is ambiguous: it may be a (low, high) pair for each "
+                "parameter, as in SciPy. Write it as (lower, upper): a tuple of the list of lower "
+                "bounds and the list of upper bounds."
             )
         low, high = (None, None) if recipe.bounds is None else recipe.bounds
         self.low = _each("lower bound", low, -np.inf, len(start))

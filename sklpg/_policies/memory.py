@@ -34,25 +34,33 @@ _SMOOTHING = Rule("a number from 0 to below 1", lambda x: FRACTION.accepts(x) an
 
 
 class Memory(PublicName, Declared):
-    """The terms of the past that a policy sees, after the flat observation and in this order.
+    """Extra inputs for a policy, computed from earlier steps of the episode.
 
-    Pass it as an estimator's ``memory``, and run the result with a `Controller`.
+    The policy's inputs, also called its terms, are the flattened observation followed by the sums,
+    differences, earlier observations and earlier actions, in that order. Pass a Memory as an
+    estimator's ``memory``, and run the fitted policy with a `Controller`.
 
     Parameters
     ----------
     sums : bool or list
-        The observation's sum over the episode, this step included. A list picks components by
-        position or by name: a key of a ``Dict`` space, or a column of a log. Their terms come in
-        the order of the observation, whatever that of the list.
+        Whether to add the running sum of the observation, including the current step, like the
+        integral term of a PID controller. A list selects components by position or by name (a key
+        of a ``Dict`` space, or a column of a log). The selected terms follow the order of the
+        observation, and not that of the list.
     differences : bool or list
-        Its change since the last step, which is 0 at first. A list picks components likewise.
+        Whether to add the change of the observation since the previous step, like the derivative
+        term of a PID controller. It is 0 at the first step. A list selects components, as for
+        ``sums``.
     n_observations : int
-        Earlier observations, latest first. The first one is repeated at the start.
+        The number of earlier observations to add, latest first. At the start of an episode, the
+        missing ones are copies of the first observation.
     n_actions : int
-        Earlier actions as they were applied, latest first. They are 0 at the start.
+        The number of earlier actions to add, as they were applied and latest first. At the start of
+        an episode, the missing ones are 0.
     smoothing : float
-        A filter against sensor noise, from 0 to below 1. Each difference is ``smoothing`` times
-        its last value, plus ``1 - smoothing`` times the new change.
+        The coefficient of a low-pass filter on the differences, which reduces sensor noise. It must
+        be at least 0 and below 1. Each difference is ``smoothing`` times its previous value, plus
+        ``1 - smoothing`` times the new change.
     anti_windup : bool
         Whether a sum stops growing while the actions that it drives are at their bounds. It can
         always shrink. :doc:`/controllers` gives the rule.
@@ -104,7 +112,7 @@ def _columns(parameter: str, chosen: Any, source: Observations) -> Array:
         if not found.any():
             raise ValueError(
                 f"Memory's {parameter} lists {x!r}, which is no component of the observation. Give "
-                f"positions from 0 to {len(names) - 1}, or names out of {names[:20]}."
+                f"positions from 0 to {len(names) - 1}, or any of the names {names[:20]}."
             )
         picked |= found
     widths = [[1] * x.size if x.choices is None else x.choices for x in source.leaves]

@@ -20,31 +20,36 @@ _NOISE_LEVELS = 0.01, 0.03, 0.1, 0.3
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Robustness(PublicName):
-    """The result of `robustness`. ``print`` gives a table.
+    """The result of `robustness`. Printing it shows a summary table.
 
     Attributes
     ----------
     gain_range : tuple of float
-        The lowest and the highest factor on the action that passed. The search ends at 1/16 and
-        16. It is ``(1, 1)`` if the policy fails on the plant as it is, and NaN if the actions are
-        not real numbers.
+        The gain margins: the lowest and the highest factor by which the action can be multiplied
+        while the policy still passes the test of `robustness`. Factors from 1/16 to 16 are
+        searched. It is ``(1, 1)`` if the policy already fails on the unchanged plant, and NaN if
+        the actions are not continuous.
     max_delay : int
-        The most steps of further delay that passed, with all smaller ones. The search ends at 30.
+        The delay margin: the largest added delay, in steps, up to which the policy passes at every
+        delay. Delays up to 30 are searched.
     settles : bool or None
-        Whether a small disturbance dies down on the plant as it is. None if the task cannot tell.
-        If it does not, as in a gait, a change passes if the return holds and no motion grows.
+        Whether a small disturbance dies down on the unchanged plant, or None if that cannot be
+        measured in this environment. If it does not die down, as in a periodic gait, a changed
+        plant passes when the return stays high enough and the disturbance does not grow.
     holds : bool or None
-        Whether it still does well after ten times an episode's length. None if the task cannot run
-        that long.
+        Whether the policy still performs well at the end of a run that is ten times as long as an
+        episode. None if the environment cannot run for that long.
     mean_return, idle_return, lowest_return : float
-        The policy's on the plant as it is, that of doing nothing, and the least that passes.
+        The policy's mean return on the unchanged plant, the mean return of doing nothing, and the
+        lowest mean return that passes the test.
     gains, gain_returns : ndarray
-        The factors that were tried, in order, and the mean return at each.
+        The gain factors that were tried, in increasing order, and the mean return at each.
     delays, delay_returns : ndarray
-        Likewise for the delays.
+        The delays that were tried, in increasing order, and the mean return at each.
     noises, noise_returns : ndarray
-        Likewise for sensor noise, whose deviation is given as a share of each sensor's own spread.
-        They are empty unless the observations are real numbers.
+        The levels of sensor noise that were tried, and the mean return at each. A level is the
+        standard deviation of the noise, as a fraction of the spread of that sensor's readings. Both
+        are empty unless the observations are continuous.
     """
 
     gain_range: tuple[float, float]
@@ -94,13 +99,16 @@ def robustness(
 ) -> Robustness:
     """Find how far the plant's gain and delay can change before a policy fails, by running it.
 
-    A change passes if the policy keeps enough of its lead over doing nothing, and if the loop still
-    settles: a small disturbance must die down in a run of ten times an episode's length. For that
-    run, a ``TimeLimit`` wrapper or a simulator's limit is raised. A task that ends episodes by
-    itself is never stepped past that end, and a slow instability may then go unseen.
+    The policy passes the test on a changed plant if two conditions hold. First, it keeps enough of
+    its advantage in return over doing nothing; see ``tolerance``. Second, the closed loop still
+    settles: a small disturbance must die down in a run that is ten times as long as an episode. For
+    that run, the limit of a ``TimeLimit`` wrapper or a simulator is raised. An environment that
+    ends its episodes by itself is never stepped past their end, so a slow instability may then go
+    undetected.
 
-    Gain and delay are changed one at a time, as in `~sklpg.wrappers.Perturb`. It takes the steps
-    of about a thousand episodes, many of them unstable, so run it on a model and not on a rig.
+    Gain and delay are changed one at a time, in the way that `~sklpg.wrappers.Perturb` changes
+    them. The test takes as many steps as about a thousand episodes, and many of its runs are
+    unstable, so run it on a model and not on hardware.
 
     Parameters
     ----------
@@ -109,9 +117,10 @@ def robustness(
     env : str, EnvSpec, callable, Env or Simulator
         One plant.
     tolerance : float, default=0.5
-        The share of the policy's lead over doing nothing that may be lost.
+        The fraction of the policy's advantage in return over doing nothing that may be lost before
+        a changed plant counts as a failure.
     n_episodes : int, default=10
-        Episodes for each mean return. All changes meet the same ones.
+        The number of episodes behind each mean return. Every changed plant uses the same seeds.
     random_state : int, RandomState, Generator or None, default=0
         Seeds the episodes.
     max_episode_steps : int, default=None
@@ -120,8 +129,8 @@ def robustness(
     Returns
     -------
     result : Robustness
-        With ``gain_range`` and ``max_delay``. It also tells what sensor noise does, and whether the
-        policy holds for long.
+        The gain margins (``gain_range``), the delay margin (``max_delay``), the returns under
+        sensor noise, and whether the policy keeps working in long runs.
 
     Examples
     --------
@@ -137,8 +146,9 @@ def robustness(
     task, *others = resolve(env)
     if others or task.steps:
         raise ValueError(
-            "robustness takes one plant, as it is. Call it for each item of a list, and pass a "
-            "whole Pipeline as the policy."
+            "robustness takes one plant: not a list, and not an environment that a pipeline step "
+            "has transformed. Call it for each item of a list. With a Pipeline, pass the whole "
+            "Pipeline as the policy, and the original environment."
         )
     rng = make_rng(random_state, *([] if task.seed is None else [task.seed]))
     seeds = draw_seeds(rng, n_episodes)

@@ -39,7 +39,8 @@ def parse_masks(actions: Actions, masks: Any, n: int) -> Array:
     allowed = np.broadcast_to(flat > 0, (n, actions.size))
     if not all(allowed[:, group].any(axis=1).all() for group in actions.groups):
         raise ValueError(
-            "An action mask allows nothing. Allow one action at least, or end the episode there."
+            "An action mask allows nothing: all its entries for an action are 0. Allow at least "
+            "one action, or end the episode in that state."
         )
     return allowed
 

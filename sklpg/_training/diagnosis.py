@@ -13,7 +13,7 @@ from .._utils import Array
 from .loop import Fit
 
 _FEWEST_UPDATES = 8  # to tell a trend from noise
-_LONGER = "Raise it, or shorten the episodes with max_episode_steps."
+_LONGER = "Raise that limit, or shorten the episodes with max_episode_steps."
 
 
 def findings(fit: Fit) -> list[Finding]:
@@ -23,11 +23,13 @@ def findings(fit: Fit) -> list[Finding]:
     if limit not in ("total_steps", "max_time"):
         return [x for x in found if x.code != "below_target"]
     if fit.training.n_iter == fit.updates_before:
-        return [Finding("untried", f"It ran out of {limit} before its first update. {_LONGER}")]
+        return [
+            Finding("untried", f"The fit ran out of {limit} before its first update. {_LONGER}")
+        ]
     if fit.experience.log:
         return _doubt_from_logs(fit.training.active, fit.experience.log.batch)
     if best is None or not len(best.results):
-        message = f"It ran out of {limit} before it could try its policy out. {_LONGER}"
+        message = f"The fit ran out of {limit} before it could evaluate its policy. {_LONGER}"
         return [Finding("untried", message)]
     evidence = _Evidence(fit)
     if any(x.code == "below_target" for x in found):
@@ -44,8 +46,8 @@ def _doubt_from_logs(policy: Any, batch: Any) -> list[Finding]:
         if effective_sample_size(log_ratios) >= _FEWEST_UPDATES and gain > 0:
             return []
     message = (
-        "The policy has moved beyond what the logs can support, so it may be worse than the "
-        "logged controller. Do not trust it before you have tried it, with evaluate."
+        "The logs do not show that the fitted policy is an improvement, so it may be worse than "
+        "the logged controller. Do not trust it until you have tested it with sklpg.evaluate."
     )
     return [Finding("unsupported_by_logs", message)]
 
@@ -88,7 +90,7 @@ class _Evidence:
             sizes = "batch_size", "n_episodes", "n_directions", "population_size", "n_guides"
             knobs = [name for name in sizes if hasattr(self.fit.estimator, name)]
             smaller = f", or lower {knobs[-1]}" if knobs else ""
-            message = f"It made only {n} update{'s' * (n > 1)}. Raise {self.limit}{smaller}."
+            message = f"The fit made only {n} update{'s' * (n > 1)}. Raise {self.limit}{smaller}."
             return Finding("few_updates", message)
         if self._is_still_rising():
             message = f"The return was still rising when the budget ended. {self.longer}"
@@ -101,13 +103,14 @@ class _Evidence:
         if share > 0.9 and self.best.start != "nothing":
             return Finding(
                 "saturated",
-                f"The actions sat on their bounds in {share:.0%} of the steps. Lower step_size, or "
-                "check that the action space is wide enough for the task.",
+                f"The actions were saturated at their bounds in {share:.0%} of the steps. Lower "
+                "step_size, or check that the action space is wide enough for the task.",
             )
         if self._froze_early():
             return Finding(
                 "stopped_exploring",
-                "The policy turned deterministic early, and stopped exploring. Lower step_size.",
+                "The policy became deterministic early in the fit, and so it stopped exploring. "
+                "Lower step_size.",
             )
         features = "features='rbf'" if self.policy.features is None else "more features"
         if isinstance(self.policy, TunedFunction):
@@ -140,9 +143,10 @@ class _Evidence:
             return None
         return Finding(
             "sampling_pays",
-            f"With its noise the policy scores about {sampled.mean():.4g}, and without it "
-            f"{kept.mean():.4g}: states that look alike may need different actions. Act with "
-            "sample, and not predict, or add what tells them apart to the observation.",
+            f"The policy scores about {sampled.mean():.4g} with its exploration noise, but only "
+            f"{kept.mean():.4g} without it. States that give the same observation may need "
+            "different actions. Act with sample instead of predict, or extend the observation so "
+            "that it tells those states apart.",
         )
 
     def _is_at_a_ceiling(self) -> bool:

@@ -76,14 +76,15 @@ def _imitate(
         if experience.supervised:
             raise
         raise ValueError(
-            "The budget is too small to imitate initial_policy and try the result. Raise "
-            "total_steps or max_time, or give the start as weights."
+            "The budget is too small to imitate initial_policy and evaluate the imitation. Raise "
+            "total_steps or max_time, or give initial_policy as linear weights, which need no "
+            "imitation."
         ) from None
     if (own := shown.returns.mean()) - copied > abs(own) / 5 and not experience.supervised:
         warn(
-            f"initial_policy scores {own:.4g}, but it can only be imitated, and its imitation "
-            f"scores {copied:.4g}. Use richer features, or keep its form with "
-            "CMAES(policy=FunctionPolicy(...))."
+            f"initial_policy scores {own:.4g}, but it can only be imitated with this estimator's "
+            f"features, and the imitation scores {copied:.4g}. Use richer features, or keep the "
+            "controller's form and tune its parameters with CMAES(policy=FunctionPolicy(...))."
         )
     return policy, spread_of(policy, shown.batch.obs)
 
@@ -192,7 +193,10 @@ def linear_controller(experience: Experience, weights: Any) -> LinearActor:
     if not np.isfinite(coef.sum() + intercept.sum()):
         raise ValueError("initial_policy holds NaN or inf.")
     if intercept.any() and not experience.actions.centred:
-        raise ValueError("initial_policy has an intercept, and fit_intercept=False allows none.")
+        raise ValueError(
+            "initial_policy has an intercept, but fit_intercept=False. Remove the intercept, or "
+            "set fit_intercept=True."
+        )
     return LinearActor(experience.actions, None, coef.T, np.resize(intercept, shape[0]))
 
 

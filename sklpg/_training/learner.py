@@ -53,9 +53,15 @@ class TaskTags:
         if experience.log and not self.logs:
             raise TypeError(NOT_LOGS)
         if experience.log and estimator.target_return is not None:
-            raise ValueError("target_return needs an environment to validate on, and not logs.")
+            raise ValueError(
+                "target_return needs an environment to evaluate the policy on, but fit got logged "
+                "Episodes. Set target_return=None, or fit on an environment."
+            )
         if experience.log and estimator.cost_limit is not None:
-            raise ValueError("cost_limit needs an environment to try policies on, and not logs.")
+            raise ValueError(
+                "cost_limit needs an environment to evaluate policies on, but fit got logged "
+                "Episodes. Set cost_limit=None, or fit on an environment."
+            )
         if estimator.policy is not None and not self.functions:
             raise UnsupportedTask(
                 f"{name} cannot take policy=, since it needs the policy's derivatives. Use a "
@@ -67,7 +73,9 @@ class TaskTags:
                 "memory nor cost_limit. Use NPG."
             )
         if self.needs_simulator and estimator.cost_limit is not None:
-            raise UnsupportedTask(f"{name} follows the rewards alone, and no cost_limit. Use NPG.")
+            raise UnsupportedTask(
+                f"{name} optimises only the rewards, so it accepts no cost_limit. Use NPG instead."
+            )
         served = {
             "Discrete": actions.is_discrete,
             "Box": not actions.groups,
@@ -80,13 +88,13 @@ class TaskTags:
             )
         if self.needs_simulator and not experience.has_simulator:
             raise UnsupportedTask(
-                f"{name} needs a model that it can step from any state. Write the task as a "
-                "sklpg.Simulator, or use NPG, which needs none."
+                f"{name} needs a model of the environment that it can step from any state. Write "
+                "the task as a sklpg.Simulator, or use NPG, which needs no model."
             )
         if self.needs_seeds and not experience.takes_seeds:
             raise ValueError(
-                f"{name} needs a seed for each episode, and this VectorEnv cannot seed single "
-                f"lanes. {PASS_A_FUNCTION}"
+                f"{name} needs a seed for each episode, and this VectorEnv cannot seed its "
+                f"sub-environments individually. {PASS_A_FUNCTION}"
             )
         if self.needs_probabilities and experience.log:
             experience.log.log_prob(name)

@@ -33,12 +33,14 @@ class Critic(Stored, Declared, ABC):
     Parameters
     ----------
     gamma : float
-        The discount in ``fit``. As an estimator's critic, it uses the estimator's.
+        The discount factor that ``fit`` uses. When the critic is part of an estimator, the
+        estimator's ``gamma`` applies instead.
     trace_decay : float
-        Lambda: 0 bootstraps after one step, 1 uses whole returns.
+        The decay rate lambda of the eligibility traces. At 0 the value estimates bootstrap after
+        one step, and at 1 they use whole returns.
     n_components : int
-        The number of random cosines among the features. The others are a constant, the whitened
-        observation and its quadratic terms.
+        The number of random Fourier features. The critic's other features are a constant, the
+        whitened observation and its quadratic terms.
     total_steps : int
         The steps that ``fit`` samples, or reads from logs.
     random_state : int, RandomState, Generator or None
@@ -65,12 +67,13 @@ class Critic(Stored, Declared, ABC):
         Parameters
         ----------
         env : environment or Episodes
-            Anything that an estimator's ``fit`` takes. Logs give the logging controller's values.
+            Anything that an estimator's ``fit`` accepts. From logs, the critic learns the values of
+            the controller that produced them.
         policy : object with ``predict``, default=None
-            As for `sklpg.evaluate`. None for logs. With ``memory``, the critic's
-            observations are the policy's terms.
+            The policy to evaluate, as for `sklpg.evaluate`. Pass None with logs. If the policy has
+            ``memory``, the critic's inputs include the memory terms.
         deterministic : bool, default=True
-            Follow ``predict``; otherwise ``sample``.
+            If True, act with the policy's ``predict``, and otherwise with its ``sample``.
 
         Returns
         -------
@@ -79,7 +82,10 @@ class Critic(Stored, Declared, ABC):
         """
         check_parameters(self)
         if (as_log(env) is None) == (policy is None):
-            raise ValueError("A critic fits on an environment and a policy, or on Episodes alone.")
+            raise ValueError(
+                "A critic fits on an environment and a policy, or on Episodes alone. Call "
+                "fit(env, policy) or fit(episodes)."
+            )
         own, like, extras = own_policy(policy), spaces_of(policy), extras_for(policy)
         if own and own.terms:  # then a state is all that the policy sees
             env, like = unwrap(policy, resolve(env))[1], own

@@ -16,18 +16,19 @@ from ._values import ValueFunction
 
 
 class RidgeCritic(Critic):
-    """Ridge regression on lambda-returns, refitted a few times on one factorisation.
+    """Estimate state values by repeated ridge regression on lambda-returns.
 
-    It is the default critic: the fastest, and the only one that copes with an unstable plant. In
-    an estimator, its lambda is the estimator's ``gae_lambda``.
+    This is the default critic. It is the fastest, and the only one that copes with an unstable
+    plant. When it is part of an estimator, its lambda is the estimator's ``gae_lambda``.
 
     Parameters
     ----------
     alpha : float
-        The penalty on each change of the weights. It smooths the values over batches, and does
-        not bias where they settle.
+        The ridge penalty, which applies to the change of the weights and not to their size. It
+        smooths the values from batch to batch, and does not bias what they converge to.
     n_refits : int
-        Regressions per batch. Each carries rewards further back.
+        The number of regressions per batch. Each one recomputes the targets from the latest values,
+        which propagates rewards further back in time.
 
     Examples
     --------
@@ -86,8 +87,8 @@ class RidgeCritic(Critic):
 class LSTDCritic(Critic):
     """Least-squares temporal differences, LSTD(lambda) (Bradtke and Barto, 1996; Boyan, 1999).
 
-    Solves for the fixed point of TD(lambda): over all the steps in ``fit``, and on each batch as an
-    estimator's critic. It needs no step size.
+    It solves directly for the fixed point of TD(lambda), so it needs no step size. ``fit`` solves
+    once, on all steps. As part of an estimator, it solves on each batch.
 
     Parameters
     ----------
@@ -127,12 +128,13 @@ class LSTDCritic(Critic):
 class TDCritic(Critic):
     """Temporal differences with eligibility traces, TD(lambda) (Sutton, 1988).
 
-    Moves the weights a little after every step, with the episodes of a batch in lockstep.
+    It updates the weights a little after every time step, processing the episodes of a batch in
+    parallel.
 
     Parameters
     ----------
     step_size : float
-        The learning rate, over the mean squared length of the features.
+        The learning rate, which is divided by the mean squared norm of the features.
     """
 
     step_size: Positive = 0.1

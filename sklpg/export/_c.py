@@ -38,14 +38,17 @@ def to_c(
 ) -> str:
     """Write a policy's ``predict`` as one C99 function, with no allocation.
 
-    The function is ``int name(const double observation[], double action[])``. Each array holds
-    the numbers of one member of its space, in order; a category is its value. Actions that are
-    all whole numbers are ``int``, or ``long long`` if their bounds pass 32767. It returns 0, or 1
-    with ``action`` untouched if the observation is not finite or has an unknown category.
+    The function is ``int name(const double observation[], double action[])``. The arrays hold the
+    components of one observation and of one action, in the order of their spaces. A discrete
+    component is given as its value, and is not one-hot encoded. If all components of the action are
+    integers, its type is ``int``, or ``long long`` if their bounds exceed 32767. The function
+    returns 0 on success. It returns 1, and leaves ``action`` unchanged, if the observation is not
+    finite or has a discrete value outside its space.
 
-    With ``memory``, its first argument is a ``name_state *``, which ``name_reset(&state)`` clears
-    at the start of each episode. With ``mask_actions=True``, ``const int action_mask[]`` comes
-    before ``action``, and a mask that allows nothing gives 1 too. After a 1 the state is as it was.
+    If the policy has ``memory``, the first argument is a ``name_state *``. Clear it with
+    ``name_reset(&state)`` at the start of each episode. With ``mask_actions=True``, the argument
+    ``const int action_mask[]`` comes before ``action``, and the function also returns 1 if the mask
+    allows no action. A call that returns 1 does not change the state.
 
     Parameters
     ----------
@@ -53,8 +56,8 @@ def to_c(
         A fitted estimator, Pipeline or search, with linear, RBF or Fourier features,
         ``StandardScaler`` or ``PolynomialFeatures``.
     name : str, default="policy"
-        The function's name. It must be a C identifier that C, its standard headers and gcc's
-        built-in functions leave free.
+        The function's name. It must be a C identifier that is not already used by the language, its
+        standard headers or gcc's built-in functions.
     dtype : {"double", "float"}, default="double"
         The type of real numbers. ``"float"`` suits a microcontroller, and agrees with ``predict``
         to about five digits, even on observations far from 0.

@@ -12,13 +12,13 @@ from ._program import Linear, Numbers, Program, Remember, Scale
 def to_control(policy: Any, dt: float) -> Any:
     """Convert a linear policy, with its memory, to a state-space system of python-control.
 
-    It needs the extra ``control``. The system maps observations to actions with no change of sign,
-    so close the loop with ``control.feedback(plant, law, sign=+1)``. For margins, the loop gain is
-    ``-law * plant``.
+    It needs the optional dependency ``control``. The system maps observations to actions with no
+    change of sign, so close the loop with ``control.feedback(plant, law, sign=+1)``. To compute
+    stability margins, use the loop transfer function ``-law * plant``.
 
-    What is not linear is left out: the intercept, the clipping of actions and anti-windup. The
-    system starts at rest, as if all earlier observations had been 0. A `~sklpg.Controller` takes
-    them to have been the first one instead.
+    The parts of the policy that are not linear are left out: the intercept, the clipping of
+    actions, and anti-windup. The system starts at rest, as if all earlier observations had been 0.
+    A `~sklpg.Controller` instead assumes that they were equal to the first observation.
 
     Parameters
     ----------

@@ -32,9 +32,10 @@ def to_onnx(policy: Any) -> Any:
     shape and dtype of their space. A ``Tuple`` or ``Dict`` space becomes a row of float64: its
     numbers in the order of the space, each category as its value. The model computes in float64.
 
-    The last output, ``"status"``, has an integer for each row, as `to_c` returns one. It is 1 if
-    the observation is not finite or has an unknown category, or if a mask allows nothing. That
-    row's action is then the zero action, which you should not send, and its state stays as it was.
+    The last output, ``"status"``, has an integer for each row, like the return value of the
+    function from `to_c`. It is 0 on success, and 1 if the observation is not finite, has a discrete
+    value outside its space, or comes with a mask that allows no action. That row's action is then
+    the zero action, which you should not apply, and its state is unchanged.
 
     With ``memory``, there is also an input ``"state"`` of float64: give zeros at the start of an
     episode, and afterwards the previous ``"next_state"``. With ``mask_actions=True``, there is a

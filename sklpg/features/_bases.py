@@ -38,18 +38,19 @@ class _Basis(ObservationTransformer):
 
 
 class RBFFeatures(_Basis):
-    """Gaussian bumps, spread over the observations that were seen.
+    """Gaussian radial basis functions (RBFs), centred among the observations seen in ``fit``.
 
     Feature ``i`` is ``exp(-|u - centers_[i]|**2 / (2 * width_**2))``, where ``u`` is the
-    observation in standard units. The centres start far apart, and take a step of k-means.
+    standardised observation. The centres are first chosen far apart, and then refined by a step of
+    k-means.
 
     Parameters
     ----------
     n_components : int, default=100
-        The number of bumps.
+        The number of basis functions.
     length_scale : float, default=1.0
-        Multiplies their width, which follows the spacing of the centres. Raise it for a smoother
-        policy.
+        A factor on the width of the basis functions, which is otherwise set by the spacing of the
+        centres. Raise it for a smoother policy.
     random_state : int, RandomState, Generator or None, default=None
         Seeds the sampling and the centres.
 
@@ -58,9 +59,9 @@ class RBFFeatures(_Basis):
     mean_, scale_ : ndarray of shape (n_features,)
         ``u = (x - mean_) / scale_``. A component that never varied has scale 0 and is ignored.
     centers_ : ndarray of shape (n_components, n_features)
-        In standard units.
+        The centres, in the standardised coordinates ``u``.
     width_ : float
-        In standard units.
+        The width of the basis functions, in the standardised coordinates ``u``.
 
     Examples
     --------
@@ -97,16 +98,17 @@ class RBFFeatures(_Basis):
 class FourierFeatures(_Basis):
     """Cosines of random projections of the observation (Rahimi and Recht, 2007).
 
-    Feature ``i`` is ``cos(x @ frequencies_[:, i] + phases_[i])``. Unlike bumps, they reach beyond
-    the observations that were seen, and they suit spaces of many dimensions.
+    Feature ``i`` is ``cos(x @ frequencies_[:, i] + phases_[i])``. Unlike RBF features, they do not
+    vanish far from the observations seen in ``fit``, and they suit observations with many
+    dimensions.
 
     Parameters
     ----------
     n_components : int, default=100
         The number of cosines.
     length_scale : float, default=1.0
-        Multiplies their wavelengths, which follow the spread of the observations. Raise it for a
-        smoother policy.
+        A factor on the wavelengths, which are otherwise set by the spread of the observations.
+        Raise it for a smoother policy.
     random_state : int, RandomState, Generator or None, default=None
         Seeds the sampling and the projections.
 

@@ -187,7 +187,7 @@ def _history(estimator: Any, env: Any, seed: int) -> dict[str, Array]:
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class StepSizeDisplay(_Curve):
-    """A search's return against the step size: its mean over folds, and a 95% interval.
+    """The return against the step size in a hyperparameter search, with a 95% interval.
 
     Make one with `from_estimator`.
 
@@ -240,7 +240,9 @@ class StepSizeDisplay(_Curve):
         ax: Any = None,
         **kwargs: Any,
     ) -> "StepSizeDisplay":
-        """Draw a fitted search. Where it tuned other parameters too, each value shows its best.
+        """Draw the mean score over the folds of a fitted search, against one parameter.
+
+        If the search also tuned other parameters, each value is shown with their best setting.
 
         Parameters
         ----------

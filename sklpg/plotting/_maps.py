@@ -92,7 +92,8 @@ class _Map(Display):
         ax : matplotlib Axes, default=None
             Where to draw. By default, in a new figure.
         show_visited : bool, default=True
-            Mark visited states with dots. Far from them the map is a guess.
+            Whether to mark the visited states with dots. Far from them, the map is an
+            extrapolation.
         **kwargs : dict
             Passed to ``Axes.pcolormesh``.
 
@@ -292,7 +293,10 @@ class ValueDisplay(_Map):
             With the data and the artists.
         """
         if as_log(env) is not None:
-            raise TypeError("ValueDisplay needs an environment: logs show another policy's value.")
+            raise TypeError(
+                "ValueDisplay needs an environment to run the policy in. Logged Episodes would "
+                "show the value of the logging controller instead."
+            )
         plane = _Plane(estimator, env, components, at, feature_names, grid_resolution)
         default = RidgeCritic(n_components=200, total_steps=100_000, random_state=0)
         critic = clone(default if critic is None else critic).fit(env, estimator)

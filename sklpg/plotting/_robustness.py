@@ -12,7 +12,7 @@ from ._display import plain, pyplot
 
 @dataclass(eq=False, repr=False)
 class RobustnessDisplay(PublicName):
-    """The mean return against a factor on the gain, and against further delay.
+    """The mean return against a factor on the plant's gain, and against added delay.
 
     Filled markers are within the limits that `~sklpg.robustness` found, and hollow ones beyond.
     To compare policies, pass one display's ``ax_`` to the next.
@@ -112,7 +112,8 @@ class RobustnessDisplay(PublicName):
         env : environment
             One plant.
         tolerance : float, default=0.5
-            The share of the policy's lead over doing nothing that may be lost.
+            The fraction of the policy's advantage in return over doing nothing that may be lost
+            before a changed plant counts as a failure.
         n_episodes : int, default=10
             Episodes for each point.
         random_state : int, RandomState, Generator or None, default=0

@@ -71,7 +71,8 @@ class TrajectoryDisplay(PublicName):
         """
         if (n := len(self.labels)) > _MOST_PANELS:
             raise ValueError(
-                f"That is {n} panels, and the limit is {_MOST_PANELS}. Pass components=."
+                f"The plot would have {n} panels, and the limit is {_MOST_PANELS}. Select fewer "
+                "with components=."
             )
         if ax is None:
             size = 6.4, 0.8 + 1.2 * n
@@ -144,7 +145,9 @@ class TrajectoryDisplay(PublicName):
     def from_estimator(
         cls, estimator: Any, env: Any, *, n_episodes: int = 1, random_state: Any = 0, **kwargs: Any
     ) -> "TrajectoryDisplay":
-        """Run a policy without noise, and draw its episodes. All policies meet the same ones.
+        """Run a policy without exploration noise, and draw its episodes.
+
+        With the same ``random_state``, all policies run on the same seeds.
 
         Parameters
         ----------
@@ -173,14 +176,15 @@ class TrajectoryDisplay(PublicName):
     def from_simulator(
         cls, simulator: Any, episodes: Any, *, ax: Any = None, **kwargs: Any
     ) -> "TrajectoryDisplay":
-        """Draw logged episodes, and what a model predicts from their starts and their actions.
+        """Draw logged episodes, and a model's predictions from their first states and actions.
 
         Parameters
         ----------
         simulator : LearnedSimulator
-            A fitted one. Its predictions have no noise, and never see the later observations.
+            A fitted simulator. It predicts without noise, and is not corrected by the later
+            observations.
         episodes : Episodes
-            Best, a few that it was not fitted on.
+            The episodes to draw, preferably a few that the simulator was not fitted on.
         ax : array of matplotlib Axes, default=None
             Where to draw.
         **kwargs : dict

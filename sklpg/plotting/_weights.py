@@ -85,7 +85,8 @@ class WeightsDisplay(Display):
             Multiply each weight by its feature's typical size in training, so that features in
             different units can be compared.
         max_features : int, default=20
-            Of more features, show those with the largest scaled weights.
+            If the policy has more features than this, only those with the largest scaled weights
+            are shown.
         ax : matplotlib Axes, default=None
             Where to draw.
         **kwargs : dict

@@ -40,7 +40,7 @@ class CartPole(Simulator):
     Parameters
     ----------
     sutton_barto_reward : bool, default=False
-        Pay -1 for falling and 0 otherwise, in place of 1 for every step.
+        If True, the reward is -1 for falling and 0 otherwise, instead of 1 for every step.
     max_episode_steps : int, default=500
         The time limit.
     """

@@ -83,7 +83,7 @@ class LQR(Simulator):
         Parameters
         ----------
         gamma : float, default=1.0
-            The discount.
+            The discount factor.
 
         Returns
         -------

@@ -25,9 +25,10 @@ class ActuatorRanges(NamedTuple):
 class Simulator(PublicName):
     """A model of an environment, as NumPy functions that step many states at once.
 
-    It goes wherever an environment does, and is much faster: Python's overhead is paid once per
-    batch. The functions must draw no random numbers of their own, and get standard normal noise
-    as an argument. `scipy.special.ndtr` makes that uniform.
+    It can be used wherever an environment can, and is much faster, because Python's overhead occurs
+    once per batch of states. The functions must not draw random numbers themselves. They receive
+    standard normal noise as an argument instead, which `scipy.special.ndtr` converts to uniform
+    noise.
 
     Parameters
     ----------
@@ -36,9 +37,9 @@ class Simulator(PublicName):
     initial : callable
         ``initial(noise)`` gives the first states, a row for each row of noise.
     step : callable
-        ``step(states, actions, noise)`` gives ``(next_states, rewards, terminated)``. Actions
-        come in Gymnasium's batched form. ``terminated`` may be a single ``False``. A fourth value
-        is the costs, for ``cost_limit``.
+        ``step(states, actions, noise)`` returns ``(next_states, rewards, terminated)``. The actions
+        are batched as in Gymnasium's vector environments. ``terminated`` may be a single ``False``.
+        The function may return the costs as a fourth value, for use with ``cost_limit``.
     observe : callable, default=None
         ``observe(states)`` gives a batch of observations. By default they are the states.
     n_initial_noise : int, default=None

@@ -164,7 +164,7 @@ def test_pegasus_says_when_scenarios_do_not_repeat(env):
 @short_fits
 def test_pegasus_takes_what_repeats_and_refuses_unseedable_lanes():
     PEGASUS(total_steps=2000).fit(Toy)
-    with pytest.raises(ValueError, match="cannot seed single lanes. Pass a function"):
+    with pytest.raises(ValueError, match="sub-environments individually. Pass a function"):
         PEGASUS().fit(gym.make_vec("CartPole-v1", 4))
 
 

@@ -277,7 +277,7 @@ CHECKS = dict(
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:Dyna pays for all lanes")
+@pytest.mark.filterwarnings("ignore:Dyna counts the steps of every sub-environment")
 @pytest.mark.parametrize("name", CHECKS)
 def test_the_meta_estimators_keep_the_contract(name):
     CHECKS[name]()
