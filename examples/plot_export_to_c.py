@@ -2,8 +2,8 @@
 Export to C
 ===========
 
-A fitted policy becomes one C function. We compile it, and let it balance the pole. This script
-needs ``gcc``.
+A fitted policy can be exported as a single C function. This example trains a policy that balances a
+pole on a cart, exports it, and lets the compiled function control the cart. It needs ``gcc``.
 """
 
 # %%
@@ -23,6 +23,7 @@ source = to_c(NPG(random_state=0).fit("CartPole-v1"), name="balance", dtype="flo
 print(source)
 
 # %%
+# We compile the source into a shared library, and call it from Python at each step of an episode.
 with tempfile.TemporaryDirectory() as folder:
     Path(folder, "balance.c").write_text(source)
     command = ["gcc", "-std=c99", "-shared", "-fPIC", "balance.c", "-o", "balance.so", "-lm"]
@@ -43,4 +44,5 @@ ax.plot(angles)
 _ = ax.set(xlabel="Step", ylabel="Pole angle (degrees; it fails at ±12)", ylim=(-12, 12))
 
 # %%
-# **Finding.** Eight multiplications and a comparison hold the pole for all 500 steps.
+# **Conclusion.** The exported controller needs only eight multiplications and a comparison per
+# step, and it keeps the pole up for all 500 steps of the episode.

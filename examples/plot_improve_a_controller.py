@@ -2,8 +2,9 @@
 Improving a hand-tuned controller
 =================================
 
-A motor with a weak drive must move a load to position 0 against friction. We write the plant as
-a `~sklpg.Simulator`, and start from PD gains that overshoot.
+A motor with a weak drive must move a load to position 0 against friction. We write the plant as a
+`~sklpg.Simulator`, and pass hand-tuned PD gains, which overshoot, as ``initial_policy``. Augmented
+random search (`~sklpg.ARS`) then improves those gains.
 """
 
 # %%
@@ -34,6 +35,7 @@ learned = ARS(initial_policy=by_hand, total_steps=300_000, random_state=0).fit(m
 print("Learned gains:", learned.coef_.round(2))
 
 # %%
+# We compare the responses of the two controllers from a position of 80 mm.
 _, ax = plt.subplots(layout="constrained")
 controllers = {"by hand": lambda x: np.clip(x @ by_hand.T, -12, 12), "learned": learned.predict}
 for name, control in controllers.items():
@@ -45,5 +47,5 @@ ax.set(xlabel="Time (s)", ylabel="Position (mm)")
 _ = ax.legend()
 
 # %%
-# **Finding.** The search adds damping, and the ringing is gone. The result is still a PD controller
-# in volts per millimetre, which can replace the old gains as it stands.
+# **Conclusion.** The search adds damping, which removes the oscillation. The result is still a PD
+# controller in the plant's own units, so it can directly replace the old one.

@@ -1,9 +1,10 @@
 """
-Linear against RBF on Pendulum
-==============================
+Linear against RBF features on a pendulum
+=========================================
 
-To swing up, a weak motor must push along with the motion near the bottom, and against it near the
-top. Can a linear policy do both?
+To swing a pendulum up, a weak motor must push with the motion near the bottom, and against it near
+the top. This example tests whether a linear policy can do both. It compares that policy with one
+that uses radial basis function (RBF) features, which are nonlinear.
 """
 
 # %%
@@ -23,6 +24,6 @@ for features in "linear", "rbf":
     LearningCurveDisplay.from_estimator(trpo, "Pendulum-v1", name=features, ax=ax)
 
 # %%
-# **Finding.** It cannot: the gain on the velocity would have to change its sign with the angle.
-# With RBF features the same estimator swings up. When a linear policy levels off early, change the
-# features before you tune anything else.
+# **Conclusion.** The linear policy fails, because its gain on the velocity would have to change
+# sign with the angle. With RBF features, the same estimator learns the swing-up. If the return of a
+# linear policy levels off early, try other features before you tune anything else.

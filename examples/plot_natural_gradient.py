@@ -2,8 +2,10 @@
 Plain against natural gradient
 ==============================
 
-`~sklpg.ActorCritic` and `~sklpg.NPG` estimate the same gradient with the same critic. NPG then
-multiplies it by the inverse of the Fisher matrix. That matters when features overlap, as RBFs do.
+`~sklpg.ActorCritic` and `~sklpg.NPG` estimate the same policy gradient, with the same critic. NPG
+then multiplies it by the inverse of the Fisher matrix, which gives the natural gradient. That makes
+a difference when the features are correlated, as overlapping radial basis functions are. This
+example compares the learning curves of the two on a pendulum.
 """
 
 # %%
@@ -23,5 +25,5 @@ for name, cls in {"plain (with Adam)": ActorCritic, "natural": NPG}.items():
     LearningCurveDisplay.from_estimator(estimator, "Pendulum-v1", name=name, ax=ax)
 
 # %%
-# **Finding.** From the same samples, the natural gradient swings the pendulum up on every seed,
-# while the plain one is slower and depends far more on its seed.
+# **Conclusion.** With the same number of samples, the natural gradient learns to swing the pendulum
+# up on every seed. The plain gradient is slower, and its result depends far more on the seed.

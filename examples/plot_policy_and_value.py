@@ -1,9 +1,10 @@
 """
-What a policy does, and what a state is worth
-=============================================
+Plotting a policy and its value function
+========================================
 
-The mountain car is too weak to drive straight up. Its observation has two components, so one
-picture shows a whole policy.
+The mountain car is too weak to drive straight up the hill, so it must swing back and forth. Its
+observation has only two components, so one picture can show the action in every state. A second
+picture shows the value of each state, which is the return that the policy collects from there.
 """
 
 # %%
@@ -21,6 +22,7 @@ PolicyDisplay.from_estimator(policy, task, feature_names=names, ax=left)
 _ = ValueDisplay.from_estimator(policy, task, feature_names=names, ax=right)
 
 # %%
-# **Finding.** The policy mostly pushes the way the car already moves (0 is left, and 2 is right),
-# which pumps energy into the swing. The worst state is at rest on the valley floor. Trust both maps
-# only near the dots, which mark the states that the policy visits.
+# **Conclusion.** The policy mostly pushes in the direction in which the car is already moving
+# (action 0 is left, and 2 is right), which adds energy to the swing. The worst state is at rest on
+# the valley floor. The dots mark the states that the policy visits. Trust the two maps only near
+# them.

@@ -1,9 +1,10 @@
 """
-Keep a reactor under its limit
-==============================
+Keep a reactor under its temperature limit
+==========================================
 
-In Seborg's stirred tank, heat raises the conversion. Each step above 345 K costs 1, and we allow
-half a step per episode.
+In Seborg's stirred-tank reactor, a higher temperature converts more of the reactant, but can ignite
+the reaction. We reward conversion, and define a separate cost of 1 for each step above 345 K.
+``cost_limit=0.5`` then asks for a policy that averages at most half such a step per episode.
 """
 
 # %%
@@ -33,6 +34,8 @@ reactor = Simulator(
 )
 
 # %%
+# We fit one policy without the limit and one with it. In the plot, ``left`` is the concentration of
+# reactant that remains.
 axes = None
 for limit in None, 0.5:
     policy = NPG(cost_limit=limit, random_state=0).fit(reactor)
@@ -44,8 +47,10 @@ for limit in None, 0.5:
 _ = axes[1].axhline(345, color="black", linestyle=":")
 
 # %%
+# The limit applies to the final policy, and not to the episodes of training.
 print("The costliest batch of training:", np.nanmax(policy.history_["mean_cost"]))
 
 # %%
-# **Finding.** Without a limit the reactor ignites. With it, the policy rides just under 345 K, but
-# exploration went far over on the way there: train on a model, and not on the plant.
+# **Conclusion.** Without a limit, the reactor ignites. With the limit, the final policy stays just
+# under 345 K. However, exploration went far over the limit during training, so train such a policy
+# on a simulator and not on the real plant.

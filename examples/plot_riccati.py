@@ -1,9 +1,11 @@
 """
-Learned gains against Riccati's
-===============================
+Learned gains against the optimal regulator
+===========================================
 
-On a linear plant with quadratic costs the best controller is known. Here two carts are joined by
-a spring, and only the first has a motor. NPG sees rewards, and never the matrices.
+For a linear plant with quadratic costs, the optimal controller is known: it is the linear-quadratic
+regulator, whose gains come from the Riccati equation. This example checks a learned policy against
+it. Two carts are joined by a spring, and only the first has a motor. `~sklpg.NPG` sees observations
+and rewards, but never the plant's matrices.
 """
 
 # %%
@@ -31,5 +33,5 @@ ratio = plant.expected_return(policy.coef_, policy.intercept_) / plant.expected_
 print(f"Cost over the optimum: {ratio - 1:.2%}")
 
 # %%
-# **Finding.** ``coef_`` is the feedback matrix, in the plant's own units, and its cost is within a
-# percent of the optimum.
+# **Conclusion.** ``coef_`` is the feedback gain matrix, in the plant's own units. The cost of the
+# learned controller is within one percent of the optimum.

@@ -2,8 +2,10 @@
 Noise in actions against noise in parameters
 ============================================
 
-This car is paid only at the goal, and pays for fuel on the way. A method must stumble on the goal
-before it can learn anything but to stand still.
+This car gets a reward only when it reaches the goal, and a penalty for the fuel that it uses on the
+way. Until a method reaches the goal by chance, all that it can learn is to stand still. We compare
+`~sklpg.NPG`, which explores by adding noise to its actions, with `~sklpg.ARS`, which explores by
+perturbing the weights of its policy.
 """
 
 # %%
@@ -22,6 +24,7 @@ for cls in NPG, ARS:
     LearningCurveDisplay.from_estimator(cls(total_steps=100_000), "MountainCarContinuous-v0", ax=ax)
 
 # %%
-# **Finding.** Fresh noise at each step averages out, so NPG seldom meets the goal, and learns to
-# save fuel. ARS holds each perturbation for a whole episode, and gets there at once. For sparse
-# rewards, search in parameter space.
+# **Conclusion.** ARS keeps each perturbation for a whole episode, so it soon reaches the goal.
+# Noise in the actions tends to average out. NPG counters this by holding its noise for several
+# steps until it finds a reward, but it is still less reliable here. With sparse rewards, try a
+# search in parameter space first.

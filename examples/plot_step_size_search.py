@@ -2,8 +2,9 @@
 A grid search over step sizes
 =============================
 
-How much does ``step_size`` matter? Each candidate gets a short budget on Pendulum, and is scored on
-episodes that it never trained on.
+scikit-learn's ``GridSearchCV`` works on sklpg's estimators, with a list of environments in place of
+the samples. This example uses it to see how much ``step_size`` matters. Each setting trains briefly
+on a pendulum, and is scored on episodes that it did not train on.
 """
 
 # %%
@@ -24,5 +25,6 @@ StepSizeDisplay.from_estimator(search)
 print(search.best_params_, f"{search.best_score_:.0f}")
 
 # %%
-# **Finding.** On a short budget, small steps do not arrive, and the largest ones are erratic.
-# A grid with a factor of ten between its points is enough to find the range between.
+# **Conclusion.** On a short budget, small steps make too little progress, and the largest ones give
+# erratic results. A grid with a factor of ten between its points is fine enough to find the good
+# range between them.

@@ -2,8 +2,9 @@
 Cross-validation over variants of a task
 ========================================
 
-A model is never the plant. To see how a policy copes with a wrong parameter, train it on some
-values of gravity and score it on another.
+A simulator never matches the real plant exactly. Cross-validation can show how a policy copes with
+a wrong parameter. Here we train a pendulum controller on three values of gravity and score it on a
+fourth. For comparison, we also train one on a single value.
 """
 
 # %%
@@ -26,5 +27,6 @@ ax.set(xlabel="Gravity (m/s²)", ylabel="Mean return")
 _ = ax.legend()
 
 # %%
-# **Finding.** A policy that met one gravity fails far from it. One that met several carries over
-# to the values between them, so list variants that span what you are unsure of.
+# **Conclusion.** A policy that was trained on one value of gravity fails far from that value. A
+# policy that was trained on several also works between them. So train on variants that span the
+# range that you are unsure of.

@@ -2,8 +2,9 @@
 Tune a PID, and export it
 =========================
 
-A mass under an unknown load, whose position is measured two steps late. We start from rough gains,
-tune them in 20,000 steps, and write the result as C.
+A controller must bring a mass to position 0 under an unknown load, and the position is measured two
+steps late. We start from rough PID gains, tune them with `~sklpg.CMAES` in 20,000 steps, and export
+the result as C.
 """
 
 # %%
@@ -39,8 +40,9 @@ servo = Simulator(
 )
 
 # %%
-# The gains are on the position, its sum and its change. A target that the start already meets
-# gives us the rough controller as it is.
+# With ``memory="pid"``, the three gains act on the position, its running sum and its latest change.
+# To get the rough controller as a fitted estimator for comparison, we give it a target that it
+# already meets, so that its fit changes nothing.
 pid = {"memory": "pid", "fit_intercept": False, "initial_policy": [[-6, -0.15, -40]]}
 rough = CMAES(**pid, target_return=-1000, random_state=0).fit(servo)
 tuned = CMAES(**pid, total_steps=20_000, random_state=0).fit(servo)
@@ -52,7 +54,9 @@ _ = TrajectoryDisplay.from_estimator(
 )
 
 # %%
+# Finally, we export the tuned controller.
 print(to_c(tuned, name="servo", dtype="float", feature_names=["position"]))
 
 # %%
-# **Finding.** The tuned gains settle sooner, and the C holds the sum and the last position itself.
+# **Conclusion.** The tuned controller settles sooner. The exported C code keeps track of the sum
+# and the previous position, so you pass it only the current measurement at each step.
