@@ -86,7 +86,7 @@ class OnModel:
                 train(estimator, campaign, effort, caution)
             trained[i] = self._candidate(estimator, recipe, campaign)
             best = campaign.judge.choose([best, trained[i]])
-            if campaign.is_half_time:
+            if campaign.is_half_time or self.is_enough(trained[i], campaign):
                 break
         winner = campaign.judge.choose(list(trained.values()))
         for i, candidate in trained.items():
@@ -102,6 +102,13 @@ class OnModel:
                 winner, [*trained.values()]
             )
         return with_fewest_sums(campaign, winner) if campaign.chooses_memory else winner
+
+    def is_enough(self, candidate: Candidate, campaign: Campaign) -> bool:
+        """Whether it should meet the target, by a model that has not yet been found wrong."""
+        target, judge = campaign.judge.target, campaign.judge
+        if target is None or campaign.chooses_memory or judge.excess(candidate):
+            return False
+        return not campaign.record.entry(self.name).n_misses and estimate(candidate) >= target
 
     def _candidate(self, fitted: Any, recipe: Any, campaign: Campaign) -> Candidate:
         """With its forecast."""

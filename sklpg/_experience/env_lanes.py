@@ -14,12 +14,15 @@ from .._policies import Act
 from .._utils import Array
 from ..simulators._simulator import ranges_of
 from .batch import Batch
+from .extras import parse_costs
 from .interface import Budget, OutOfBudget
 from .lanes import Lanes, Step
 from .sources import OLD_API, SIX_VALUES
 from .tape import Steps
 
 STATISTICS = "obs_rms", "return_rms"  # as Gymnasium's normalizing wrappers name them
+
+_TOO_LARGE = 1.4e154  # its square overflows
 
 
 def layers(env: Any) -> Iterator[Any]:
@@ -145,40 +148,47 @@ class EnvLanes(Lanes):
 
     @property
     def is_plain(self) -> bool:  # type: ignore[override]
-        extras = self.transform or self.terms or self.reads_info
+        masks, costs = self.extras.masks, self.extras.costs
+        reads_masks = masks == "required" or (masks and (self.has_masks or self._obs_has_masks))
+        extras = self.transform or self.terms or reads_masks or costs == "required"
         return len(self.running) == 1 and self.native.is_box and not extras
 
     def run_alone(self, act: Act, obs: Array, most: int, budget: Budget) -> tuple[Batch, bool]:
         """As `step` in a loop, without the arrays of one number that cost more than a step."""
-        step, decode, split = self.running[0].step, self.actions.decode, self.actions.split
+        step, decode, spend = self.running[0].step, self.actions.decoder_of_one(), budget.spend
         box, lane, first = self._box, np.zeros(1, int), self.clock - self.started[0]
         seen, outputs, rewards = [obs], list[Array](), list[float]()
+        given_costs, costs, reads_costs = [], None, self.extras.costs
         ended = truncated = False
         try:
             for _ in range(min(most, self.due[0] - self.clock)):
-                budget.spend(1)
-                outputs.append(act(obs, lane))
-                new, reward, ended, truncated, _ = checked_step(
-                    step, split(decode(outputs[-1]), 1)[0]
-                )
+                spend(1)
+                outputs.append(chosen := act(obs, lane))
+                new, reward, ended, truncated, info = checked_step(step, decode(chosen))
                 fits = type(new) is np.ndarray and (new.shape, new.dtype) == box
-                flat = new.astype(float).ravel() if fits else self._flatten(new)
+                flat = new.astype(float) if fits else self._flatten(new)
+                flat = flat if flat.ndim == 1 else flat.ravel()
                 reward = reward if isinstance(reward, float) else _scalar(reward)
-                if not math.isfinite(np.vdot(flat, flat) + reward * reward):
+                if not math.hypot(reward, *flat.tolist()) < _TOO_LARGE:
                     self.clock += len(rewards)
                     self._seen(flat[None], np.array([reward]))  # says what is wrong
                 seen.append(obs := flat[None])
                 rewards.append(reward)
+                if reads_costs:
+                    given_costs.append(_entry(info, "cost"))
                 if ended or truncated:
                     break
         except OutOfBudget:
             if not rewards:  # otherwise the steps so far still count
                 raise
         finally:
+            if reads_costs:
+                costs = parse_costs(given_costs, reads_costs)
+                self.costs = np.array([np.nan if np.isnan(costs).all() else np.nansum(costs)])
             if self.tape and (n := len(rewards)):
                 states, paid = np.concatenate(seen), np.array(rewards)
                 columns = states[:n], np.concatenate(outputs[:n]), paid, states[1 : n + 1]
-                self.tape.add(Steps(self.episodes.repeat(n), *columns, None, None))
+                self.tape.add(Steps(self.episodes.repeat(n), *columns, costs, None))
                 self._latest = states[-1:].copy()
                 if ended or truncated or first + n >= self.horizon:
                     self.tape.end(self.episodes, paid[-1:], np.array([bool(ended)]))
@@ -186,6 +196,7 @@ class EnvLanes(Lanes):
         last, taken = np.arange(n) == n - 1, self.actions.taken(np.concatenate(outputs))
         t, terminated = first + np.arange(n), last & bool(ended)
         batch = Batch(states[:-1], taken, np.array(rewards), t, terminated, last, states[-1:])
+        batch.costs = costs
         return batch, bool(self.advance(n, np.array([bool(ended or truncated)]))[0])
 
     def _keep(self, running: Array) -> None:

@@ -73,6 +73,9 @@ def _run_alone(
     discounted = returns if gamma == 1 else (gamma**batch.t * batch.rewards).cumsum()[-1:]
     ends = batch.terminated[-1:], batch.rewards[-1:]
     outcome = Outcome(returns, np.array([len(batch)]), discounted, *ends)
+    if batch.costs is not None:
+        outcome.costs = lanes.costs
+        outcome.discounted_costs = np.nansum(gamma**batch.t * batch.costs, keepdims=True)
     outcome.contexts = np.where(obs == batch.final_obs, obs, np.nan)
     outcome.batch = batch if record else None
     return outcome

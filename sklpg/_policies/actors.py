@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -69,11 +70,13 @@ class LinearActor(Actor):
 
     def start(self, n_lanes: int, rng: np.random.Generator) -> Act:
         if self.std is None:
-            return lambda obs, episodes: self._outputs(obs)
+            # A row, since broadcasting takes longer than the product does.
+            return partial(_affine, self.features, self.coef, np.atleast_2d(self.intercept))
         features, coef, offsets = self.features, self.coef, self._offsets(self.std, n_lanes, rng)
 
         def act(obs: Array, episodes: Array) -> Array:
-            return (features(obs) if features else obs).dot(coef) + next(offsets)[: len(obs)]
+            offset = next(offsets) if len(obs) == n_lanes else next(offsets)[: len(obs)]
+            return (features(obs) if features else obs).dot(coef) + offset
 
         return act
 
@@ -84,6 +87,10 @@ class LinearActor(Actor):
         while True:
             noise = draw_noise(self.actions, std, (n_steps, n_lanes), rng)
             yield from (_held(noise, self.hold, rng) if self.hold > 1 else noise) + self.intercept
+
+
+def _affine(features: Any, coef: Array, intercept: Array, obs: Array, episodes: Array) -> Array:
+    return (features(obs) if features else obs).dot(coef) + intercept
 
 
 def _held(draws: Array, hold: Any, rng: np.random.Generator) -> Array:

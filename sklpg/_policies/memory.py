@@ -250,6 +250,8 @@ class ChainedActor(Actor):
 
     def start(self, n_lanes: int, rng: np.random.Generator) -> Act:
         inner, last = self.actor.start(n_lanes, rng), list[Array]()
+        if not (self.transform or self.terms):
+            return inner
         anti_windup = self.terms.anti_windup(self.actor) if self.terms else None
 
         def act(obs: Array, episodes: Array) -> Array:

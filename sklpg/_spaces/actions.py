@@ -4,7 +4,7 @@ A policy has an output for each number in the action, in the space's own units, 
 for each choice of a category. Numbers are clipped to their bounds, and the largest choice wins.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -87,6 +87,15 @@ class Actions(Layout):
             )
         clipped = np.minimum(np.maximum(outputs, self.low), self.high)
         return clipped.astype(self.space.dtype) if self._is_vector else self.unflatten(clipped)
+
+    def decoder_of_one(self) -> Callable[[Array], Any]:
+        """From one row of outputs to its action, with as few calls as the space allows."""
+        low, high, dtype = self.low, self.high, self.space.dtype
+        if self._is_index:
+            return np.ndarray.argmax
+        if self._is_vector:
+            return lambda row: np.minimum(np.maximum(row[0], low), high).astype(dtype)
+        return lambda row: self.split(self.decode(row), 1)[0]
 
     def split(self, batch: Any, n: int) -> Sequence[Any]:
         """The ``n`` members of a decoded batch."""
