@@ -115,19 +115,24 @@ class WatchedActor(Actor):
 
 class _Watch:
     def __init__(self, actor: LinearActor, n_lanes: int) -> None:
-        self.actor, self.clock, self.clipped, self.seen = actor, 0, 0, 0
-        self.checksums = np.zeros(n_lanes)
+        self.act, self.actions = actor.start(n_lanes, np.random.default_rng(0)), actor.actions
+        self.clipped, self.seen, self.checksums = 0, 0, np.zeros(n_lanes)
+        self.steps: list[tuple[Array, Array, Array]] = []  # summed now and then, which is quicker
 
     def __call__(self, obs: Array, episodes: Array) -> Array:
-        outputs, actions = self.actor.outputs(obs), self.actor.actions
-        if self.clock % 13 == 0 and actions.n_numeric:  # a sample of the steps is enough
-            self.clipped += int(np.sum((outputs <= actions.low) | (outputs >= actions.high)))
-            self.seen += len(outputs) * actions.n_numeric
-        self.clock += 1
-        self.checksums[episodes] += obs.sum(axis=1)
+        outputs = self.act(obs, episodes)
+        self.steps.append((obs, episodes, outputs))
+        if len(self.steps) == 64:
+            self.note()
         return outputs
 
     def note(self) -> tuple[float, Array]:
+        if self.steps:
+            obs, episodes, outputs = map(np.concatenate, zip(*self.steps))
+            actions, self.steps = self.actions, []
+            self.clipped += int(np.sum((outputs <= actions.low) | (outputs >= actions.high)))
+            self.seen += len(outputs) * actions.n_numeric
+            self.checksums += np.bincount(episodes, obs.sum(axis=1), len(self.checksums))
         return self.clipped / max(self.seen, 1), self.checksums
 
 
