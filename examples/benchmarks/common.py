@@ -2,6 +2,8 @@
 
 import os
 import platform
+import re
+import subprocess
 from importlib.metadata import version
 from pathlib import Path
 
@@ -23,8 +25,8 @@ THRESHOLDS = {
     "Swimmer-v5": 300,
     "Hopper-v5": 2000,
 }
-CLASSIC = list(THRESHOLDS)[:5]
-RESULTS = Path(__file__).parents[2] / "doc" / "results"
+DOC = Path(__file__).resolve().parents[2] / "doc"
+PAGES = DOC / "benchmarks.md", DOC / "ablation.md"
 
 
 class Regulator:
@@ -51,14 +53,35 @@ class Regulator:
         return self.lqr.expected_return(gain, intercept) / optimum
 
 
+def current_commit():
+    command = ["git", "rev-parse", "--short", "HEAD"]
+    try:
+        return subprocess.check_output(command, cwd=DOC, text=True).strip()
+    except (OSError, subprocess.CalledProcessError):  # no git, or not a clone
+        return "unknown"
+
+
+def replace_table(name, text):
+    """Put ``text`` between the lines ``<!-- table: name -->`` and ``<!-- end -->`` of its page."""
+    start, end = f"<!-- table: {name} -->", "<!-- end -->"
+    # Stopping at any other table's marker keeps a missing end from erasing that table.
+    block = re.compile(f"^{re.escape(start)}$(?:(?!<!-- table:).)*?^{end}$", re.M | re.S)
+    for page in PAGES:
+        old = page.read_text(encoding="utf-8")
+        if found := block.search(old):
+            new = f"{old[: found.start()]}{start}\n\n{text}\n{end}{old[found.end() :]}"
+            page.write_text(new, encoding="utf-8")
+            return
+    raise ValueError(f"No page in {DOC} has the line {start} followed by the line {end}.")
+
+
 def report(name, header, rows, save=True):
-    """Print a table, and keep it for the docs."""
+    """Print a table and, if ``save`` is true, replace the table of that name in the manual."""
     lines = [header, ["---"] * len(header), *rows]
     table = "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
     packages = ", ".join(f"{p} {version(p)}" for p in ("numpy", "gymnasium"))
     machine = f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
-    text = f"{table}\n\nMeasured on {machine}, {packages}.\n"
+    text = f"{table}\n\nMeasured on {machine}, {packages}, at commit {current_commit()}.\n"
     print(text, flush=True)
     if save:
-        RESULTS.mkdir(exist_ok=True)
-        (RESULTS / f"{name}.md").write_text(text)
+        replace_table(name, text)

@@ -1,19 +1,39 @@
 """How often a failed fit is silent, and a solved one warns.
 
-It runs the cases of reliability.py on budgets so short that about half of the fits fail.
+The budgets are so short that about half of the fits fail.
 """
 
 import warnings
 
 import numpy as np
-from common import THRESHOLDS, report
+from common import THRESHOLDS, Regulator, report
 from joblib import Parallel, delayed
-from reliability import CASES, REGULATORS
 from sklearn.exceptions import ConvergenceWarning
 
 import sklpg
 from sklpg import simulators
 
+REGULATORS = {
+    "regulator": Regulator(),
+    "regulator, 1000 x + 1000": Regulator(1000, 1000),
+}
+BLACK_BOX = "PGPE SPSA KieferWolfowitz FiniteDifferences PEGASUS ARS REPS RWR PoWER"
+RBF = {"features": "rbf"}
+# Estimators, task, threshold (for a regulator, on the cost over Riccati's), settings.
+CASES = [
+    (f"REINFORCE ENAC NPG TRPO PPO {BLACK_BOX}", "CartPole-v1", None, {}),
+    ("ActorCritic NAC ImportanceSampledPG", "CartPole-v1", None, {}),
+    ("NPG TRPO PPO PGPE ARS", "Acrobot-v1", None, {}),
+    ("NPG TRPO PPO", "Pendulum-v1", None, RBF),
+    ("GuidedPolicySearch", "Pendulum-v1", -250, RBF),
+    ("PGPE ARS", "MountainCarContinuous-v0", None, {}),
+    ("PGPE ARS", "MountainCar-v0", None, RBF),
+    ("SARSA", "MountainCar-v0", -120, RBF),
+    ("SARSA OffPAC", "FrozenLake-v1", 0.6, {}),
+    *[("NPG TRPO PPO", task, 1.05, {}) for task in REGULATORS],
+    (BLACK_BOX, "regulator, 1000 x + 1000", 1.1, {}),
+    ("ActorCritic NAC DPG ImportanceSampledPG GuidedPolicySearch", "regulator", 1.1, {}),
+]
 SHARES = np.geomspace(0.004, 0.2, 8)  # of the default budget
 
 

@@ -152,4 +152,4 @@ if __name__ == "__main__":
     jobs = [delayed(quietly)(x, task) for task in TASKS.values() for x in (by_hand, ppo, ours)]
     results = np.reshape(Parallel(-1, batch_size=1)(jobs), (-1, 3))
     rows = [[name, *(f"{x:.4g}" for x in row)] for name, row in zip(TASKS, results)]
-    report("other_projects", ["Task", "By hand", "SB3 PPO", "AutoPolicy"], rows)
+    report("other_projects", ["Task", "By hand", "SB3 PPO", "AutoPolicy"], rows, save=False)

@@ -42,4 +42,4 @@ if __name__ == "__main__":
         ]
         for task in GOALS
     ]
-    report("gaits", ["Task, goal", "Each seed's return and steps"], rows)
+    report("gaits", ["Task, goal", "Each seed's return and steps"], rows, save=False)

@@ -1,4 +1,4 @@
-"""Every estimator learns. Their docstrings show it too, and the benchmarks on ten seeds."""
+"""Every estimator learns. Their docstrings show it too."""
 
 import gymnasium as gym
 import numpy as np
