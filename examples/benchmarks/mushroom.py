@@ -1,8 +1,10 @@
-"""Four methods that MushroomRL also has, in a race to within 10% of a regulator's optimum."""
+"""Two methods that MushroomRL also has, in a race to within 10% of a regulator's optimum."""
 
 from time import perf_counter
 
 import numpy as np
+from common import report
+from joblib import Parallel, delayed
 from mushroom_rl.algorithms import policy_search
 from mushroom_rl.approximators import Regressor
 from mushroom_rl.approximators.parametric import LinearApproximator
@@ -11,12 +13,12 @@ from mushroom_rl.distributions import GaussianDiagonalDistribution
 from mushroom_rl.policy import DeterministicPolicy, DiagonalGaussianPolicy
 from mushroom_rl.utils.optimizers import AdaptiveOptimizer
 from mushroom_rl.utils.spaces import Box
-from race import Result
+from race import Result, median_seconds, median_steps, summary
 
 import sklpg
 from sklpg.simulators import LQR
 
-METHODS = {"REINFORCE": "REINFORCE", "ENAC": "eNAC", "PGPE": "PGPE", "REPS": "REPS"}
+METHODS = {"REINFORCE": "REINFORCE", "PGPE": "PGPE"}
 STEP_SIZES = 0.01, 0.1, 0.5  # the peer has no tuned settings, so it gets the best of these
 PLANT = LQR([[1, 0.2], [0, 1]], [[0.02], [0.2]], max_action=10, max_episode_steps=40)
 
@@ -76,3 +78,17 @@ def race_ours(name, seed, cap):
     start = perf_counter()
     estimator.fit(PLANT, callback=judge)
     return result[0] if result else Result(cap, estimator.n_steps_, False)
+
+
+def row(name, seeds=range(3000, 3009), cap=3):
+    jobs = [delayed(race_peer)(name, size, seed, cap) for size in STEP_SIZES for seed in seeds]
+    results = Parallel(2)(jobs + [delayed(race_ours)(name, seed, cap) for seed in seeds])
+    *tries, ours = [results[i : i + len(seeds)] for i in range(0, len(results), len(seeds))]
+    theirs = min(tries, key=median_seconds)
+    ratios = (f"{f(ours) / f(theirs):.2f}" for f in (median_seconds, median_steps))
+    return [name, summary(theirs), summary(ours), *ratios]
+
+
+if __name__ == "__main__":
+    header = ["Method", "MushroomRL", "sklpg", "Our seconds over theirs", "Our steps over theirs"]
+    report("mushroom", header, [row(name) for name in METHODS])

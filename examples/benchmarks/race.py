@@ -1,6 +1,6 @@
-"""The stopwatch and the judge of a race to a threshold. Both sides get the same ones."""
+"""The stopwatch of a peer in the race, and the outside test that every policy has to pass."""
 
-import warnings
+from itertools import count
 from time import perf_counter
 from typing import NamedTuple
 
@@ -8,8 +8,10 @@ import gymnasium as gym
 import numpy as np
 from common import THRESHOLDS
 
-import sklpg
+from sklpg._experience import Results
+from sklpg._judge import Candidate, Judge
 
+MOST_CONFIRMING = 200  # episodes, after which our own fits give up on a policy too
 N_EPISODES, WAVE = 20, 5
 # No episode returns more, so the judge may stop as soon as the threshold is out of reach.
 CEILINGS = {
@@ -30,6 +32,7 @@ class Result(NamedTuple):
     seconds: float
     steps: int
     solved: bool
+    confirming: float = 0.0  # the seconds, among those, that the confirmation took
 
 
 def median_seconds(results):
@@ -50,28 +53,59 @@ def summary(results):
     return text if solved == len(results) else f"{text} ({solved}/{len(results)})"
 
 
-class Race:
-    """Times training, and stops its clock to try the policy on unseen episodes."""
+def episode(env, act, seed=None):
+    """Its return and its length."""
+    obs, total = env.reset(seed=seed)[0], 0.0
+    for steps in count(1):
+        obs, reward, terminated, truncated, _ = env.step(act(obs))
+        total += reward
+        if terminated or truncated:
+            return total, steps
 
-    def __init__(self, task, cap, first_look=0.0, growth=1.2, beaten=(np.inf, np.inf)):
-        """A run also ends once it is past both the seconds and the steps in ``beaten``."""
-        self.beaten = beaten
-        self.task, self.cap, self.next_look, self.growth = task, cap, first_look, growth
+
+def confirm(task, predict, seen=()):
+    """The seconds of the episodes that our own judge asks for. ``seen`` are those of training."""
+    env, played, seconds = gym.make(task), [], 0.0
+    judge = Judge(THRESHOLDS[task], None, lambda: tuple(np.transpose([*seen, *played])))
+    candidate = Candidate(None)
+    while len(played) < MOST_CONFIRMING and judge.verdict(candidate) == "undecided":
+        began = perf_counter()
+        played.append(episode(env, predict, 2**30 + len(played)))
+        seconds += perf_counter() - began
+        (returns, lengths), index = np.transpose(played), np.arange(len(played))
+        flags = index >= 0, index < 0
+        candidate.results = Results(
+            index,
+            returns,
+            0 * returns,
+            lengths,
+            *flags,
+            0 * returns,
+            index,
+            np.empty((len(index), 0)),
+        )
+    return seconds
+
+
+class Race:
+    """Times a peer's training until its policy passes the test, and adds one confirmation."""
+
+    def __init__(self, task, cap):
+        self.task, self.cap, self.next_look = task, cap, cap / 300
         self.envs = [gym.make(task) for _ in range(WAVE)]
-        self.result = None
+        self.result, self.seen = None, []
         self.started = perf_counter()
 
     def is_over(self, predict, steps):
-        """Call it after each update. It judges whenever the clock has grown by ``growth``."""
+        """Call it after each update. The test is off the clock, and comes as that grows by 30%."""
         seconds = perf_counter() - self.started
         if seconds > self.cap:
             self.result = Result(self.cap, steps, False)
-        elif seconds > self.beaten[0] and steps > self.beaten[1]:
-            self.result = Result(seconds, steps, False)
         elif seconds >= self.next_look:
-            self.next_look = self.growth * seconds
+            self.next_look = 1.3 * seconds
             if self.passes(predict):
-                self.result = Result(seconds, steps, True)
+                confirming = confirm(self.task, predict, self.seen)
+                self.result = Result(seconds + confirming, steps, True, confirming)
             self.started = perf_counter() - seconds
         return self.result is not None
 
@@ -95,18 +129,3 @@ class Race:
             if best < N_EPISODES * THRESHOLDS[self.task]:
                 return False
         return True
-
-
-def race_ours(name, settings, task, seed, cap, instance=False, first_look=0.0, growth=1.2):
-    estimator = getattr(sklpg, name)(random_state=seed).set_params(**settings)
-    race = Race(task, cap, first_look, growth)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        estimator.fit(
-            gym.make(task) if instance else task,
-            callback=lambda fitting: race.is_over(fitting.predict, fitting.n_steps_),
-        )
-    if race.result is None:  # the best checkpoint gets a look as well
-        race.next_look = 0.0
-        race.is_over(estimator.predict, estimator.n_steps_)
-    return race.finish(estimator.n_steps_)

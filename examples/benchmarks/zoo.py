@@ -6,7 +6,6 @@ import tempfile
 import warnings
 from argparse import Namespace
 from importlib.resources import files
-from math import inf
 from pathlib import Path
 
 import torch
@@ -62,14 +61,16 @@ class Judge(BaseCallback):
             raise StopIteration  # ARS ignores a callback's request to stop
 
     def _on_step(self):
+        ended = (x["episode"] for x in self.locals.get("infos", ()) if "episode" in x)
+        self.race.seen += [(x["r"], x["l"]) for x in ended]
         return True
 
 
-def race_peer(algorithm, task, seed, cap, first_look=0.0, beaten=(inf, inf)):
+def race_peer(algorithm, task, seed, cap):
     """Building the model is off the clock, which favours the peer."""
     with tempfile.TemporaryDirectory() as folder:
         model, budget = build(algorithm, task, seed, folder)
-        race = Race(task, cap, first_look, beaten=beaten)
+        race = Race(task, cap)
         judge = Judge(race)
         with contextlib.suppress(StopIteration):
             model.learn(budget, callback=judge, log_interval=10**9)
