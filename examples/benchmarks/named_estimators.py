@@ -13,6 +13,7 @@ import warnings
 from itertools import count, islice, product
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
 from common import report
 from fresh_plants import read
@@ -76,6 +77,22 @@ def table(ours, baseline):
     ]
     header = ["Plants solved", "In version 0.1", "Four tanks: median (worst)", "In version 0.1"]
     report("named_estimators", ["Estimator", *header], rows)
+    draw(rows)
+
+
+def draw(rows):
+    figure, ax = plt.subplots(figsize=(6.5, 3.4), layout="constrained")
+    for column, label, colour in (1, "This version", "#1f6fb2"), (2, "Version 0.1", "0.7"):
+        solved = [int(row[column].split()[0]) for row in rows]
+        bars = ax.barh(np.arange(len(rows)) + 0.4 * column - 0.6, solved, 0.4, color=colour)
+        bars.set_label(label)
+        ax.bar_label(bars, padding=3, fontsize=8)
+    ax.set(xlim=(0, 42), xlabel="Plants solved in 100,000 steps, out of 40 unseen ones")
+    ax.set_yticks(range(len(rows)), NAMES)
+    ax.invert_yaxis()
+    ax.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    figure.savefig(Path(__file__).parents[2] / "doc" / "core_estimators.png", dpi=110)
 
 
 if __name__ == "__main__":

@@ -66,8 +66,9 @@ class Report(PublicName):
             f"{self.n_episodes} episode{'s' * (self.n_episodes != 1)}",
         )
         if math.isfinite(high - low):
+            source = episodes if self.n_episodes else "a model"
             estimate = (
-                f"{self.mean_return:.4g} (95% interval {low:.4g} to {high:.4g}, from {episodes})"
+                f"{self.mean_return:.4g} (95% interval {low:.4g} to {high:.4g}, from {source})"
             )
         elif math.isnan(self.mean_return):
             estimate = "unknown"
