@@ -42,7 +42,7 @@ PRIVATE_CLASSES = {
     "terms masked correlation",
     "correlation": "matrix",
     "function_policy": "observations actions features mean std weights log_std passthrough frozen "
-    "terms masked recipe scales_to_the_start",
+    "terms masked correlation recipe scales_to_the_start",
     "terms": "memory source actions",
     "multiplier": "unit integral error mean_square",
     "observations": "space names unit",

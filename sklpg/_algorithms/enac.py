@@ -19,7 +19,8 @@ class ENACLearner(EpisodeLearner):
 
     def collect(self) -> Batch:
         unknowns = len(self.policy.theta) + self.policy.observations.size + 1
-        n_episodes = self.n_episodes or self.affordable(60, 4, min(max(2 * unknowns, 64), 128))
+        least = max(2 * self.per_seed, 4)  # the episodes of one start would fit only that start
+        n_episodes = self.n_episodes or self.affordable(60, least, min(max(2 * unknowns, 64), 128))
         check_matrix("the regression", n_episodes, unknowns, "Use fewer features or episodes.")
         return self.episodes(n_episodes, self.per_seed)
 
@@ -66,7 +67,8 @@ class ENAC(ActionSpaceSearch):
         to a tenth of this value by the end of the budget.
     n_episodes : int or None
         Episodes per update. By default it is twice the number of coefficients in the regression,
-        kept between 64 and 128, or fewer on a :ref:`small budget <budgets>`.
+        kept between 64 and 128, or fewer on a :ref:`small budget <budgets>`. Where episodes share
+        seeds, it is rounded up to a multiple of four; with fewer than four, none are shared.
     damping : float
         Added to the diagonal of the Fisher matrix, as a ridge penalty in the regression.
 

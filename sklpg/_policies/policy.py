@@ -149,7 +149,7 @@ class Policy:
     def phi(self, obs: Array, adapt: bool = False) -> Array:
         """Whitened features and a constant. With ``adapt``, whitening first follows ``obs``."""
         raw = self.raw_features(obs)
-        if adapt and self.correlation and self.std.all():
+        if adapt and self.correlation and self.std.any():
             centred = raw - self.mean
             self.follow_moments(centred.mean(axis=0), centred.T @ centred / len(raw), 0.5)
         elif adapt and self.adapts:
