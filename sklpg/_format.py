@@ -146,6 +146,8 @@ def from_format_2(kind: str, base: str, saved: dict[str, Any]) -> dict[str, Any]
     if training := private.get("training"):
         report = {TAG: "report", "mean_return": training.get("best_return", math.nan)}
         private["training"] = training | {"report": report}
+    if base == "REINFORCE" and public.get("published") and public.get("step_size") == 0.1:
+        public["step_size"] = "auto"  # the default was Adam's rate, and would now scale a gradient
     if base == "AutoPolicy":
         public |= {"policy": None, "warm_start": False}
     if kind == "scheduled" and (private or "best_estimator_" in public):

@@ -122,7 +122,9 @@ def prepared(estimator, policy):
     return estimator._learner(
         estimator,
         training,
-        SimpleNamespace(has_context=False, terminates=False, log=None, typical_length=1),
+        SimpleNamespace(
+            has_context=False, terminates=False, log=None, surveyed=None, typical_length=1
+        ),
     )
 
 

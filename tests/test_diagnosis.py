@@ -40,9 +40,9 @@ def test_the_actions_sat_on_their_bounds():
     assert "target_return=-1" in message and "bounds in 100%" in message
 
 
-@pytest.mark.parametrize("cls, step_size", [(NPG, 0.0005), (REINFORCE, 0.01)])
-def test_the_return_was_still_rising(cls, step_size):
-    model = guessing(Box(-1, 1, (1,)), lambda x, a: a[:, 0], length=20)
+@pytest.mark.parametrize("cls, step_size, length", [(NPG, 0.0005, 20), (REINFORCE, 0.005, 5)])
+def test_the_return_was_still_rising(cls, step_size, length):
+    model = guessing(Box(-1, 1, (1,)), lambda x, a: a[:, 0], length=length)
     estimator = cls(step_size=step_size, total_steps=40_000, random_state=0)
     (message,) = complaints(estimator, model)
     assert "still rising" in message and "warm_start=True" in message

@@ -33,6 +33,10 @@ class LocalLearner(ScaledLearner, ParameterLearner):
     restraint, last_move = State(1.0), State(0.0)
     directions = State(np.empty((0, 0)))  # what is left of an orthogonal set
 
+    def explore_again(self) -> None:
+        super().explore_again()
+        self.restraint = 1.0
+
     def decayed(self, step_size: float) -> float:
         return super().decayed(step_size) * self.restraint
 
@@ -92,7 +96,7 @@ class LocalLearner(ScaledLearner, ParameterLearner):
         size = self.policy.weights.size
         sets = [self.directions.reshape(-1, size)]
         sets += [draw(size, self.rng) for _ in range(len(sets[0]), n_rows, size)]
-        rows, self.directions = np.split(np.vstack(sets), [n_rows])
+        rows, self.directions = np.split(np.ascontiguousarray(np.vstack(sets)), [n_rows])
         return rows
 
 

@@ -65,6 +65,15 @@ def test_reinforce_gives_the_exact_gradient(form, baseline, mdp_batch):
     assert_allclose(action_one(gradient), EXACT_GRADIENT, atol=0.08)
 
 
+@pytest.mark.parametrize("form", ["reward_to_go", "episodic"])
+def test_a_partner_as_the_baseline_leaves_the_gradient_exact(form, mdp_batch):
+    policy = THREE_STATES.policy()
+    estimator = prepared(REINFORCE(form=form, baseline="paired", gamma=0.9), policy)
+    pairs = mdp_batch.select(np.arange(len(mdp_batch.starts) // 2 * 2))
+    gradient = estimator.gradient(policy.distribution(pairs.obs), pairs)
+    assert_allclose(action_one(gradient), EXACT_GRADIENT, atol=0.08)
+
+
 def test_gpomdp_without_a_baseline_is_reward_to_go():
     batch, policy = THREE_STATES.sample(2000), THREE_STATES.policy()
     pi = policy.distribution(batch.obs)

@@ -123,7 +123,7 @@ def test_the_kept_policy_suits_the_task_as_it_ends(cls):
         goal[0] = 0.5 if fitting.n_steps_ < 6000 else -0.5
 
     plant = Simulator(space, space, initial=np.tanh, step=step, n_step_noise=1, max_episode_steps=5)
-    fitted = cls(total_steps=20_000, random_state=SEED).fit(plant, callback=make_it_harder)
+    fitted = cls(total_steps=50_000, random_state=SEED).fit(plant, callback=make_it_harder)
     assert fitted.predict([0.0]) == pytest.approx(-0.5, abs=0.1)
 
 

@@ -150,14 +150,14 @@ def td_error(x, values):
 
 @pytest.mark.parametrize("form", ["episodic", "reward_to_go"])
 def test_reinforce_follows_the_likelihood_ratio_gradient(form):
-    estimator, step = sklpg.REINFORCE(form=form, baseline=None, n_episodes=40), adam(0.1)
+    estimator = sklpg.REINFORCE(step_size=0.05, form=form, baseline=None, n_episodes=40)
     for update in tabular(estimator, 3):
         gradient = 0
         for episode in last_episodes(update, 40):
             to_go = discounted(episode)[::-1].cumsum()[::-1]
             credit = to_go if form == "reward_to_go" else np.full(len(episode), to_go[0])
             gradient += credit @ scores(update.before, episode) / 40
-        assert_moves(update, step(gradient), 1e-4)
+        assert_moves(update, 0.05 * gradient)
 
 
 def test_enac_regresses_returns_on_summed_scores():
@@ -516,7 +516,7 @@ def exact_gradients(updates):
 
 
 def test_kiefer_wolfowitz_has_gain_sequences_and_keeps_the_gradients_proportions():
-    estimator = sklpg.KieferWolfowitz()
+    estimator = sklpg.KieferWolfowitz(step_size=1.0)
     updates = black_box(estimator, 5, 8)
     for k, pair in enumerate(updates):
         assert_allclose(mirrored(*pair)[0], RADIUS / (k + 1) ** 0.101 * np.eye(4), atol=1e-12)
@@ -524,7 +524,7 @@ def test_kiefer_wolfowitz_has_gain_sequences_and_keeps_the_gradients_proportions
 
 
 def test_spsa_has_gain_sequences_and_divides_by_its_signs():
-    estimator, gradients = sklpg.SPSA(n_directions=1), []
+    estimator, gradients = sklpg.SPSA(step_size=1.0, n_directions=1), []
     updates = black_box(estimator, 5, 2)
     for k, pair in enumerate(updates):
         (offset,), plus, minus = mirrored(*pair)
