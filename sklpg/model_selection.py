@@ -75,7 +75,10 @@ def constrained_score(estimator: Any, env: Any, y: None = None) -> float:
     if limit is None:
         return result.mean
     if result.costs is None:
-        raise ValueError('constrained_score needs info["cost"], and this environment gives none.')
+        raise ValueError(
+            'constrained_score needs info["cost"], and this environment gives none. Put the cost '
+            "of each step in the info dict that the environment's step returns."
+        )
     excess = float(result.costs.mean() - limit)
     return -1e30 * (1 + excess / (abs(limit) or 1)) if excess > 0 else result.mean
 

@@ -104,7 +104,9 @@ def _survey(experience: Any, actor: Any, n_steps: int, rng: np.random.Generator)
         if experience.supervised:
             raise
         if experience.budget.is_late:
-            raise ValueError("max_time is too short to sample any observations.") from None
+            raise ValueError(
+                "max_time is too short to sample any observations. Increase max_time."
+            ) from None
         raise ValueError(
             f"total_steps={experience.budget.limit} is too small to sample observations: the "
             f"minimum here is {sum(task.lanes.width or 1 for task in experience.tasks)}."
