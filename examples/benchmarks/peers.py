@@ -38,7 +38,7 @@ PEERS = {"`cma`": race_cma, "RLtools SAC": race_rltools} | {
     f"SB3 {name.upper()}": partial(race_peer, name) for name in ("ppo", "trpo", "ars", "sac")
 }
 PARTS = {  # of a fit, and the functions in which their time is spent
-    "Trials on the task": [(real_task.RealTask, "play")],
+    "Evaluating on the task": [(real_task.RealTask, "play")],
     "Learning on the task": [(real_task.RealTask, "train")],
     "Fitting models": [(campaign, "learn")],
     "Training on them": [(training, "_fit")],

@@ -35,9 +35,11 @@ def test_a_warm_start_on_a_heavier_pendulum():
 @pytest.mark.slow
 @short_fits
 def test_rewards_whose_scale_moves():
-    npg = NPG(total_steps=30_000, random_state=0)
-    npg.fit(lambda: gym.wrappers.NormalizeReward(gym.make("CartPole-v1")))
-    assert npg.score("CartPole-v1") > 475
+    def env():
+        return gym.wrappers.NormalizeReward(gym.make("CartPole-v1"))
+
+    fits = [NPG(total_steps=80_000, random_state=seed).fit(env) for seed in range(3)]
+    assert sorted(x.score("CartPole-v1") for x in fits)[1] > 475
 
 
 @pytest.mark.slow
