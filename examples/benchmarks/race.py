@@ -50,7 +50,7 @@ def summary(results):
     text = (
         "over " * (2 * solved <= len(results)) + f"{seconds}, {steps / 1000:,.{int(steps < 1e4)}f}k"
     )
-    return text if solved == len(results) else f"{text} ({solved}/{len(results)})"
+    return text if solved == len(results) else f"{text} ({solved:.0f}/{len(results)})"
 
 
 def episode(env, act, seed=None):
