@@ -22,11 +22,13 @@ from ..critics._base import Critic, learn_advantages, new_critic, unused_inside
 from .estimator import PolicySearch
 
 
-def collect_episodes(learner: Learner, n_episodes: int, actor: Any = None) -> Batch:
-    """Whole episodes of the stochastic policy."""
+def collect_episodes(
+    learner: Learner, n_episodes: int, actor: Any = None, per_seed: int = 1
+) -> Batch:
+    """Whole episodes of the stochastic policy. Those of each seed come one after the other."""
     policy, experience = learner.policy, learner.experience
     experience.check_memory(n_episodes * experience.horizon, len(policy.mean))
-    seeds = draw_seeds(learner.rng, n_episodes)
+    seeds = np.repeat(draw_seeds(learner.rng, -(-n_episodes // per_seed)), per_seed)
     return experience.episodes(actor or policy.actor(noisy=True), seeds, record=True).batch
 
 

@@ -23,7 +23,7 @@ def local_radius(learner: "LocalLearner") -> float:
 
 
 class LocalLearner(ScaledLearner, ParameterLearner):
-    """Where every step's reward says something, it takes many small steps on decorrelated features.
+    """With dense rewards, it takes many small steps on decorrelated features.
 
     A wide search would drive such a plant to its limits, where all policies are equally bad. With
     sparse rewards, only a wide search with a large population finds anything.
@@ -74,8 +74,9 @@ class LocalLearner(ScaledLearner, ParameterLearner):
         return min(pairs, max(5, least, int(self.episodes_so_far() / 150)))
 
     def whiten(self, policy: Policy, f: Objective) -> None:
-        rate = np.clip(f.n_episodes / 60, 0.2, 0.3) if self.is_guided else 0.2
-        policy.follow_moments(*f.moments(), rate)
+        if not self.is_guided:
+            return super().whiten(policy, f)
+        return policy.follow_moments(*f.moments(), np.clip(f.n_episodes / 60, 0.2, 0.3))
 
     def orthogonal(self, n_rows: int) -> Array:
         """Standard normal directions."""

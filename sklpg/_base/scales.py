@@ -23,8 +23,8 @@ def rewards_guide(learner: Learner) -> bool:
 class ScaledLearner(Learner):
     """Suits its search to the plant, if dense rewards guide it.
 
-    Whole returns say little, so the directions that matter most would hide all the others. The
-    worst are a constant offset of the actions, and signals that rise and fall together.
+    A return is one number, so the weights with the largest effect on it hide the effect of the
+    others. Two causes are removed: a constant offset of the actions, and correlated features.
     """
 
     survey_steps = 1024

@@ -7,8 +7,8 @@ import numpy as np
 from .._experience import Batch
 from .._policies import Act, Actor
 from .._training import Parameter
-from .._utils import Array, draw_seeds
-from .action_noise import ActionLearner, default_std
+from .._utils import Array
+from .action_noise import ActionLearner, collect_episodes, default_std
 from .scales import ScaledLearner
 
 _GUIDED_STD = 0.25  # in half ranges; more would hide the policy's own effect on a return
@@ -46,7 +46,4 @@ class EpisodeLearner(ScaledLearner, ActionLearner):
         return self.is_guided and self.experience.takes_seeds
 
     def episodes(self, n_episodes: int, per_seed: int = 1) -> Batch:
-        """The episodes of each seed come one after the other."""
-        self.experience.check_memory(n_episodes * self.experience.horizon, len(self.policy.mean))
-        seeds = np.repeat(draw_seeds(self.rng, -(-n_episodes // per_seed)), per_seed)
-        return self.experience.episodes(_WithOwnNoise(self.actor()), seeds, record=True).batch
+        return collect_episodes(self, n_episodes, _WithOwnNoise(self.actor()), per_seed)
