@@ -18,6 +18,7 @@ from .on_model import OnAnyModel, OnModel
 from .on_task import OnTask
 from .portfolio import Row, can_be_modelled, rows_for
 from .real_task import RealTask
+from .regulator import Regulator
 from .scheduler import Proposer
 
 _OWN = """total_steps target_return max_time max_episode_steps initial_policy policy cost_limit
@@ -212,7 +213,10 @@ class AutoPolicy(MetaSearch):
         ]
         on_model = [x.estimator for x in rows if x.where == "model"]
         has_use = self.candidates or (can_be_modelled(*spaces) and task.width == 1)
-        return [self._dyna(on_model), *on_task] if on_model and has_use else on_task
+        if not (on_model and has_use):
+            return on_task
+        may_regulate = not (self.candidates or self.policy or spaces[0].fixed_std.any())
+        return [self._dyna(on_model), *on_task, *[Regulator()] * may_regulate]
 
     def _on_a_model(self, log: Any, is_final: bool) -> OnModel:
         is_masked = bool(self.mask_actions) and log.batch.masks is not None

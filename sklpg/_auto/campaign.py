@@ -42,7 +42,7 @@ class Campaign:
         self.chooses_memory = getattr(owner, "memory", None) == "auto"
         self.budget = Budget(owner.total_steps, began + 0.9 * (owner.max_time or math.inf))
         self.judge = Judge(owner.target_return, recipe.cost_limit, record.seen)
-        self.judge.n_attempts = record.n_attempts
+        self.judge.n_attempts, self.judge.idle_returns = record.n_attempts, record.idle_returns
         self.seconds_before = (record.history["seconds"] or [0.0])[-1]
         self._is_in_service = False
 

@@ -36,7 +36,9 @@ def conclude(
 def _slow_divergence(campaign: Campaign) -> list[Finding]:
     """A verdict of divergence may be an earlier model's, so the latest one has the last word."""
     leader = campaign.record.leader
-    if leader.diverges is not False and is_from_a_model(leader):
+    # Long runs show nothing of a policy whose episodes end, and a new model would take seconds.
+    ends = leader.diverges is None and 2 * leader.episodes.terminated.sum() > len(leader.episodes)
+    if leader.diverges is not False and is_from_a_model(leader) and not ends:
         with suppress(OutOfBudget):
             mark_divergence(campaign, [leader])
     message = (

@@ -7,7 +7,7 @@ from typing import Any
 
 from .._experience import OutOfBudget
 from .._judge import Candidate
-from .._judge.judge import LONG_RUN
+from .._judge.judge import LONG_RUN, estimate
 from .._models.simulator import dead_time_of
 from .campaign import Campaign
 from .pruning import with_fewest_sums
@@ -62,8 +62,11 @@ class Finisher:
 
     def bounded(self, winner: Candidate, rivals: list[Candidate]) -> Candidate:
         """If the winner diverges, it trains on long runs, and its rivals get another chance."""
-        campaign = self.campaign
-        mark_divergence(campaign, [winner, *filter(is_from_a_model, campaign.record.contenders)])
+        campaign, target = self.campaign, self.campaign.judge.target
+        others = list(filter(is_from_a_model, campaign.record.contenders))
+        if target is not None and estimate(winner) >= target:  # it cannot lose to one below that
+            others = [x for x in others if estimate(x) >= target]
+        mark_divergence(campaign, [winner, *others])
         if not winner.diverges:
             return winner
         rivals = [x for x in rivals if x is not winner]

@@ -104,11 +104,12 @@ class OnModel:
         return with_fewest_sums(campaign, winner) if campaign.chooses_memory else winner
 
     def is_enough(self, candidate: Candidate, campaign: Campaign) -> bool:
-        """Whether it should meet the target, by a model that has not yet been found wrong."""
+        """Whether it should meet the target, unless a model has promised that before."""
         target, judge = campaign.judge.target, campaign.judge
         if target is None or campaign.chooses_memory or judge.excess(candidate):
             return False
-        return not campaign.record.entry(self.name).n_misses and estimate(candidate) >= target
+        has_promised = any(x >= target for x in campaign.record.history["expected_return"])
+        return not has_promised and estimate(candidate) >= target
 
     def _candidate(self, fitted: Any, recipe: Any, campaign: Campaign) -> Candidate:
         """With its forecast."""

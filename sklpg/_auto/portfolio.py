@@ -38,8 +38,8 @@ def portfolio() -> list[Row]:
         Row(
             "task", SARSA(step_size=0.5, trace_decay=0.3, epsilon=0.1, fit_intercept=False), "table"
         ),
-        Row("leader", NPG()),
-        Row("task", NPG()),
+        Row("leader", NPG(step_size=0.08)),
+        Row("task", NPG(step_size=0.08)),
         Row("leader", CMAES(), "numbers"),
         Row("task", CMAES(), "numbers"),
         Row("task", NPG(features="rbf"), "few numbers"),

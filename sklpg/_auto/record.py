@@ -97,6 +97,11 @@ class Record:
         """The returns and lengths of the whole episodes."""
         return self.results.returns[self.results.whole], self.results.lengths[self.results.whole]
 
+    def idle_returns(self) -> Array:
+        """Those of doing nothing, where that is the start."""
+        start = self.start
+        return start.results.returns if start and start.start == "nothing" else np.empty(0)
+
     def log_for_models(self) -> Log:
         """With an ending wherever the task has truncated an episode for leaving some range.
 

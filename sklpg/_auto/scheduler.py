@@ -7,16 +7,17 @@ from contextlib import suppress
 import numpy as np
 
 from .._experience import OutOfBudget
-from .._judge.judge import estimate
+from .._judge.judge import FEWEST_PAIRS, estimate
 from .._models.simulator import learned_of
 from .campaign import Campaign
 from .on_model import OnModel
 from .on_task import OnTask
 from .real_task import RealTask
+from .regulator import Regulator
 from .rounds import practise
 from .tryout import steps_to_compare, try_out
 
-Proposer = OnModel | OnTask
+Proposer = OnModel | OnTask | Regulator
 
 _GROWTH = 0.5  # of a proposer's steps so far, which its next turn takes
 _SAFE_GROWTH = 0.2  # where each trial is a small step, so that it takes more of them
@@ -25,15 +26,17 @@ _DEAR_STEPS = 50_000  # a budget up to which computing counts for nothing beside
 _PRICE = 0.15  # of the budget beyond that, for a turn on a model, times that model's error
 _ERRORS = 0.01, 0.3  # the range in which that error counts
 _MOST_MISSES = 30  # that are counted, so that doubling cannot overflow
-_LEAST_RISE = 0.05  # of the leader's lead over the start
-_TRIAL_SHARE = 0.2  # of such an estimator's turn, in which its policy is tried
+_LEAST_RISE = 0.05  # of the way from the start to the leader, or on to the target
+_TRIAL_SHARE = 0.1  # of such an estimator's turn, in which its policy is tried
 
 
 class Scheduler:
     """One call of ``fit`` on an environment."""
 
     def __init__(self, campaign: Campaign, task: RealTask, proposers: list[Proposer]) -> None:
-        self.campaign, self.task, self.proposers = campaign, task, proposers
+        self.campaign, self.task = campaign, task
+        self.regulators = [x for x in proposers if isinstance(x, Regulator)]
+        self.proposers = [x for x in proposers if x not in self.regulators]
         self.record, self.budget, self.judge = campaign.record, campaign.budget, campaign.judge
 
     def run(self, wants_to_stop: Callable[[], bool]) -> bool:
@@ -49,9 +52,13 @@ class Scheduler:
         return False
 
     def next_proposer(self) -> Proposer:
+        if regulator := next((x for x in self.regulators if x.is_due(self.campaign)), None):
+            return regulator
         models: list[Proposer] = [x for x in self.proposers if isinstance(x, OnModel)]
         # Only a model can tell beforehand whether a policy keeps to a limit.
         allowed = models if models and self.campaign.must_be_safe else self.proposers
+        on_task, leader = [x for x in allowed if isinstance(x, OnTask)], self.record.leader
+        allowed = [x for x in allowed if not (x in on_task and x.would_repeat(on_task, leader))]
         able = [x for x in allowed if self.fewest_steps(x) <= self.budget.left]
         return min(able or allowed, key=self.cost_of_a_gain)
 
@@ -76,8 +83,14 @@ class Scheduler:
         n_misses = self.record.entry(proposer.name).n_misses
         if not (n_misses and self.record.model):
             return 0.0
-        share = float(np.clip(learned_of(self.record.model).dynamics.error, *_ERRORS)) * _PRICE
-        return share * max(self.task.total_steps - _DEAR_STEPS, 0) * (2.0**n_misses - 1)
+        error = float(np.clip(learned_of(self.record.model).dynamics.error, *_ERRORS))
+        if any(isinstance(x, OnTask) and x.name == self.record.leader.origin for x in self.proposers):
+            error = 1.0  # however well it predicts a step, the task has taught more
+        return error * self.cheap_steps() * (2.0**n_misses - 1)
+
+    def cheap_steps(self) -> float:
+        """Those that are worth the seconds of a turn on a model that predicts nothing."""
+        return _PRICE * max(self.task.total_steps - _DEAR_STEPS, 0)
 
     def turn_size(self, proposer: Proposer) -> float:
         growth = _SAFE_GROWTH if self.campaign.must_be_safe else _GROWTH
@@ -94,8 +107,10 @@ class Scheduler:
             practise(campaign, task, proposer, n_steps)
             trial_steps = max(n_steps - (budget.spent - before), 1)
             challenger = proposer.propose(campaign, effort=1 + is_last, is_last=is_last)
+        elif isinstance(proposer, Regulator):
+            challenger = proposer.propose(campaign, task)
         else:
-            trial_steps = min(max(_TRIAL_SHARE * n_steps, 2 * steps_to_compare(task)), n_steps / 2)
+            trial_steps = min(max(_TRIAL_SHARE * n_steps, steps_to_compare(task)), n_steps / 2)
             planned = max(budget.left - trial_steps, 1)
             challenger = proposer.propose(campaign, task, n_steps - trial_steps, planned)
         expected = challenger.forecast.mean if challenger.forecast else math.nan
@@ -114,7 +129,8 @@ class Scheduler:
     def is_catching_up(self, earlier: float, now: float) -> bool:
         """Whether a return has risen clearly, and two more such rises would reach the leader's."""
         best, rise = estimate(self.record.leader), now - earlier
-        lead = max(best - estimate(self.record.start or self.record.leader), 0)
+        goal = best if self.judge.target is None else max(best, self.judge.target)
+        lead = max(goal - estimate(self.record.start or self.record.leader), 0)
         return bool(rise > max(_LEAST_RISE * lead, (best - now) / 2))
 
     def fewest_steps(self, proposer: Proposer) -> float:
@@ -122,15 +138,18 @@ class Scheduler:
         if isinstance(proposer, OnModel):
             # Where steps are cheap, a race decides, and not a model that has missed.
             return max(min(2 * steps_to_compare(self.task), self.price_of_computing(proposer)), 1)
+        if isinstance(proposer, Regulator):  # whose episodes should outlast those so far
+            return min(FEWEST_PAIRS * self.task.envs.horizon, self.task.longest_episode)
         steps: float = _FEWEST_STEPS
         if not any(isinstance(x, OnModel) for x in self.proposers):
             steps = min(steps, self.task.total_steps / len(self.proposers) / 4)
         return max(steps, _FEWEST_EPISODES * self.task.trials.length())
 
     def meets_target(self) -> bool:
-        leader = self.record.leader
+        leader, trials = self.record.leader, self.task.trials
         try:
-            is_met = self.task.trials.confirm(leader)
+            is_met = trials.confirm(leader, _ERRORS[1] * self.cheap_steps())
+            is_met = is_met or trials.run_until_it_fails(leader)
         finally:
             self.campaign.choose()  # its new episodes may have cost it the lead
         return is_met and leader is self.record.leader

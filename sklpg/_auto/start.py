@@ -50,12 +50,17 @@ def take_first_steps(campaign: Campaign, task: RealTask, excite: bool) -> None:
         # Under a cost limit, the first small changes of the start have to be excitation enough.
         if excite and record.log and not (is_given and recipe.cost_limit is not None):
             noisy = (
-                _Jolted.around(actor, record.log) if is_given else RandomActor(task.envs.actions)
+                Jolted.around(actor, record.log) if is_given else RandomActor(task.envs.actions)
             )
-            run_briefly(task, noisy, min(tenth, _MOST_FIRST_STEPS))
+            run_briefly(task, noisy, first_steps(task))
     finally:
         if record.log and not record.leader:
             hold_start(campaign, recipe.initial_policy, ran.results)
+
+
+def first_steps(task: RealTask) -> float:
+    """Those of an experiment from which a first model is fitted."""
+    return min(task.total_steps / 10, _MOST_FIRST_STEPS)
 
 
 def run_briefly(task: RealTask, actor: Actor, n_steps: float) -> None:
@@ -161,7 +166,7 @@ def _actor_of_start(recipe: Any, envs: Any) -> Actor:
 
 
 @dataclass
-class _Jolted(Actor):
+class Jolted(Actor):
     """Adds Gaussian noise to the numbers, and takes one category in ten at random."""
 
     actor: Actor
@@ -169,7 +174,7 @@ class _Jolted(Actor):
     std: Array
 
     @classmethod
-    def around(cls, actor: Actor, log: Log) -> "_Jolted":
+    def around(cls, actor: Actor, log: Log) -> "Jolted":
         """With half the spread of the logged actions, so that it stays near the controller."""
         actions, std = log.actions, np.zeros(log.actions.size)
         spread = np.clip(log.batch.actions, actions.low, actions.high).std(axis=0)

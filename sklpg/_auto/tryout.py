@@ -12,12 +12,12 @@ from .start import run_briefly
 
 
 def try_out(campaign: Campaign, task: RealTask, challenger: Candidate, n_steps: float) -> None:
-    """Race it against the leader, and give the rest of the steps to the winner.
+    """Race it against the leader, and let the winner take the rest, if that shows something.
 
     Where they are too few for a race, it runs alone, and the model compares the contenders.
     """
     record, judge, spent = campaign.record, campaign.judge, campaign.budget.spent
-    leader, few = record.leader, steps_to_compare(task)
+    leader, few, is_last = record.leader, steps_to_compare(task), n_steps >= campaign.budget.left
     longest = max(2 * n_steps, task.longest_episode)  # steps, after which episodes are cut
     if challenger.forecast and campaign.should_explore():  # there is nothing to race for yet
         # A reward may also wait near some of the starts, which a policy would rush away from.
@@ -46,8 +46,9 @@ def try_out(campaign: Campaign, task: RealTask, challenger: Candidate, n_steps: 
         campaign.forecast([*record.contenders, challenger])
     record.contenders.append(challenger)
     campaign.choose()
-    task.within(longest, partial(_run_until, task, record.leader, spent + n_steps))
-    campaign.choose()
+    if challenger.forecast or record.leader is challenger or is_last:
+        task.within(longest, partial(_run_until, task, record.leader, spent + n_steps))
+        campaign.choose()
 
 
 def steps_to_compare(task: RealTask) -> float:

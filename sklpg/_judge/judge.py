@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.ndimage import median_filter
@@ -38,6 +39,7 @@ class Judge:
     n_tasks: int = 1  # in a list of environments, among which seeds go round
     n_attempts: int = 0  # policies that have been held against the target
     return_of_start: float = math.nan
+    idle_returns: Callable[[], Any] = tuple  # those of doing nothing, among the ones seen
 
     def gaps(self, a: Candidate, b: Candidate) -> Array:
         """The returns of ``a`` less those of ``b``, on the episodes that both have run.
@@ -59,13 +61,14 @@ class Judge:
         """The worst return that a policy which usually scores ``level`` may still meet.
 
         A low return alone may only mean a poor policy. It counts if its episode ended early, or
-        if the episodes around it reached the level.
+        if the episodes around it reached the level and it is not one of doing nothing.
         """
         returns, lengths = self.seen()
         if not len(returns):
             return math.inf
         usual = median_filter(returns, _NEIGHBOURS, mode="mirror")
-        return float(returns[(lengths < lengths.max()) | (usual >= level)].min(initial=np.inf))
+        is_mishap = (usual >= level) & ~np.isin(returns, self.idle_returns())
+        return float(returns[(lengths < lengths.max()) | is_mishap].min(initial=np.inf))
 
     def excess(self, candidate: Candidate, caution: float = 0.5) -> float:
         """How far its mean cost may be above the limit. ``caution`` is in 95% radii."""
@@ -196,6 +199,22 @@ class Judge:
             return self._repeats_needed(worst)
         gaps = candidate.episodes.returns - self.target
         return max(sample_size(gaps, worst, self._bar(candidate)), _FEWEST_FRESH)
+
+    def is_a_close_call(self, candidate: Candidate) -> bool:
+        """Whether its few episodes, with a standard error more luck, would be above the target."""
+        returns = candidate.episodes.returns
+        if self.target is None or self.moving_scale or not 0 < len(returns) < _FEWEST_FRESH:
+            return False
+        if len(returns) == 1:
+            return estimate(candidate) >= self.target
+        return bool(returns.mean() + returns.std(ddof=1) / len(returns) ** 0.5 > self.target)
+
+    def has_never_missed(self, candidate: Candidate) -> bool:
+        """Whether it has run several episodes, and each of them has reached the target."""
+        returns = candidate.episodes.returns
+        if self.target is None or self.moving_scale or self.excess(candidate):
+            return False
+        return len(returns) >= FEWEST_PAIRS and bool(returns.min() >= self.target)
 
     def _repeats_needed(self, worst: float) -> int:
         """A failure that was seen may have been the one thing in the task that is random."""

@@ -91,17 +91,30 @@ class Trials:
                     break
                 self.run(candidate, self.new_seeds(int(max(min(missing, room / 2), 1))))
 
-    def confirm(self, candidate: Candidate) -> bool:
-        """Whether it meets the target. It runs episodes while they are likely to show that."""
-        judge, budget = self.judge, self.budget
+    def confirm(self, candidate: Candidate, spare_steps: float = 0.0) -> bool:
+        """Whether it meets the target. It runs episodes while they are likely to show that.
+
+        ``spare_steps`` would take no longer than more training, so they may go on a close call.
+        """
+        judge, budget, until = self.judge, self.budget, self.budget.spent + spare_steps
         # Past this, more training is likely to cost less than the episodes would.
-        most = max(budget.spent / self.length(candidate), _MOST_EPISODES)
+        most = max(max(budget.spent, spare_steps) / self.length(candidate), _MOST_EPISODES)
         while not judge.excess(candidate):
             if (verdict := judge.verdict(candidate)) != "undecided":
                 return verdict == "met"
             needed, n = judge.episodes_needed(candidate), len(candidate.fresh)
-            missing = max(needed - n, 1)
-            if max(needed, n) > most or missing * self.length(candidate) > budget.left / 2:
+            missing, length = max(needed - n, 1), self.length(candidate)
+            if max(needed, n) <= most and missing * length <= budget.left / 2:
+                self.run(candidate, self.new_seeds(min(missing, max(n, 2 * _FIRST_WAVE))))
+            elif budget.spent + _FIRST_WAVE * length < until and judge.is_a_close_call(candidate):
+                self.run(candidate, self.new_seeds(_FIRST_WAVE))
+            else:
                 break
-            self.run(candidate, self.new_seeds(min(missing, max(n, 2 * _FIRST_WAVE))))
         return False
+
+    def run_until_it_fails(self, candidate: Candidate) -> bool:
+        """Whether it meets the target. Until an episode falls short, training has nothing to mend."""
+        judge = self.judge
+        while judge.has_never_missed(candidate) and judge.verdict(candidate) == "undecided":
+            self.run(candidate, self.new_seeds(1))
+        return judge.has_never_missed(candidate) and judge.verdict(candidate) == "met"
