@@ -166,6 +166,41 @@ def test_a_race_ends_as_soon_as_it_is_settled():
     assert task.budget.spent == 60
 
 
+def trials_of(candidate, return_of, target, *others):
+    def run(candidate, seeds):
+        n = len(candidate.results)
+        returns = [return_of(n + i) for i in range(len(seeds))]
+        candidate.results += results(returns, seeds=seeds)
+        task.budget.spend(10 * len(seeds))
+
+    task = SimpleNamespace(budget=Budget(100_000), n_tasks=1, horizon=10, moving_scale=None)
+    judge = judge_of(*others, candidate, target=target)
+    return Trials(judge, task, run, np.random.default_rng(0))
+
+
+@pytest.mark.parametrize("spare_steps, is_met", [(0, False), (1000, True)])
+def test_spare_steps_go_to_a_policy_whose_first_episodes_were_unlucky(spare_steps, is_met):
+    candidate = Candidate(None, results=results([80, 110, 105]))
+    assert trials_of(candidate, lambda _: 110, 100).confirm(candidate, spare_steps) is is_met
+
+
+@pytest.mark.parametrize("first_miss, is_met", [(10, False), (np.inf, True)])
+def test_a_policy_that_has_never_missed_runs_until_it_does(first_miss, is_met):
+    crash = Candidate(None, results=results([0], failed=True))
+    candidate = Candidate(None, results=results([100] * 4))
+    trials = trials_of(candidate, lambda n: 100 - 5 * (n == first_miss), 98, crash)
+    assert not trials.confirm(candidate)  # which would take over 200 episodes
+    assert trials.run_until_it_fails(candidate) is is_met
+    assert len(candidate.results) > 200 if is_met else len(candidate.results) == 11
+
+
+def test_a_poor_episode_of_doing_nothing_is_no_mishap_of_a_good_policy():
+    judge = judge_of(Candidate(None, results=results([-10] * 9 + [-900] + [-10] * 9)))
+    assert judge.worst_failure(-20) == -900
+    judge.idle_returns = lambda: [-900]
+    assert judge.worst_failure(-20) == -10
+
+
 @pytest.mark.parametrize(
     ("learned", "nothing", "is_replaced"),
     [

@@ -18,9 +18,11 @@ ON_MODEL, ON_TASK = OnModel([NPG()]), OnTask(NPG())
 def scheduler(total_steps, model_error=0.3):
     """For episodes of 100 steps, so that a turn on the task takes 10,000."""
     record = Record(np.random.default_rng(0))
+    record.contenders = [Candidate(None, origin=ON_MODEL.name)]
     record.model = LearnedSimulator()
     record.model._learned = Fake(dynamics=Fake(error=model_error))
-    campaign = Fake(record=record, budget=Fake(left=total_steps), judge=None, must_be_safe=False)
+    budget, judge = Fake(left=total_steps), Fake(target=None)
+    campaign = Fake(record=record, budget=budget, judge=judge, must_be_safe=False)
     task = Fake(total_steps=total_steps, trials=Fake(length=lambda: 100), envs=Fake(n_tasks=1))
     return Scheduler(campaign, task, [ON_MODEL, ON_TASK])
 
@@ -42,6 +44,23 @@ def test_where_steps_are_cheap_an_accurate_model_is_forgiven_more_misses():
     assert misses_forgiven(scheduler(1_000_000, model_error=0.01)) == 3
 
 
+def test_an_accurate_model_is_not_forgiven_once_the_task_has_taught_more():
+    each = scheduler(1_000_000, model_error=0.01)
+    each.record.leader.origin = ON_TASK.name
+    assert misses_forgiven(each) == 1
+
+
+@pytest.mark.parametrize(
+    "leader, repeats",
+    [({"start": "nothing"}, True), ({"origin": ON_TASK.name}, True), ({"origin": "CMAES"}, False)],
+)
+def test_going_on_from_the_leader_is_skipped_if_its_twin_does_just_that(leader, repeats):
+    refiner, leader = OnTask(NPG(), refines=True), Candidate(None, **leader)
+    assert refiner.would_repeat([refiner, ON_TASK], leader) is repeats
+    assert not refiner.would_repeat([refiner], leader)
+    assert not ON_TASK.would_repeat([refiner, ON_TASK], leader)
+
+
 def test_each_miss_on_the_task_doubles_the_steps_that_a_gain_is_expected_to_take():
     entry = (each := scheduler(100_000)).record.entry(ON_TASK.name)
     entry.since_gain, entry.n_misses = 20_000, 2
@@ -58,3 +77,5 @@ def test_a_learner_is_catching_up_if_two_more_clear_rises_would_do(earlier, now,
         Candidate(None, start="nothing", forecast=Forecast(0.0, 0.0, 0.0)),
     ]
     assert each.is_catching_up(earlier, now) is expected
+    each.judge.target = 1000.0  # beside which any of these rises is too small
+    assert not each.is_catching_up(earlier, now)

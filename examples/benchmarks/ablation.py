@@ -1,6 +1,6 @@
 """Each model, proposer and rule of Dyna and AutoPolicy is taken out in turn.
 
-Usage: python ablation.py [plants] [tasks] [penalty] [guards] [learners] [corners].
+Usage: python ablation.py [plants] [tasks] [penalty] [guards] [learners] [corners] [survival].
 The tasks need dm-control.
 """
 
@@ -20,7 +20,7 @@ from fresh_plants import METHODS, measure
 from generated import Plant
 from joblib import Parallel, delayed
 
-from sklpg import AutoPolicy, evaluate
+from sklpg import NPG, AutoPolicy, evaluate
 from sklpg._auto import (
     auto_policy,
     finishing,
@@ -31,6 +31,8 @@ from sklpg._auto import (
     training,
 )
 from sklpg._auto.campaign import Campaign
+from sklpg._auto.on_task import OnTask
+from sklpg._auto.regulator import Regulator
 from sklpg._models import learned, linear, selection
 from sklpg._models.clocks import Clocks
 from sklpg._pathwise import windows
@@ -123,6 +125,9 @@ RULES = {
     "the check for divergence": replacing(finishing.Finisher, "bounded", lambda _, x, rivals: x),
     "NPG with memory": in_the_portfolio(lambda row: row.where == "task" and row.estimator.memory),
     "NPG with features": in_the_portfolio(has_features("task")),
+    "the regulator": replacing(Regulator, "is_due", lambda *_: False),
+    "skipping repeats": replacing(OnTask, "would_repeat", lambda *_: False),
+    "NPG's longer step": replacing(portfolio, "_STEP_ON_THE_TASK", NPG().step_size),
 }
 ON_PLANTS = list(RULES)[:6]
 # Rules that the generated plants seldom call on: a task, its budget, its seeds, and the rules.
@@ -197,7 +202,7 @@ def on_the_task_alone(rule, seed):
 def learners():
     """The estimators that learn on the real task, with the models switched off."""
     rows, whole = [], None
-    for rule in "nothing", *LEARNERS, "NPG with memory":
+    for rule in "nothing", *LEARNERS, "NPG with memory", "skipping repeats", "NPG's longer step":
         fits = Parallel(-1)(delayed(on_the_task_alone)(rule, seed) for seed in PLANTS[:10])
         whole = losses_of(fits) if whole is None else whole
         rows.append([rule, sum(x["solved"] for x in fits), change_in(losses_of(fits), whole)])
@@ -285,7 +290,26 @@ def penalty():
     report("ablation_penalty", ["Solved with the rule", "Solved without it", "Loss"], [row])
 
 
+def share_survived(rule, seed):
+    """Of an episode. The only reward is 1 for each step."""
+    warnings.simplefilter("ignore")
+    env = gym.wrappers.TransformReward(Plant(seed).as_env(), lambda _: 1.0)
+    with RULES[rule]():
+        auto = AutoPolicy(total_steps=STEPS, random_state=seed).fit(env)
+    return evaluate(auto, env, n_episodes=30).mean / Plant(seed).horizon
+
+
+def survival():
+    """On unstable plants that can fail, and whose whole state is observed."""
+    drawn = (x for x in map(Plant, count(100)) if x.kind == "unstable" and x.limit < np.inf)
+    seeds, rows = [x.seed for x in islice((x for x in drawn if not x.hides_state), 20)], []
+    for rule in "nothing", "the regulator":
+        shares = np.array(Parallel(-1)(delayed(share_survived)(rule, x) for x in seeds))
+        rows.append([rule, f"{np.sum(shares >= 0.95)} of {len(seeds)}", f"{shares.mean():.0%}"])
+    report("ablation_survival", ["Without", "Held", "Mean share of an episode survived"], rows)
+
+
 if __name__ == "__main__":
-    for part in plants, tasks, penalty, guards, learners, corners:
+    for part in plants, tasks, penalty, guards, learners, corners, survival:
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()

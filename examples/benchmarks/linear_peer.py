@@ -17,14 +17,15 @@ def controller(theta, space):
 
 
 def race_cma(task, seed, cap):
-    env, race, steps = gym.make(task), Race(task, cap), 0
+    env, seen, steps = gym.make(task), [], 0
+    race = Race(task, cap, seen.copy)
     space, rng = env.action_space, np.random.default_rng(seed)
     start = np.zeros((env.observation_space.shape[0] + 1) * gym.spaces.flatdim(space))
     search = cma.CMAEvolutionStrategy(start, 0.5, {"seed": seed, "verbose": -9})
     while True:
         thetas, scenario = search.ask(), int(rng.integers(2**30))
         played = [episode(env, controller(x, space), scenario) for x in thetas]
-        race.seen += played
+        seen += played
         returns, lengths = np.transpose(played)
         search.tell(thetas, list(-returns))
         steps += int(lengths.sum())

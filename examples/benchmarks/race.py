@@ -88,12 +88,15 @@ def confirm(task, predict, seen=()):
 
 
 class Race:
-    """Times a peer's training until its policy passes the test, and adds one confirmation."""
+    """Times a peer's training until its policy passes the test, and adds one confirmation.
 
-    def __init__(self, task, cap):
+    ``seen()`` gives the return and the length of each training episode so far, in order.
+    """
+
+    def __init__(self, task, cap, seen=tuple):
         self.task, self.cap, self.next_look = task, cap, cap / 300
         self.envs = [gym.make(task) for _ in range(WAVE)]
-        self.result, self.seen = None, []
+        self.result, self.seen = None, seen
         self.started = perf_counter()
 
     def is_over(self, predict, steps):
@@ -104,7 +107,7 @@ class Race:
         elif seconds >= self.next_look:
             self.next_look = 1.3 * seconds
             if self.passes(predict):
-                confirming = confirm(self.task, predict, self.seen)
+                confirming = confirm(self.task, predict, self.seen())
                 self.result = Result(seconds + confirming, steps, True, confirming)
             self.started = perf_counter() - seconds
         return self.result is not None

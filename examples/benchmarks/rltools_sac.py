@@ -6,30 +6,38 @@ from functools import cache
 import gymnasium as gym
 import numpy as np
 import rltools
-from gymnasium.wrappers import RescaleAction
+from gymnasium.wrappers import RecordEpisodeStatistics, RescaleAction
 from race import Race
 
 _MOST_STEPS = 200_000  # more than it can take within any of the time caps
+_instances = []  # that RLtools has made for the present run
 
 
 @cache
 def compiled(task):
     def make():
-        return RescaleAction(gym.make(task), np.float32(-1), np.float32(1))
+        env = RescaleAction(gym.make(task), np.float32(-1), np.float32(1))
+        _instances.append(RecordEpisodeStatistics(env, buffer_length=_MOST_STEPS))
+        return _instances[-1]
 
     os.environ["RL_TOOLS_IGNORE_TORCH_WARNING"] = "1"  # it is fastest with MKL, so that stays on
     name = task.replace("-", "_")
     return rltools.SAC(make, interface_name=name, enable_evaluation=False, STEP_LIMIT=_MOST_STEPS)
 
 
+def training_episodes():
+    return [x for env in _instances for x in zip(env.return_queue, env.length_queue)]
+
+
 def race_rltools(task, seed, cap):
+    _instances.clear()
     state, high = compiled(task).State(seed), gym.make(task).action_space.high
 
     def predict(obs):
         actions = [state.action(row) for row in np.atleast_2d(obs)]
         return high * np.reshape(actions, (*obs.shape[:-1], -1)).astype(high.dtype)
 
-    race, steps = Race(task, cap), 0
+    race, steps = Race(task, cap, training_episodes), 0
     while not race.is_over(predict, steps):
         for _ in range(100):
             state.step()

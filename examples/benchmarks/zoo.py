@@ -5,6 +5,7 @@ import io
 import tempfile
 import warnings
 from argparse import Namespace
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 
@@ -61,16 +62,21 @@ class Judge(BaseCallback):
             raise StopIteration  # ARS ignores a callback's request to stop
 
     def _on_step(self):
-        ended = (x["episode"] for x in self.locals.get("infos", ()) if "episode" in x)
-        self.race.seen += [(x["r"], x["l"]) for x in ended]
         return True
+
+
+def training_episodes(model):
+    """The return and length of each, from the monitors that the Zoo puts around its instances."""
+    names = "get_episode_times", "get_episode_rewards", "get_episode_lengths"
+    columns = (sum(model.env.env_method(name), []) for name in names)
+    return [episode[1:] for episode in sorted(zip(*columns))]
 
 
 def race_peer(algorithm, task, seed, cap):
     """Building the model is off the clock, which favours the peer."""
     with tempfile.TemporaryDirectory() as folder:
         model, budget = build(algorithm, task, seed, folder)
-        race = Race(task, cap)
+        race = Race(task, cap, partial(training_episodes, model))
         judge = Judge(race)
         with contextlib.suppress(StopIteration):
             model.learn(budget, callback=judge, log_interval=10**9)

@@ -84,7 +84,8 @@ class Scheduler:
         if not (n_misses and self.record.model):
             return 0.0
         error = float(np.clip(learned_of(self.record.model).dynamics.error, *_ERRORS))
-        if any(isinstance(x, OnTask) and x.name == self.record.leader.origin for x in self.proposers):
+        on_task = [x.name for x in self.proposers if isinstance(x, OnTask)]
+        if self.record.leader.origin in on_task:
             error = 1.0  # however well it predicts a step, the task has taught more
         return error * self.cheap_steps() * (2.0**n_misses - 1)
 
@@ -148,7 +149,7 @@ class Scheduler:
     def meets_target(self) -> bool:
         leader, trials = self.record.leader, self.task.trials
         try:
-            is_met = trials.confirm(leader, _ERRORS[1] * self.cheap_steps())
+            is_met = trials.confirm(leader, spare_steps=max(_ERRORS) * self.cheap_steps())
             is_met = is_met or trials.run_until_it_fails(leader)
         finally:
             self.campaign.choose()  # its new episodes may have cost it the lead

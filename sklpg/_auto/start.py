@@ -49,9 +49,7 @@ def take_first_steps(campaign: Campaign, task: RealTask, excite: bool) -> None:
         task.within(tenth, partial(task.play, actor, task.trials.new_seeds(1), ran))
         # Under a cost limit, the first small changes of the start have to be excitation enough.
         if excite and record.log and not (is_given and recipe.cost_limit is not None):
-            noisy = (
-                Jolted.around(actor, record.log) if is_given else RandomActor(task.envs.actions)
-            )
+            noisy = Jolted.around(actor, record.log) if is_given else RandomActor(task.envs.actions)
             run_briefly(task, noisy, first_steps(task))
     finally:
         if record.log and not record.leader:

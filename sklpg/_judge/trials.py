@@ -113,7 +113,7 @@ class Trials:
         return False
 
     def run_until_it_fails(self, candidate: Candidate) -> bool:
-        """Whether it meets the target. Until an episode falls short, training has nothing to mend."""
+        """Whether it meets the target. Training has nothing to mend until an episode misses it."""
         judge = self.judge
         while judge.has_never_missed(candidate) and judge.verdict(candidate) == "undecided":
             self.run(candidate, self.new_seeds(1))

@@ -37,7 +37,7 @@ class Linearisation(NamedTuple):
 
 
 def regulator_for(log: Log) -> tuple[Array, Array] | None:
-    """The ``coef`` and ``intercept`` that hold the task at its mean start, if it is linear there."""
+    """The ``coef`` and ``intercept`` that hold the task at its mean start, if linear there."""
     batch, actions = log.batch, log.actions
     following = np.roll(batch.obs, -1, axis=0)
     following[batch.ends] = batch.final_obs
