@@ -35,15 +35,12 @@ def test_the_model_is_that_of_the_steps_near_the_start():
         assert_allclose(found, true, atol=1e-3)
 
 
-def first_turn(env, **params):
-    auto = AutoPolicy(total_steps=3000, **params)
-    return auto.fit(env, callback=lambda _: True)
-
-
 @short_fits
 def test_it_balances_a_pole_in_the_first_turn():
-    fits = [first_turn(gym.make("CartPole-v1"), random_state=seed) for seed in range(5)]
-    assert all("LQR" in x.leaderboard_["candidate"] for x in fits)
+    fits = [AutoPolicy(total_steps=10_000, random_state=seed) for seed in range(5)]
+    for auto in fits:
+        auto.fit(gym.make("CartPole-v1"), callback=lambda _: True)
+        assert auto.leaderboard_["candidate"][0] == "LQR"
     assert np.median([evaluate(x, CartPole()).mean for x in fits]) >= 475
 
 

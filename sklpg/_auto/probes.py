@@ -24,7 +24,8 @@ def needs_a_probe(campaign: Campaign) -> bool:
         return False
     if campaign.budget.spent and not campaign.must_be_safe:  # a fit has then added noise itself
         return False
-    if len(record.history["steps"]) > _MOST_PROBES:
+    # Told episodes may repeat a policy, which uses up no probe.
+    if len(record.history["steps"] if campaign.budget.spent else record.contenders) > _MOST_PROBES:
         return False
     return bool(np.linalg.eigvalsh(_excitation(campaign))[0] < _ENOUGH**2)
 

@@ -111,9 +111,12 @@ class Scheduler:
         elif isinstance(proposer, Regulator):
             challenger = proposer.propose(campaign, task)
         else:
-            trial_steps = min(max(_TRIAL_SHARE * n_steps, steps_to_compare(task)), n_steps / 2)
+            # Replacing the start takes more evidence than replacing a learned policy.
+            fewest = steps_to_compare(task) * (2 if leader.start else 1)
+            trial_steps = min(max(_TRIAL_SHARE * n_steps, fewest), n_steps / 2)
             planned = max(budget.left - trial_steps, 1)
             challenger = proposer.propose(campaign, task, n_steps - trial_steps, planned)
+            is_last |= budget.left < trial_steps + task.trials.length()  # if an update has overrun
         expected = challenger.forecast.mean if challenger.forecast else math.nan
         try_out(campaign, task, challenger, budget.left if is_last else trial_steps)
         has_gained = self.record.leader is challenger and self.judge.is_better(challenger, leader)

@@ -17,9 +17,10 @@ _MOST_STEPS = 5000  # of a long run. A stretch of it is as long as an episode.
 _WORSE = 3  # times the cost of the first stretch, in the last
 _GROWTH = 2  # times the movement of the second stretch, in a later one
 _UNABATED = 0.8  # of the movement of the middle stretch, in the last
-_NOTICEABLE = (
-    0.1  # of a component's deviation in the logs, or of half its range in the first stretch
-)
+_FASTER = 1.1  # times that movement, for a drift that gathers speed
+_FORESEEN = 100  # times its size so far, which such a drift will reach sooner or later
+# Of a component's deviation in the logs, or of half its range in the first stretch.
+_NOTICEABLE = 0.1
 
 
 def long_run(campaign: Campaign, n_lengths: int = LONG_RUN) -> tuple[LearnedSimulator, int]:
@@ -104,8 +105,10 @@ def _steady_drift(stretches: Array) -> Array:
         return np.zeros(stretches.shape[2])
     changes = np.diff(stretches.mean(axis=1), axis=0)[len(stretches) // 2 - 1 :]
     is_steady = np.all(changes * changes[-1] > 0, axis=0)
-    is_steady &= np.abs(changes[-1]) > _UNABATED * np.abs(changes[0])
-    return np.abs(changes.sum(axis=0)) * is_steady
+    first, last = np.abs(changes[[0, -1]])
+    is_steady &= last > _UNABATED * first
+    gathers_speed = np.all(np.diff(np.abs(changes), axis=0) > 0, axis=0) & (last > _FASTER * first)
+    return np.abs(changes.sum(axis=0)) * is_steady * np.where(gathers_speed, _FORESEEN, 1)
 
 
 def _hits_a_limit(runs: Batch, log: Log) -> Array:

@@ -48,6 +48,9 @@ def tell(campaign: Campaign, log: Log | None, policy: Any) -> None:
         candidate, expected = Candidate(None, "the told episodes", results=results), math.nan
     record.asked = None
     record.mark_whole_episodes()
+    if len(candidate.results) and not len(candidate.episodes) and len(record.leader.episodes):
+        # It may have been stopped for a danger that its steps do not show yet.
+        record.contenders = [x for x in record.contenders if x is not candidate or x.start]
     with suppress(OutOfBudget):
         campaign.forecast(record.contenders)
     campaign.choose()

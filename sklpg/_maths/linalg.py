@@ -15,7 +15,8 @@ def damped_solver(matrix: Array, damping: float) -> Callable[[Array], Array]:
     damped.flat[:: len(damped) + 1] += damping
     factor, failed = dpotrf(damped)
     if failed or damping == 0:
-        return pinvh(damped).__matmul__
+        # Rounding in the sums that made it can lift an eigenvalue of 0 over SciPy's own cutoff.
+        return pinvh(damped, rtol=1e-13).__matmul__
     return lambda b: dpotrs(factor, b)[0]
 
 

@@ -83,9 +83,8 @@ class TaskTags:
         }
         is_dimmed = self.dims_switches and experience.has_gradients and are_switches(actions)
         if not (served.get(self.actions, True) or is_dimmed):
-            raise UnsupportedTask(
-                f"{name} needs {self.actions} actions; got {space}. Use {self.instead}."
-            )
+            kind = "continuous" if self.actions == "real" else self.actions
+            raise UnsupportedTask(f"{name} needs {kind} actions; got {space}. Use {self.instead}.")
         if self.needs_simulator and not experience.has_simulator:
             raise UnsupportedTask(
                 f"{name} needs a model of the environment that it can step from any state. Write "

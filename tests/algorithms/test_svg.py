@@ -103,5 +103,5 @@ def test_earlier_actions_make_up_for_a_dead_time():
 def test_what_it_cannot_differentiate_is_refused():
     with pytest.raises(ValueError, match="no cost_limit"):
         SVG(cost_limit=1).fit(late_tank())
-    with pytest.raises(ValueError, match="needs real actions"):
+    with pytest.raises(ValueError, match="needs continuous actions"):
         SVG().fit(late_tank(on_off=True))

@@ -69,7 +69,7 @@ def test_actions_of_any_shape_and_dtype(cls, space):
     if cls in ON_ENVIRONMENTS or space.dtype.kind == "f":
         assert space.contains(quick(cls).fit(model).predict(PROBES[0]))
     else:
-        with pytest.raises(ValueError, match="real actions.*NPG"):
+        with pytest.raises(ValueError, match="continuous actions.*NPG"):
             quick(cls).fit(model)
 
 

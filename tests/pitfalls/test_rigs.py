@@ -17,6 +17,7 @@ from sklpg import (
     evaluate,
     rollout,
 )
+from sklpg._auto.probes import needs_a_probe
 from sklpg.simulators import LQR, LearnedSimulator
 
 SUMS, TIMID = Memory(sums=True, anti_windup=False), [1.0, 0.05]
@@ -65,6 +66,38 @@ def test_a_campaign_gains_much_and_keeps_to_the_limit(as_a_law):
     assert (
         overshoots(tuner.episodes_).max() < 1 and np.count_nonzero(overshoots(tuner.episodes_)) <= 2
     )
+
+
+def tell_a_run(tuner, gains, seed, n_steps=60):
+    total = 0.0
+
+    def plc(obs):
+        nonlocal total
+        total += obs[0]
+        return [np.clip(gains[0] * obs[0] + gains[1] * total, 0, 100)]
+
+    run = rollout(plc, oven(), n_episodes=1, max_episode_steps=n_steps, random_state=seed)
+    tuner.tell(run, gains)
+
+
+def careful_tuner():
+    return AutoPolicy(policy=pi_law(), memory=SUMS, cost_limit=0, total_steps=600, random_state=0)
+
+
+def test_gains_whose_only_run_was_stopped_are_not_the_ones_to_install():
+    tuner, tried = careful_tuner(), [TIMID, [0.96, 0.043], [1.26, 0.051]]
+    for seed, gains in enumerate(tried):
+        tell_a_run(tuner, gains, seed)
+    tell_a_run(tuner, [3.0, 0.3], 3, n_steps=8)  # before it could overheat
+    assert any(np.allclose(tuner.theta_, x) for x in tried) and tuner.n_steps_ == 188
+
+
+def test_repeating_the_first_experiment_uses_up_no_trials():
+    tuner = careful_tuner()
+    for seed in range(5):
+        tell_a_run(tuner, TIMID, seed)
+    assert needs_a_probe(tuner._campaign(tuner._record))
+    assert not np.allclose(tuner.ask().theta_, TIMID, rtol=0.01)
 
 
 def test_a_model_expects_no_cost_at_all_within_the_limit():
