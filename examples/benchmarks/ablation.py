@@ -1,6 +1,7 @@
 """Each model, proposer and rule of Dyna and AutoPolicy is taken out in turn.
 
-Usage: python ablation.py [plants] [tasks] [penalty] [guards] [learners] [corners] [survival].
+Usage: python ablation.py [plants] [tasks] [penalty] [guards] [learners] [turns] [corners]
+[survival].
 The tasks need dm-control.
 """
 
@@ -8,6 +9,7 @@ import sys
 import warnings
 from contextlib import ExitStack, contextmanager, nullcontext
 from itertools import count, islice
+from time import process_time
 from unittest.mock import patch
 
 import gymnasium as gym
@@ -199,14 +201,23 @@ def on_the_task_alone(rule, seed):
         return measure(auto, seed)
 
 
-def learners():
-    """The estimators that learn on the real task, with the models switched off."""
+def without_models(name, rules):
     rows, whole = [], None
-    for rule in "nothing", *LEARNERS, "NPG with memory", "skipping repeats", "NPG's longer step":
+    for rule in "nothing", *rules:
         fits = Parallel(-1)(delayed(on_the_task_alone)(rule, seed) for seed in PLANTS[:10])
         whole = losses_of(fits) if whole is None else whole
         rows.append([rule, sum(x["solved"] for x in fits), change_in(losses_of(fits), whole)])
-    report("ablation_learners", ["Without", "Solved", "Loss"], rows)
+    report(name, ["Without", "Solved", "Loss"], rows)
+
+
+def learners():
+    """The estimators that learn on the real task."""
+    without_models("ablation_learners", [*LEARNERS, "NPG with memory"])
+
+
+def turns():
+    """The rules for their turns."""
+    without_models("ablation_turns", ["skipping repeats", "NPG's longer step"])
 
 
 def at_the_corners(rule, seed):
@@ -290,13 +301,15 @@ def penalty():
     report("ablation_penalty", ["Solved with the rule", "Solved without it", "Loss"], [row])
 
 
-def share_survived(rule, seed):
-    """Of an episode. The only reward is 1 for each step."""
+def survives(rule, seed):
+    """Whether it lasts 95% of an episode, and the fit's seconds. Each step is rewarded with 1."""
     warnings.simplefilter("ignore")
     env = gym.wrappers.TransformReward(Plant(seed).as_env(), lambda _: 1.0)
+    target, began = 0.95 * Plant(seed).horizon, process_time()
     with RULES[rule]():
-        auto = AutoPolicy(total_steps=STEPS, random_state=seed).fit(env)
-    return evaluate(auto, env, n_episodes=30).mean / Plant(seed).horizon
+        auto = AutoPolicy(target_return=target, max_time=30, random_state=seed).fit(env)
+    seconds = process_time() - began
+    return evaluate(auto, env, n_episodes=30).mean >= target, seconds
 
 
 def survival():
@@ -304,12 +317,12 @@ def survival():
     drawn = (x for x in map(Plant, count(100)) if x.kind == "unstable" and x.limit < np.inf)
     seeds, rows = [x.seed for x in islice((x for x in drawn if not x.hides_state), 20)], []
     for rule in "nothing", "the regulator":
-        shares = np.array(Parallel(-1)(delayed(share_survived)(rule, x) for x in seeds))
-        rows.append([rule, f"{np.sum(shares >= 0.95)} of {len(seeds)}", f"{shares.mean():.0%}"])
-    report("ablation_survival", ["Without", "Held", "Mean share of an episode survived"], rows)
+        held, seconds = np.transpose(Parallel(-1)(delayed(survives)(rule, x) for x in seeds))
+        rows.append([rule, f"{held.sum():.0f} of {len(seeds)}", f"{np.median(seconds):.1f}"])
+    report("ablation_survival", ["Without", "Held", "Median seconds"], rows)
 
 
 if __name__ == "__main__":
-    for part in plants, tasks, penalty, guards, learners, corners, survival:
+    for part in plants, tasks, penalty, guards, learners, turns, corners, survival:
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()
