@@ -50,17 +50,6 @@ def test_an_accurate_model_is_not_forgiven_once_the_task_has_taught_more():
     assert misses_forgiven(each) == 1
 
 
-@pytest.mark.parametrize(
-    "leader, repeats",
-    [({"start": "nothing"}, True), ({"origin": ON_TASK.name}, True), ({"origin": "CMAES"}, False)],
-)
-def test_going_on_from_the_leader_is_skipped_if_its_twin_does_just_that(leader, repeats):
-    refiner, leader = OnTask(NPG(), refines=True), Candidate(None, **leader)
-    assert refiner.would_repeat([refiner, ON_TASK], leader) is repeats
-    assert not refiner.would_repeat([refiner], leader)
-    assert not ON_TASK.would_repeat([refiner, ON_TASK], leader)
-
-
 def test_each_miss_on_the_task_doubles_the_steps_that_a_gain_is_expected_to_take():
     entry = (each := scheduler(100_000)).record.entry(ON_TASK.name)
     entry.since_gain, entry.n_misses = 20_000, 2

@@ -1,7 +1,6 @@
 """Each model, proposer and rule of Dyna and AutoPolicy is taken out in turn.
 
-Usage: python ablation.py [plants] [tasks] [penalty] [guards] [learners] [turns] [corners]
-[survival].
+Usage: python ablation.py [plants] [tasks] [penalty] [guards] [learners] [corners] [survival].
 The tasks need dm-control.
 """
 
@@ -22,7 +21,7 @@ from fresh_plants import METHODS, measure
 from generated import Plant
 from joblib import Parallel, delayed
 
-from sklpg import NPG, AutoPolicy, evaluate
+from sklpg import AutoPolicy, evaluate
 from sklpg._auto import (
     auto_policy,
     finishing,
@@ -33,7 +32,6 @@ from sklpg._auto import (
     training,
 )
 from sklpg._auto.campaign import Campaign
-from sklpg._auto.on_task import OnTask
 from sklpg._auto.regulator import Regulator
 from sklpg._models import learned, linear, selection
 from sklpg._models.clocks import Clocks
@@ -128,8 +126,6 @@ RULES = {
     "NPG with memory": in_the_portfolio(lambda row: row.where == "task" and row.estimator.memory),
     "NPG with features": in_the_portfolio(has_features("task")),
     "the regulator": replacing(Regulator, "is_due", lambda *_: False),
-    "skipping repeats": replacing(OnTask, "would_repeat", lambda *_: False),
-    "NPG's longer step": replacing(portfolio, "_STEP_ON_THE_TASK", NPG().step_size),
 }
 ON_PLANTS = list(RULES)[:6]
 # Rules that the generated plants seldom call on: a task, its budget, its seeds, and the rules.
@@ -201,23 +197,14 @@ def on_the_task_alone(rule, seed):
         return measure(auto, seed)
 
 
-def without_models(name, rules):
+def learners():
+    """The estimators that learn on the real task, with the models switched off."""
     rows, whole = [], None
-    for rule in "nothing", *rules:
+    for rule in "nothing", *LEARNERS, "NPG with memory":
         fits = Parallel(-1)(delayed(on_the_task_alone)(rule, seed) for seed in PLANTS[:10])
         whole = losses_of(fits) if whole is None else whole
         rows.append([rule, sum(x["solved"] for x in fits), change_in(losses_of(fits), whole)])
-    report(name, ["Without", "Solved", "Loss"], rows)
-
-
-def learners():
-    """The estimators that learn on the real task."""
-    without_models("ablation_learners", [*LEARNERS, "NPG with memory"])
-
-
-def turns():
-    """The rules for their turns."""
-    without_models("ablation_turns", ["skipping repeats", "NPG's longer step"])
+    report("ablation_learners", ["Without", "Solved", "Loss"], rows)
 
 
 def at_the_corners(rule, seed):
@@ -323,6 +310,6 @@ def survival():
 
 
 if __name__ == "__main__":
-    for part in plants, tasks, penalty, guards, learners, turns, corners, survival:
+    for part in plants, tasks, penalty, guards, learners, corners, survival:
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()

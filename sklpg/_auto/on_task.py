@@ -26,11 +26,6 @@ class OnTask:
         self.name = name_of(recipe) + " from the leader" * refines
         self.training_returns = math.nan, math.nan  # in the two halves of its latest turn
 
-    def would_repeat(self, others: list["OnTask"], leader: Candidate) -> bool:
-        """Whether it would only do what one of the ``others``, of its own kind, is doing."""
-        twins = [x for x in others if not x.refines and type(x.recipes[0]) is type(self.recipes[0])]
-        return self.refines and any(leader.start or leader.origin == x.name for x in twins)
-
     def propose(
         self, campaign: Campaign, task: RealTask, n_steps: float, planned: float
     ) -> Candidate:

@@ -13,8 +13,6 @@ from ..features import FourierFeatures
 
 _MOST_MODELLED = 40  # numbers in an observation and an action
 _MOST_FOR_RBF = 8  # components that RBF features can cover
-# NPG's default shrinks over the whole budget, of which a candidate gets only a part.
-_STEP_ON_THE_TASK = 0.08
 
 
 class Row(NamedTuple):
@@ -40,8 +38,8 @@ def portfolio() -> list[Row]:
         Row(
             "task", SARSA(step_size=0.5, trace_decay=0.3, epsilon=0.1, fit_intercept=False), "table"
         ),
-        Row("leader", NPG(step_size=_STEP_ON_THE_TASK)),
-        Row("task", NPG(step_size=_STEP_ON_THE_TASK)),
+        Row("leader", NPG()),
+        Row("task", NPG()),
         Row("leader", CMAES(), "numbers"),
         Row("task", CMAES(), "numbers"),
         Row("task", NPG(features="rbf"), "few numbers"),

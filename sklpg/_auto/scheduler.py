@@ -57,8 +57,6 @@ class Scheduler:
         models: list[Proposer] = [x for x in self.proposers if isinstance(x, OnModel)]
         # Only a model can tell beforehand whether a policy keeps to a limit.
         allowed = models if models and self.campaign.must_be_safe else self.proposers
-        on_task, leader = [x for x in allowed if isinstance(x, OnTask)], self.record.leader
-        allowed = [x for x in allowed if not (x in on_task and x.would_repeat(on_task, leader))]
         able = [x for x in allowed if self.fewest_steps(x) <= self.budget.left]
         return min(able or allowed, key=self.cost_of_a_gain)
 
