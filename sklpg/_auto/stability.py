@@ -55,8 +55,11 @@ def mark_divergence(campaign: Campaign, candidates: list[Candidate]) -> None:
         is_late = run.t >= n_steps - horizon
         is_bad = (run.lengths < n_steps) & ends_by_failing(log.batch)
         is_bad |= _costs_more(run, run.t < horizon, is_late, log.batch)
-        is_outside = _is_outside(run.obs, dynamics.obs_range, log.batch.obs)[:, both_ways]
-        is_bad |= run.totals(1.0 * is_late * is_outside.any(axis=1)) > 0
+        is_outside = _is_outside(run.obs, dynamics.obs_range, log.batch.obs)
+        if is_linear:  # unless it saturates, a stable loop may simply settle beyond the logs
+            is_outside &= _is_clipped(run, log).any(axis=1, keepdims=True)
+            is_outside |= _is_outside(run.obs, learned_of(model).dynamics.obs_range, log.batch.obs)
+        is_bad |= run.totals(1.0 * is_late * is_outside[:, both_ways].any(axis=1)) > 0
         stretches = [_stretches(run.obs[rows], horizon) for rows in run.segments]
         is_bad |= [_speeds_up(x, std) for x in stretches]
         if is_linear:  # on other models, a good policy may keep moving, as a gait does
@@ -111,10 +114,14 @@ def _steady_drift(stretches: Array) -> Array:
     return np.abs(changes.sum(axis=0)) * is_steady * np.where(gathers_speed, _FORESEEN, 1)
 
 
+def _is_clipped(runs: Batch, log: Log) -> Array:
+    return (runs.actions < log.actions.low) | (runs.actions > log.actions.high)
+
+
 def _hits_a_limit(runs: Batch, log: Log) -> Array:
     """Whether an action is clipped that was not a step before.
 
     An unstable linear loop grows until its actuator saturates, and then swings for ever.
     """
-    is_clipped = (runs.actions < log.actions.low) | (runs.actions > log.actions.high)
+    is_clipped = _is_clipped(runs, log)
     return (is_clipped & ~np.roll(is_clipped, 1, axis=0)).sum(axis=1) > 0

@@ -37,7 +37,8 @@ def try_out(campaign: Campaign, task: RealTask, challenger: Candidate, n_steps: 
         n_racing = max(n_steps / 2, min(n_steps, few * len(finalists)))
         task.within(longest, partial(task.trials.race, finalists, n_racing, seeds))
         if leader is start:
-            n_left = spent + n_steps - campaign.budget.spent
+            # The challenger's episodes may have turned out much longer than any before.
+            n_left = spent + max(n_steps, steps_to_compare(task)) - campaign.budget.spent
             task.within(longest, partial(task.trials.race_on, challenger, start, n_left))
     is_paired = len(judge.gaps(challenger, leader)) >= FEWEST_PAIRS
     if is_paired or not challenger.forecast or judge.is_better(leader, challenger):
