@@ -51,6 +51,11 @@ def measured(seed, noise):
     }
 
 
+def percent(shares):
+    """Their median, never as "-0%"."""
+    return f"{np.round(np.median(shares), 2) + 0.0:.0%}"
+
+
 def table(seeds, save=True):
     rows = []
     for name, noise in ("With noise", NOISE), ("Without", 0.0):
@@ -58,7 +63,7 @@ def table(seeds, save=True):
         n = {
             x: f"{sum(fit[x] for fit in fits)} of {len(fits)}" for x in ("harmed", "kept", "holds")
         }
-        closed, width = (f"{np.median([fit[x] for fit in fits]):.0%}" for x in ("closed", "width"))
+        closed, width = (percent([fit[x] for fit in fits]) for x in ("closed", "width"))
         rows.append([name, n["harmed"], n["kept"], closed, n["holds"], width])
     header = ["Over 5% worse", "Kept the logged controller", "Median share of the gap closed"]
     header += ["Finite interval that holds the truth", "Its median width"]

@@ -149,6 +149,7 @@ if __name__ == "__main__":
     rows = []
     for task, (reference, *ours), spent in zip(TASKS, returns.T, seconds[1:].T):
         each, ratio = ", ".join(f"{x:.4g}" for x in ours), np.median(ours) / reference
-        rows.append([task, f"{reference:.4g}", each, f"{ratio:.2f}", f"{np.median(spent):.0f}"])
+        shown = f"{ratio:,.{2 * (ratio < 10)}f}"
+        rows.append([task, f"{reference:.4g}", each, shown, f"{np.median(spent):.0f}"])
     header = ["Task", "Reference", "AutoPolicy's seeds", "Ratio of the costs", "Seconds"]
     report("unseen_projects", header, rows)

@@ -8,8 +8,9 @@ from saved.test_saved import SAVED
 from sklpg import CMAES, NPG, REPS, RWR, ActorCritic, PoWER
 
 
-def loaded(*names):
-    found = [pickle.loads(x["pickle"]) for key, x in SAVED.items() if key.split("-")[1] in names]
+def loaded(*names, formats=("format_",)):
+    keys = [key for key in SAVED if key.split("-")[1] in names and key.startswith(formats)]
+    found = [pickle.loads(SAVED[key]["pickle"]) for key in keys]
     assert found
     return found
 
@@ -36,8 +37,11 @@ def test_a_subclass_keeps_a_parameter_of_its_own_with_a_removed_name():
 
 @pytest.mark.parametrize("cls", [ActorCritic, PoWER, REPS, RWR])
 def test_a_saved_form_wins_over_published(cls):
-    for estimator in loaded(cls.__name__):
+    """Formats 1 and 2 always name a form. From format 3 on, the default leaves it open."""
+    for estimator in loaded(cls.__name__, formats=("format_1", "format_2")):
         assert estimator.set_params(published=True)._learner is cls()._learner
+    for estimator in loaded(cls.__name__, formats=("format_3",)):
+        assert estimator.set_params(published=True)._learner is cls(published=True)._learner
 
 
 @pytest.mark.parametrize("published", [False, True])

@@ -1,7 +1,8 @@
 """Write the pickles of the current format, with their predictions, as test data.
 
-Run it once per new format, with ``tests`` on the path, and with the oldest allowed dependencies so
-that all can read the file. It never replaces one: later versions must go on loading what was saved.
+Run it once per new format, with ``tests`` on the path and pandas installed. Use the oldest allowed
+dependencies, so that all can read the file. It never replaces one: later versions must go on
+loading what was saved.
 """
 
 import lzma
