@@ -103,6 +103,7 @@ def test_no_method_sends_a_masked_action(estimator):
 
 @pytest.mark.parametrize("cls", [x for x in ON_ENVIRONMENTS if x in ON_CATEGORIES])
 @short_fits
+@pytest.mark.slow
 def test_a_cost_turns_every_method_away_from_what_pays_most(cls):
     def step(x, a, noise):
         return 0 * x, 1.0 * a, False, 1.0 * (a == 2)

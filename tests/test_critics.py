@@ -42,6 +42,7 @@ def test_lstd_and_td_share_a_fixed_point(decay, expected, mdp_batch):
 
 
 @pytest.mark.parametrize("cls", CRITICS)
+@pytest.mark.slow
 def test_a_critic_evaluates_a_policy_and_logs(cls):
     model = THREE_STATES.simulator()
     policy = NPG(initial_policy=np.log(THREE_STATES.pi).T, target_return=-99).fit(model)

@@ -55,6 +55,7 @@ def test_a_linear_policy_that_cannot_learn():
 
 
 @pytest.mark.parametrize("cls", [NPG, TRPO, PPO, ARS])
+@pytest.mark.slow
 def test_a_good_fit_says_nothing(cls):
     estimator = cls(random_state=0, warm_start=True)
     assert not complaints(estimator, "CartPole-v1")

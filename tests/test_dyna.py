@@ -63,6 +63,7 @@ def test_a_good_start_is_kept_and_explored_gently():
 
 
 @short_fits
+@pytest.mark.slow
 def test_it_composes():
     first, second = (small().fit(PLANT) for _ in range(2))
     assert_array_equal(first.coef_, second.coef_)
@@ -151,6 +152,7 @@ def test_of_a_list_the_best_on_the_model_is_kept():
         Dyna([NPG(), NPG(cost_limit=1)]).fit(PLANT)
 
 
+@pytest.mark.slow
 def test_a_useless_model_does_no_harm():
     dyna = small(simulator=LearnedSimulator(DummyRegressor()), total_steps=600)
     with pytest.warns(ConvergenceWarning, match="nothing clearly better than its start"):

@@ -217,6 +217,7 @@ def error_in_floats(model, low, high, folder):
 @pytest.mark.parametrize(
     "low, high", [([101_320], [101_330]), ([101_325, -1, -3e9], [101_326, 1, -2.9999e9])]
 )
+@pytest.mark.slow
 def test_single_precision_keeps_five_digits_far_from_zero(model, low, high, tmp_path):
     assert error_in_floats(model, low, high, tmp_path) < 1e-5
 
@@ -247,6 +248,7 @@ def balancer():
 
 
 @pytest.mark.parametrize("dtype", ["double", "float"])
+@pytest.mark.slow
 def test_the_compiled_controller_balances_cartpole(balancer, dtype, tmp_path):
     source = to_c(balancer, name="balance", dtype=dtype)
     call = compiled(source, tmp_path, "balance")

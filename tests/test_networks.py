@@ -106,6 +106,7 @@ def test_the_gradient_of_the_windows_is_that_of_their_return(fitted, features, m
 
 
 @short_fits
+@pytest.mark.slow
 def test_a_fit_on_networks_keeps_to_its_budget_and_goes_on_after_a_pickle(monkeypatch):
     monkeypatch.setattr("sklpg._models.selection._WORTH_THE_GRADIENTS", 100)
     monkeypatch.setattr("sklpg._models.learned.FEWEST_STEPS", 100)

@@ -25,6 +25,7 @@ def last_actions(estimator, space, reward):
 
 @pytest.mark.parametrize("estimator", [x for x in every_form() if type(x) is not SARSA], ids=repr)
 @short_fits
+@pytest.mark.slow
 def test_numbers_move_to_the_best_action(estimator):
     def reward(x, a):
         return -((a[:, 0] - 0.2 - x[:, 0] / 2) ** 2)

@@ -79,6 +79,7 @@ def test_pgpe_expected_gradients(baseline):
     assert_allclose(weights @ by_log_std, [-0.5, -3, -16])
 
 
+@pytest.mark.slow
 def test_pgpe_update():
     pgpe = PGPE(n_directions=10**6, step_size=2, std_step_size=0.1, radius=0.5)
     spread = quadratic(0.5 * np.random.default_rng(1).normal(size=(10**6, 3))).std()

@@ -542,6 +542,7 @@ def test_finite_differences_finds_the_gradient_of_a_quadratic():
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("method", [sklpg.SPSA, sklpg.KieferWolfowitz])
 @pytest.mark.filterwarnings("ignore:.*still rising")
+@pytest.mark.slow
 def test_stochastic_approximation_converges_on_the_regulator(method, seed):
     regulator, ratios = Regulator(), []
     # The first gradient sets the gain, so the start is stable. It costs 1.9 times the optimum.

@@ -83,6 +83,7 @@ def test_rbf_centres_come_from_observations(cls, bound):
 
 
 @pytest.mark.parametrize("cls", ALL)
+@pytest.mark.slow
 def test_a_component_that_is_constant_and_then_varies(cls):
     spread = [0.0]
     model = guessing_for(cls, observe=lambda x: x * [1, spread[0]] + [0, 7])

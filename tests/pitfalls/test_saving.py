@@ -51,6 +51,7 @@ def test_a_checkpoint_from_a_callback_goes_on_in_a_new_process():
 
 
 @pytest.mark.parametrize("cls", ALL)
+@pytest.mark.slow
 def test_predict_score_and_saving_change_nothing(cls, tmp_path):
     model = guessing_for(cls)
     used, idle = (quick(cls, warm_start=True).fit(lambda: model) for _ in range(2))

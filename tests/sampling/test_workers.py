@@ -84,6 +84,7 @@ def test_nor_on_the_backend_for_an_instance(backend, features):
     assert_same(fitted(ARS, gym.make("Pendulum-v1"), features=features), parallel)
 
 
+@pytest.mark.slow
 def test_workers_keep_their_environments(tmp_path):
     ars = fitted(ARS, logging_env(tmp_path), n_jobs=2, total_steps=10_000)
     assert {pid for pid, _ in events(tmp_path, "reset")} - {os.getpid()}
