@@ -43,8 +43,8 @@ PARTS = {  # of a fit, and the functions in which their time is spent
     "Evaluating on the task": [(real_task.RealTask, "play")],
     "Learning on the task": [(real_task.RealTask, "train")],
     "Fitting models": [(campaign, "learn")],
-    "Training on them": [(training, "_fit")],
-    "Judging on them": [(campaign, "forecast"), (finishing, "mark_divergence")],
+    "Training on models": [(training, "_fit")],
+    "Comparing on models": [(campaign, "forecast"), (finishing, "mark_divergence")],
 }
 
 

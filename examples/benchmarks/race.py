@@ -47,9 +47,8 @@ def summary(results):
     """Median seconds and steps, and the seeds solved if any failed."""
     solved, steps = sum(r.solved for r in results), median_steps(results)
     seconds = f"{median_seconds(results):.3g} s"
-    text = (
-        "over " * (2 * solved <= len(results)) + f"{seconds}, {steps / 1000:,.{int(steps < 1e4)}f}k"
-    )
+    amount = f"{steps:.0f} steps" if steps < 1000 else f"{steps / 1000:,.{int(steps < 1e4)}f}k"
+    text = "over " * (2 * solved <= len(results)) + f"{seconds}, {amount}"
     return text if solved == len(results) else f"{text} ({solved:.0f}/{len(results)})"
 
 
