@@ -103,6 +103,16 @@ def test_a_finding_says_if_none_stays_bounded():
     assert [x.code for x in auto.report_.findings] == ["slow_divergence"]
 
 
+@short_fits
+@pytest.mark.parametrize("seed", range(2))
+def test_a_state_that_runs_away_is_noticed_though_no_action_saturates(seed):
+    """It costs nothing, and soon rests at the edge of the model's range, as if it had settled."""
+    A, B, Q = np.diag([0.5, 1.7]), [[1.0], [0.0]], np.diag([1.0, 0.0])
+    plant = LQR(A, B, Q, [[0.1]], max_action=4, max_episode_steps=15)
+    policy = AutoPolicy(total_steps=300, random_state=seed).fit(plant.as_env())
+    assert "slow_divergence" in [x.code for x in policy.report_.findings]
+
+
 @pytest.mark.slow
 @short_fits  # it may say that the delay hides some state
 @pytest.mark.parametrize("seed", range(2))
