@@ -66,7 +66,8 @@ class Judge:
         returns, lengths = self.seen()
         if not len(returns):
             return math.inf
-        usual = median_filter(returns, _NEIGHBOURS, mode="mirror")
+        # As a column, since SciPy 1.15 aborts Python on a short one-dimensional array.
+        usual = median_filter(returns[:, None], (_NEIGHBOURS, 1), mode="mirror")[:, 0]
         is_mishap = (usual >= level) & ~np.isin(returns, self.idle_returns())
         return float(returns[(lengths < lengths.max()) | is_mishap].min(initial=np.inf))
 
