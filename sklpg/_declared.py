@@ -3,6 +3,7 @@
 import inspect
 import re
 from dataclasses import dataclass, fields
+from functools import singledispatch
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -107,10 +108,16 @@ def part_of(estimator: Declared, parameter: str) -> Any:
     return estimator._part(parameter, getattr(estimator, parameter))
 
 
+@singledispatch
+def settings_of(estimator: Any) -> dict[str, Any]:
+    """Its parameters, in the form in which `differ` compares them."""
+    return estimator.get_params(deep=False)
+
+
 def differ(given: Any, used: Any) -> bool:
     """Whether a parameter's value is not the one in use, which may be a seeded and fitted clone."""
     if hasattr(given, "get_params") and type(given) is type(used):
-        given, used = given.get_params(deep=False), used.get_params(deep=False)
+        given, used = settings_of(given), settings_of(used)
         given = {k: v for k, v in given.items() if k != "random_state" or isinstance(v, int)}
         return any(differ(value, used[name]) for name, value in given.items())
     if isinstance(given, list | tuple) and isinstance(used, list | tuple):

@@ -65,7 +65,8 @@ class ClosedLoop:
         flags = np.ones(new.shape, bool)
         if terms:
             has_moved = new[..., terms.sums] != self.inputs[:-1, :, terms.sums]
-            flags[..., terms.sums] = has_moved | (new[..., terms.summed] == 0)
+            steps = terms.signals(new[..., : terms.source.size])[..., terms.summed]
+            flags[..., terms.sums] = has_moved | (steps == 0)
         return flags
 
     def _slopes(self) -> Array:

@@ -2,34 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Box
 from sklearn.base import clone
 
-from .._declared import Declared
+from .._declared import Declared, settings_of
 from .._format import MEMORY_BEFORE_FORMAT_3
-from .._parameters import FLAG, FRACTION, Flag, Rule, Size, check_parameters, one_of
+from .._parameters import FRACTION, Flag, Rule, Size, check_parameters, one_of
 from .._spaces import Actions, Observations
 from .._storage import PublicName, stored
 from .._utils import Array, check_size
 from .actors import Act, Actor
+from .signals import CHOICE, Signals, plain, refuse_a_bare_pair
 from .windup import AntiWindup
 
-
-def _is_component(x: Any) -> bool:
-    return isinstance(x, str | Integral) and not isinstance(x, bool)
-
-
-_COMPONENTS = Rule(
-    "True, False, or a list of positions or names",
-    lambda x: (
-        FLAG.accepts(x)
-        or (np.iterable(x) and not isinstance(x, str) and all(map(_is_component, x)))
-    ),
-)
+_CHOICES = "sums", "differences"
 _SMOOTHING = Rule("a number from 0 to below 1", lambda x: FRACTION.accepts(x) and x < 1)
 
 
@@ -45,12 +34,14 @@ class Memory(PublicName, Declared):
     sums : bool or list
         Whether to add the running sum of the observation, including the current step, like the
         integral term of a PID controller. A list selects components by position or by name (a key
-        of a ``Dict`` space, or a column of a log). The selected terms follow the order of the
-        observation, and not that of the list.
+        of a ``Dict`` space, or a column of a log). An item may also be a pair
+        ``(set_point, measurement)``, which stands for the first less the second. The set point is
+        another component, or a constant if it is a ``float``. Single components follow the order
+        of the observation, and not that of the list. Pairs come after them, as listed.
     differences : bool or list
         Whether to add the change of the observation since the previous step, like the derivative
-        term of a PID controller. It is 0 at the first step. A list selects components, as for
-        ``sums``.
+        term of a PID controller. It is 0 at the first step. A list selects components and
+        pairs, as for ``sums``.
     n_observations : int
         The number of earlier observations to add, latest first. At the start of an episode, the
         missing ones are copies of the first observation.
@@ -71,10 +62,15 @@ class Memory(PublicName, Declared):
     >>> npg = NPG(memory=Memory(sums=[1], n_actions=2), total_steps=2000)
     >>> npg.fit("Pendulum-v1").coef_.shape
     (1, 6)
+
+    The sum of an error, here 1 less the cosine of the angle, gives integral action:
+
+    >>> npg.set_params(memory=Memory(sums=[(1.0, 0)])).fit("Pendulum-v1").coef_.shape
+    (1, 4)
     """
 
-    sums: Annotated[Any, _COMPONENTS] = False
-    differences: Annotated[Any, _COMPONENTS] = False
+    sums: Annotated[Any, CHOICE] = False
+    differences: Annotated[Any, CHOICE] = False
     n_observations: Size = 0
     n_actions: Size = 0
     smoothing: Annotated[float, _SMOOTHING] = 0.0
@@ -84,6 +80,13 @@ class Memory(PublicName, Declared):
         super().__setstate__(MEMORY_BEFORE_FORMAT_3 | state)
 
 
+@settings_of.register
+def _(memory: Memory) -> dict[str, Any]:
+    """As text, since the position 1 equals the constant 1.0, but means something else."""
+    settings = memory.get_params()
+    return settings | {x: repr(plain(settings[x])) for x in _CHOICES if CHOICE.accepts(settings[x])}
+
+
 MEMORY = Rule(
     "'pid', or a sklpg.Memory", lambda x: one_of("pid").accepts(x) or isinstance(x, Memory)
 ).or_none()
@@ -91,32 +94,13 @@ MEMORY = Rule(
 
 def as_memory(memory: Any) -> Memory | None:
     """A copy of what a ``memory`` parameter stands for."""
+    # Terms does not check this, so that a saved policy with a tuple of two components still runs.
+    for name in _CHOICES:
+        refuse_a_bare_pair(name, getattr(memory, name, None))
     return Memory(sums=True, differences=True) if memory == "pid" else memory and clone(memory)
 
 
 NAMED_MEMORIES = {"pid": lambda: as_memory("pid")}
-
-
-def _columns(parameter: str, chosen: Any, source: Observations) -> Array:
-    """The flat columns of the components that ``sums`` or ``differences`` picks."""
-    if FLAG.accepts(chosen):
-        return np.arange(source.size * chosen)
-    names = source.component_names()
-    positions = np.arange(len(names))
-    picked = np.zeros(len(names), bool)
-    for x in chosen:
-        if isinstance(x, str):  # a key stands for all that is under it
-            found = np.array([n == x or n.startswith((f"{x}[", f"{x}.")) for n in names])
-        else:
-            found = (positions == x) | (positions - len(names) == x)
-        if not found.any():
-            raise ValueError(
-                f"Memory's {parameter} lists {x!r}, which is no component of the observation. Give "
-                f"positions from 0 to {len(names) - 1}, or any of the names {names[:20]}."
-            )
-        picked |= found
-    widths = [[1] * x.size if x.choices is None else x.choices for x in source.leaves]
-    return np.flatnonzero(np.repeat(picked, np.concatenate(widths)))
 
 
 class _Block(NamedTuple):
@@ -136,9 +120,10 @@ class _Block(NamedTuple):
 class Terms:
     """A `Memory` on given spaces. The last terms and the last action are all of its state.
 
-    Term ``i`` is ``gain[i] * obs[column[i]] + carry[i] * state[origin[i]] + inertia[i] *
-    state[i]``, unless it is a sum that anti-windup holds. At an episode's first step it is
-    ``first_gain[i] * obs[column[i]]``.
+    Term ``i`` is ``gain[i] * x[column[i]] + carry[i] * past[origin[i]] + inertia[i] * past[i]``,
+    unless it is a sum that anti-windup holds. At an episode's first step it is
+    ``first_gain[i] * x[column[i]]``. Here ``x`` is the `Signals` of the observation, and ``past``
+    is the state, followed by the errors of the observation in it.
     """
 
     memory: Memory
@@ -149,18 +134,21 @@ class Terms:
         check_parameters(memory := self.memory)
         d, k, smoothing = self.source.size, self.actions.size, float(memory.smoothing)
         everything = np.arange(d)
-        self.summed = _columns("sums", memory.sums, self.source)
-        changes = _columns("differences", memory.differences, self.source)
+        self.signals = Signals(self.source, sums=memory.sums, differences=memory.differences)
+        self.summed, changes = self.signals.chosen.values()
         self.sums = slice(d, d + len(self.summed))
         first_lag = self.sums.stop + len(changes)
         n_seen = first_lag + int(memory.n_observations) * d
         self.size = size = n_seen + int(memory.n_actions) * k
         check_size("The number of terms", size, "features", "Use a shorter memory.")
         change = "change of {}" + f", smoothed by {smoothing:g}" * bool(smoothing)
+        before = np.where(changes < d, changes, changes - d + size + k)
+        self.n_past = size + k + len(self.signals.pairs)
+        self._reads_errors = bool((changes >= d).any())
         self._blocks = blocks = [
             _Block("{}", everything, everything, 1, 1, 0),
             _Block("sum of {}", self.summed, d + np.arange(len(self.summed)), 1, 1, 1),
-            _Block(change, changes, changes, 0, 1 - smoothing, smoothing - 1, smoothing),
+            _Block(change, changes, before, 0, 1 - smoothing, smoothing - 1, smoothing),
         ]
         for lag in range(memory.n_observations):
             later = first_lag + (lag - 1) * d if lag else 0
@@ -175,7 +163,7 @@ class Terms:
         )
 
         # Indicators keep their natural size, unless they are summed.
-        unit = self.source.fixed_std[self.column]
+        unit = np.append(self.source.fixed_std, np.zeros(len(self.signals.pairs)))[self.column]
         categories = np.ones(k)
         categories[self.actions.numeric] = 0
         unit[self.sums], unit[n_seen:] = 0, np.tile(categories, memory.n_actions)
@@ -188,7 +176,8 @@ class Terms:
         return self.names([f"[{i}]" for i in range(self.source.size)])
 
     def names(self, flat_names: Sequence[str] = ()) -> list[str]:
-        seen, n_seen = flat_names or self.source.flat_names(), 3 + self.memory.n_observations
+        seen = self.signals.names(flat_names or self.source.flat_names())
+        n_seen = 3 + self.memory.n_observations
         of_observations = [x.label.format(seen[i]) for x in self._blocks[:n_seen] for i in x.column]
         actions = self.actions.flat_names()
         return of_observations + [x.label.format(y) for x in self._blocks[n_seen:] for y in actions]
@@ -203,15 +192,20 @@ class Terms:
         return AntiWindup.of(self.actions, gains[..., self.sums])
 
     def matrices(self) -> tuple[Array, Array]:
-        """From the new observation, and from the state, to the new terms while no sum is held."""
-        from_obs, terms = np.zeros((self.source.size, self.size)), np.arange(self.size)
-        from_state = np.eye(self.size + self.actions.size, self.size) * self.inertia
-        from_obs[self.column, terms] = self.gain
-        from_state[self.origin, terms] += self.carry
-        return from_obs, from_state
+        """The slopes of the new terms, by the new observation and by the state, if no sum is held.
+
+        Constant set points are an offset, and so have no part in them.
+        """
+        d, n_state, terms = self.source.size, self.size + self.actions.size, np.arange(self.size)
+        from_signals = np.zeros((self.signals.size, self.size))
+        from_past = np.eye(self.n_past, self.size) * self.inertia
+        from_signals[self.column, terms] = self.gain
+        from_past[self.origin, terms] += self.carry
+        from_past[:d] += self.signals.matrix @ from_past[n_state:]
+        return from_signals[:d] + self.signals.matrix @ from_signals[d:], from_past[:n_state]
 
     def first(self, obs: Array) -> Array:
-        return obs[:, self.column] * self.first_gain
+        return self.signals(obs)[:, self.column] * self.first_gain
 
     def after(
         self,
@@ -222,13 +216,17 @@ class Terms:
         applied: Array | None = None,
     ) -> Array:
         """``applied`` is the flat action, where the caller has it already."""
-        state = terms
+        past = terms
         if self.memory.n_actions:
             actions = self.actions
             applied = actions.flatten(actions.decode(outputs)) if applied is None else applied
-            state = np.concatenate([terms, applied], axis=1)
-        seen = obs[:, self.column]
-        new = seen * self.gain + state[:, self.origin] * self.carry
+            past = np.concatenate([terms, applied], axis=1)
+        if self._reads_errors:
+            known, past = past, np.empty((len(terms), self.n_past))
+            past[:, : known.shape[1]] = known
+            past[:, -len(self.signals.pairs) :] = self.signals.errors(terms[:, : self.source.size])
+        seen = self.signals(obs)[:, self.column]
+        new = seen * self.gain + past[:, self.origin] * self.carry
         if self.memory.smoothing:
             new += terms * self.inertia
         if anti_windup := anti_windup or self._for_any_policy:

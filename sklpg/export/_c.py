@@ -9,6 +9,7 @@ import numpy as np
 
 from .._parameters import one_of
 from .._policies import AntiWindup, Terms
+from .._policies.signals import Signals
 from .._policies.windup import HELD_SHARE
 from .._utils import Array, warn
 from ._names import check_name
@@ -172,11 +173,17 @@ class _Writer:
             len(applied.source),
             f"state->last[{size} + i] = {category}[i] ? {chosen} : {component};",
         )
+        kept = "the terms, then the action"
+        if n_pairs := len(memory.terms.signals.pairs):
+            first, kept = memory.terms.n_past - n_pairs, f"{kept}, then the errors"
+            self._loop(
+                n_pairs, f"state->last[{first} + i] = signals[{memory.terms.source.size} + i];"
+            )
         self.lines.append("state->started = 1;")
         return [
             "typedef struct {",
             "    int started;",
-            f"    {self.real} last[{size + len(applied.source)}]; /* the terms, then the action */",
+            f"    {self.real} last[{memory.terms.n_past}]; /* {kept} */",
             f"}} {name}_state;",
             "",
             "/* Call it at the start of each episode. */",
@@ -234,6 +241,7 @@ class _Writer:
                 f"for (int j = 0; j < {degree} && {index} >= 0; j++) {y}[i] *= {x}[{index}];",
             ]
         elif isinstance(stage, Remember):
+            x = self._with_errors(stage.terms.signals, x)
             size, body = stage.terms.size, self._next_term(stage.terms, x, y)
         elif isinstance(stage, Beside):
             inner, size = x, n
@@ -256,6 +264,22 @@ class _Writer:
         if isinstance(stage, Remember) and stage.anti_windup:
             self._hold_sums(stage.terms, stage.anti_windup, x, y)
         return size
+
+    def _with_errors(self, signals: Signals, x: str) -> str:
+        """Give the name of an array that has ``x``, and then the error of each pair."""
+        if not signals.pairs:
+            return x
+        self.lines.append(f"{self.real} signals[{signals.size}];")
+        self._loop(signals.source.size, f"signals[i] = {x}[i];")
+        self.lines.append("/* Each error is a set point less its measurement. */")
+        for i, (set_point, measurement, constant) in enumerate(signals.pairs, signals.source.size):
+            measured = f"{x}[{measurement}]"
+            if set_point is None:
+                error = f"-({self._minus(measured, f'set_point{i}', np.array([constant]), '[0]')})"
+            else:
+                error = f"{x}[{set_point}] - {measured}"
+            self.lines.append(f"signals[{i}] = {error};")
+        return "signals"
 
     def _next_term(self, terms: Terms, x: str, y: str) -> list[str]:
         def entry(name: str, kind: str = "") -> str:

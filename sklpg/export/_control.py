@@ -20,6 +20,10 @@ def to_control(policy: Any, dt: float) -> Any:
     actions, and anti-windup. The system starts at rest, as if all earlier observations had been 0.
     A `~sklpg.Controller` instead assumes that they were equal to the first observation.
 
+    A constant set point in a `~sklpg.Memory` is left out like the intercept, since it moves no pole
+    and no margin. So the inputs are deviations from an operating point at which that measurement is
+    at its set point. To simulate the system, give it the measurement less the constant.
+
     Parameters
     ----------
     policy : estimator

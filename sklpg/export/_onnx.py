@@ -68,9 +68,9 @@ def to_onnx(policy: Any) -> Any:
     inputs, outputs = [source], [target]
     n_faults = [_n_not_finite(graph, x)]
     for stage in program.stages:
-        x = _apply(graph, stage, x)
+        before, x = x, _apply(graph, stage, x)
         if isinstance(stage, Remember):
-            terms = x
+            terms, errors = x, _errors(graph, stage.terms, before)
         elif isinstance(stage, OneHot):
             n_known = graph.add("MatMul", x, 1.0 * stage.is_category[:, None])
             n_categories = len(np.unique(stage.source[stage.is_category]))
@@ -87,10 +87,10 @@ def to_onnx(policy: Any) -> Any:
     x = graph.add("Where", is_valid, x, program.actions.zero)
     x = graph.add("Concat", *(_decode(graph, part, x) for part in program.parts), axis=1)
     if memory := program.memory:
-        size = memory.terms.size + program.actions.size + 1  # the last says that it has started
+        size = memory.terms.n_past + 1  # the last says that it has started
         inputs.insert(1, graph.row("state", float, size))
         outputs.append(graph.row("next_state", float, size))
-        state = graph.add("Concat", terms, _apply(graph, memory.applied, x), axis=1)
+        state = graph.add("Concat", terms, _apply(graph, memory.applied, x), *errors, axis=1)
         state = graph.add("Pad", state, np.array([0, 0, 0, 1]), 1.0)
         graph.add("Where", is_valid, state, "state", output="next_state")
     x = graph.add("Reshape", x, np.array([-1, *_form(program.actions)[0]]))
@@ -180,8 +180,17 @@ def _apply(graph: _Graph, stage: Stage, x: str) -> str:
     return add("Add", product, stage.intercept)
 
 
+def _errors(graph: _Graph, terms: Terms, x: str) -> list[str]:
+    """The errors of the pairs as one array, or no array if there are no pairs."""
+    if not terms.signals.pairs:
+        return []
+    return [graph.add("Add", graph.add("MatMul", x, terms.signals.matrix), terms.signals.offset)]
+
+
 def _next_terms(graph: _Graph, stage: Remember, x: str) -> str:
     add, terms = graph.add, stage.terms
+    if errors := _errors(graph, terms, x):
+        x = add("Concat", x, *errors, axis=1)
     started = add("Gather", "state", np.array([-1]), axis=1)
     gain = add("Add", add("Mul", started, terms.gain - terms.first_gain), terms.first_gain)
     last = add("Gather", "state", np.arange(terms.size), axis=1)

@@ -69,7 +69,7 @@ class Beside:
 
 @dataclass
 class Remember:
-    """``y`` is the terms of a memory. Its state is the last ``y``, and the last action."""
+    """``y`` is the terms of a memory. Its state is the last ``y``, action and errors of pairs."""
 
     terms: Terms
     applied: OneHot  # from the components of the last action

@@ -39,7 +39,8 @@ def _follow(stages: list[Stage], size: Array, error: Array) -> tuple[Array, Arra
             size = np.sqrt(np.exp(-cdist(centres, centres[:256], "sqeuclidean")).mean(axis=1))
             error = np.hypot(_norm(centres * error), 2 * _ROUNDING)
         elif isinstance(stage, Remember):
-            size, error = size[stage.terms.column], error[stage.terms.column]
+            columns = stage.terms.signals.measured[stage.terms.column]
+            size, error = size[columns], error[columns]
         elif isinstance(stage, Beside):
             size, error = np.hstack([(size, error), _follow(stage.stages, size, error)])
         elif isinstance(stage, Linear):
