@@ -39,6 +39,8 @@ def with_fewest_sums(
     terms = policy.terms
     if not terms or len(terms.summed) < 2 or policy.features or policy.source.fixed_std.any():
         return full
+    if terms.summed.max() >= terms.source.size:  # the sum of a pair is there by the user's choice
+        return full
     extras = Extras(terms.memory, None, masking_of(full.policy))
     with Environments(resolve(campaign.model()), extras=extras, n_envs=_N_EPISODES) as envs:
         seen = envs.episodes(policy.actor(), np.arange(_N_EPISODES), record=True).batch.obs
