@@ -13,15 +13,15 @@ from unittest.mock import patch
 
 import gymnasium as gym
 import numpy as np
-import perturbed_plants as perturbed
 import plants as suite
+from bench import fit, judge
 from common import report
-from control_suite import SUITE, SuiteTask
-from fresh_plants import METHODS, measure
+from corners import RANGES, qualifies
 from generated import Plant
 from joblib import Parallel, delayed
+from suites import SUITE, SuiteTask, old_plant, perturbed_plant
 
-from sklpg import AutoPolicy, evaluate
+from sklpg import NPG, AutoPolicy, Dyna, evaluate
 from sklpg._auto import (
     auto_policy,
     finishing,
@@ -39,6 +39,16 @@ from sklpg._pathwise import windows
 from sklpg.simulators import LQR
 
 PLANTS, STEPS = range(100, 130), 1000
+METHODS = {
+    "Dyna": lambda hidden: Dyna(NPG(memory="pid" if hidden else None)),
+    "AutoPolicy": lambda hidden: AutoPolicy(memory="auto" if hidden else None),
+}
+
+
+def measure(estimator, seed, penalty=1.0):
+    """Fit on the plant as a plain environment, and hold the result against the truth."""
+    row = fit(estimator.set_params(random_state=seed), Plant(seed, penalty).as_env())
+    return row | judge(estimator, old_plant(seed))
 
 
 def without_rows(is_left_out):
@@ -208,13 +218,17 @@ def learners():
 
 
 def at_the_corners(rule, seed):
+    task = perturbed_plant(seed, RANGES)
+    auto = AutoPolicy(total_steps=3000, random_state=seed, **task.options)
     with RULES[rule]():
-        return perturbed.of_a_fit(seed, perturbed.RANGES, 3000)
+        fit(auto, task.make_env())
+    row = judge(auto, task)
+    return row["stable"], row["cost_ratio"]
 
 
 def corners():
     """The rules for a fit on `Perturb`."""
-    rows, seeds = [], list(islice(filter(perturbed.qualifies, count(100)), 8))
+    rows, seeds = [], list(islice(filter(qualifies, count(100)), 8))
     for rule in "nothing", "the margin on the gain", "the corners", "the check for divergence":
         stable, ratios = np.transpose(Parallel(-1)(delayed(at_the_corners)(rule, x) for x in seeds))
         rows.append([rule, f"{stable.sum():.0f} of {len(seeds)}", f"{np.median(ratios):.2f}"])

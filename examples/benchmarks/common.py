@@ -1,14 +1,17 @@
 """What the benchmarks share."""
 
+import json
 import os
 import platform
 import re
 import subprocess
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 from gymnasium.spaces import Box
+from joblib import Memory
 
 from sklpg import Simulator
 from sklpg.simulators import LQR
@@ -27,6 +30,8 @@ THRESHOLDS = {
 }
 DOC = Path(__file__).resolve().parents[2] / "doc"
 PAGES = DOC / "benchmarks.md", DOC / "ablation.md"
+# A function with this decorator keeps its results on disk, whichever sklpg is in use.
+cached = Memory(Path.home() / ".cache" / "sklpg", verbose=0).cache
 
 
 class Regulator:
@@ -51,6 +56,15 @@ class Regulator:
         intercept = (estimator.intercept_ + shift * gain.sum(axis=1) - shift) / self.scale
         optimum = self.lqr.expected_return(self.lqr.optimal_gain())
         return self.lqr.expected_return(gain, intercept) / optimum
+
+
+def read(path):
+    """Return the rows of a file of JSON lines, without any that an interrupted run cut short."""
+    rows = []
+    for line in path.read_text().splitlines() if path.exists() else []:
+        with suppress(json.JSONDecodeError):
+            rows.append(json.loads(line))
+    return rows
 
 
 def current_commit():

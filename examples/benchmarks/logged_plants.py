@@ -5,11 +5,10 @@ from itertools import count, islice
 
 import numpy as np
 from common import report
-from fresh_plants import reference_of
+from corners import in_the_spaces_units
 from generated import Plant
 from joblib import Parallel, delayed
-from perturbed_plants import in_the_spaces_units
-from references import N_EPISODES, pid, returns_of
+from references import N_EPISODES, pid, reference_of, returns_of
 from rigs import detuned
 
 from sklpg import AutoPolicy, evaluate, rollout

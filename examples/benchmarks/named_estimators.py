@@ -15,8 +15,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
-from common import report
-from fresh_plants import read
+from common import read, report
 from generated import Plant
 from joblib import Parallel, delayed
 from plants import FourTanks

@@ -21,8 +21,7 @@ from unittest.mock import patch
 
 import gymnasium as gym
 import numpy as np
-from common import THRESHOLDS, report
-from fresh_plants import read
+from common import THRESHOLDS, read, report
 from joblib import Parallel, delayed
 from linear_peer import race_cma
 from race import Race, Result, median_seconds, summary

@@ -1,12 +1,11 @@
 """What a control engineer who knows a generated plant's equations would achieve on it."""
 
 from itertools import product
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from common import cached
 from generated import Plant
-from joblib import Memory
 from scipy.linalg import block_diag, solve_discrete_are
 from scipy.optimize import differential_evolution
 
@@ -77,7 +76,7 @@ def best_pid(plant, scenarios):
     return 10 ** found.x[None]
 
 
-@Memory(Path.home() / ".cache" / "sklpg", verbose=0).cache
+@cached
 def best_pid_of(seed):
     plant = Plant(seed)
     return best_pid(plant, plant.scenarios(_N_TUNING, 1))
@@ -138,13 +137,17 @@ def doing_nothing(plant, scenarios):
     return returns_of(plant, lambda obs: zero, scenarios)[0]
 
 
-def threshold_of(plant, best, nothing):
+def threshold_for(best, nothing, is_bounded):
     """A cost within 10% of the best design's solves the plant.
 
     Where rewards are bounded, nine tenths of its lead over doing nothing do.
     """
-    margin = best - nothing.mean() if plant.reward == "bounded" else -best
+    margin = best - nothing if is_bounded else -best
     return float(best - margin / 10)
+
+
+def threshold_of(plant, best, nothing):
+    return threshold_for(best, nothing.mean(), plant.reward == "bounded")
 
 
 def reference_for(plant):
@@ -155,7 +158,12 @@ def reference_for(plant):
     return Reference(*means, threshold_of(plant, max(means), nothing), nothing)
 
 
-@Memory(Path.home() / ".cache" / "sklpg", verbose=0).cache
+@cached
+def reference_of(seed):
+    return reference_for(Plant(seed))
+
+
+@cached
 def best_gain_matrix(seed):
     """The return of the best ``u = gains @ obs + bias``, and the return that solves the plant.
 

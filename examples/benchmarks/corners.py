@@ -1,19 +1,15 @@
-"""Does a fit on `Perturb` give a controller that stays stable over the whole range?"""
+"""Does a controller of a generated plant stay stable over the whole range of a `Perturb`?"""
 
-import warnings
-from itertools import count, islice, product
+from itertools import product
 
 import numpy as np
-from common import report
-from fresh_plants import reference_of
+from common import cached
 from generated import Plant
-from joblib import Parallel, delayed
-from references import N_EPISODES, best_designs, lqr, pid
+from references import best_designs, lqr, pid, reference_of
 
-from sklpg import AutoPolicy, Controller, evaluate
+from sklpg import Controller
 from sklpg.wrappers import Perturb
 
-STEPS, FIRST_SEED, N_PLANTS = 20_000, 10_200, 20
 RANGES = {"gain": (0.8, 1.3), "delay": (0, 1)}
 N_RUNS, LONG = 3, 10  # at each corner; and their length, in episodes
 RIPPLE, OFFSET = 0.05, 1.0  # that a settled output stays within. Set points are about 1.
@@ -44,6 +40,7 @@ def in_the_spaces_units(plant, law):
     return converted
 
 
+@cached
 def qualifies(seed):
     """Whether it shows only its outputs, and the best PID holds once its gains are turned down."""
     plant = Plant(seed)
@@ -61,7 +58,8 @@ def cost_ratio(plant, mean):
     return (top - mean) / (top - max(reference_of(plant.seed)[:2]))
 
 
-def of_the_reference(seed):
+@cached
+def reference_is_stable(seed):
     plant, reference = Plant(seed), reference_of(seed)
     gains, design = best_designs(plant)
 
@@ -69,37 +67,12 @@ def of_the_reference(seed):
         better = pid(plant, gains) if reference.pid > reference.lqr else lqr(plant, *design)
         return in_the_spaces_units(plant, better)
 
-    return stays_stable(plant, law)[0], 1.0
+    return bool(stays_stable(plant, law)[0])
 
 
-def of_a_fit(seed, ranges, n_steps=STEPS):
-    warnings.simplefilter("ignore")
-    plant = Plant(seed)
-    auto = AutoPolicy(total_steps=n_steps, memory="auto", random_state=seed)
-    auto.fit(Perturb(plant.as_env(), **ranges))
-
+def policy_is_stable(seed, policy):
     def law():
-        controllers = [Controller(auto) for _ in range(N_RUNS)]
+        controllers = [Controller(policy) for _ in range(N_RUNS)]
         return lambda obs: np.array([act(x) for act, x in zip(controllers, obs)])
 
-    mean = evaluate(auto, plant.on_fixed_episodes(N_EPISODES), n_episodes=N_EPISODES).mean
-    return stays_stable(plant, law)[0], cost_ratio(plant, mean)
-
-
-def table(results):
-    rows = []
-    for name, pairs in results.items():
-        stable, ratios = np.transpose(pairs)
-        rows.append([name, f"{stable.sum():.0f} of {len(stable)}", f"{np.median(ratios):.2f}"])
-    report("perturbed_plants", ["Controller", "Stable at all corners", "Median cost ratio"], rows)
-
-
-if __name__ == "__main__":
-    seeds, run = list(islice(filter(qualifies, count(FIRST_SEED)), N_PLANTS)), Parallel(-1)
-    table(
-        {
-            "AutoPolicy on `Perturb`": run(delayed(of_a_fit)(x, RANGES) for x in seeds),
-            "AutoPolicy on the plain plant": run(delayed(of_a_fit)(x, {}) for x in seeds),
-            "The reference": run(delayed(of_the_reference)(x) for x in seeds),
-        }
-    )
+    return bool(stays_stable(Plant(seed), law)[0])
