@@ -20,6 +20,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.kernel_approximation import RBFSampler
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, PolynomialFeatures, StandardScaler
+from test_pairs import on_the_tank, tank
 from test_windup import two_loops, two_pi_loops
 
 from sklpg import NPG, Controller, Memory, evaluate
@@ -378,6 +379,8 @@ def assert_both_follow_the_controller(model, steps, folder):
 @pytest.mark.parametrize("case", SPACES)
 def test_memory_and_masks_are_exported(case, features, tmp_path):
     memory = Memory(sums=True, differences=[-1], n_observations=2, n_actions=2, smoothing=0.6)
+    if case == "nested":  # whose numbers come after categories, so columns are not positions
+        memory.set_params(sums=[4, ("b.x3[0]", "a")], differences=[-1, (-1, -2), (0.5, "a[1]")])
     model = trained(SPACES[case], npg(features=features, memory=memory))
     masked = model.mask_actions = model._training.active.masked = case in ("categories", "table")
     rng, space = np.random.default_rng(0), SPACES[case][0]
@@ -409,6 +412,34 @@ def test_a_closed_loop_that_saturates(anti_windup, tmp_path):
         yield "end"
 
     assert_both_follow_the_controller(two_pi_loops(anti_windup), steps(), tmp_path)
+
+
+@pytest.mark.parametrize("n_actions", [0, 1])
+def test_pairs_in_a_closed_loop_that_saturates(n_actions, tmp_path):
+    model = on_the_tank(
+        [[-9, 9, 0.001, 2, 0.05, 0.3, 0.2, 0.1][: 7 + n_actions]],
+        sums=[0, (1, 0), (50.1, 0)],
+        differences=[(1, 0), (-3.0, 0)],
+        smoothing=0.5,
+        n_actions=n_actions,
+    )
+    env, actions = tank(), []
+
+    def steps():
+        for seed in range(2):
+            yield "reset"
+            obs, done = env.reset(seed=seed)[0], False
+            while not done:
+                actions.append((yield obs, None))
+                obs, _, _, done, _ = env.step(actions[-1])
+        yield "end"
+
+    assert_both_follow_the_controller(model, steps(), tmp_path)
+    assert 0 < np.mean(np.array(actions) == 100) < 0.5
+    source = to_c(model, feature_names=["level", "wanted"], dtype="float")
+    assert "terms[3]  sum of (wanted - level)" in source
+    flags = "-std=c99 -pedantic -Wall -Wdouble-promotion -Wconversion -Werror -fsyntax-only -xc -"
+    subprocess.run(["gcc", *flags.split()], input=source, text=True, check=True)
 
 
 def test_a_pid_in_closed_loop(tmp_path):

@@ -11,6 +11,7 @@ from gymnasium.spaces import Box
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from test_pairs import on_the_tank
 
 from sklpg import NPG, Controller, Memory, Simulator, evaluate, robustness, rollout
 from sklpg._base.estimator import holding
@@ -184,7 +185,12 @@ def test_the_display_puts_policies_on_the_same_axes():
 @pytest.mark.parametrize("is_scaled", [False, True])
 @pytest.mark.parametrize(
     "memory",
-    [None, "pid", Memory(sums=[1], differences=[0], n_observations=2, n_actions=3, smoothing=0.7)],
+    [
+        None,
+        "pid",
+        Memory(sums=[1], differences=[0], n_observations=2, n_actions=3, smoothing=0.7),
+        Memory(sums=[(1, 0)], differences=[(2, 0), (4.0, 1)], n_actions=1, smoothing=0.7),
+    ],
 )
 def test_to_control_reproduces_the_controller(memory, is_scaled):
     plant, rng = LQR(0.5 * np.eye(3), np.ones((3, 2))), np.random.default_rng(0)
@@ -198,6 +204,15 @@ def test_to_control_reproduces_the_controller(memory, is_scaled):
     theirs = control.forced_response(law, U=obs.T, T=0.1 * np.arange(31)).outputs.T
     assert_allclose(theirs, [controller(x) for x in obs], atol=1e-12)
     assert law.dt == 0.1 and np.abs(theirs).max() > 0.01
+
+
+def test_to_control_takes_deviations_from_a_constant_set_point():
+    policy = on_the_tank(([[-2, 0, 0.5]], [2 * 50 + 30]), sums=[(50.0, 0)])  # it rests at 30
+    controller, law = Controller(policy), to_control(policy, dt=1)
+    deviations = np.random.default_rng(0).normal(size=(20, 2))
+    theirs = control.forced_response(law, U=deviations.T).outputs.T
+    assert_allclose(30 + theirs, [controller(50 + x) for x in deviations])
+    assert (law.ninputs, law.nstates) == (2, 1)
 
 
 @short_fits

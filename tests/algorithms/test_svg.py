@@ -6,6 +6,7 @@ from everyone import short_fits
 from gymnasium.spaces import Box
 from numpy.testing import assert_allclose
 from test_linear_model import late_tank, logs_of, model_of
+from test_pairs import tank_model
 
 from sklpg import SVG, Memory, Simulator, evaluate
 from sklpg._experience import Environments, Extras, resolve
@@ -49,6 +50,12 @@ def test_the_gradient_passes_through_the_model_the_memory_and_the_bounds(is_lear
     task = model_of(logs_of(late_tank())) if is_learned else late_tank()
     run = assert_it_is_the_slope(task, memory=memory)
     assert not memory or 0 < run.is_free.mean() < 1
+
+
+@short_fits
+def test_and_through_the_errors_of_pairs():
+    memory = Memory(sums=[(1, 0), (50.0, 0)], differences=[(1, 0), (50.0, 1)], smoothing=0.4)
+    assert_it_is_the_slope(tank_model(), memory=memory)
 
 
 @short_fits
