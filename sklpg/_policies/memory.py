@@ -29,6 +29,9 @@ class Memory(PublicName, Declared):
     differences, earlier observations and earlier actions, in that order. Pass a Memory as an
     estimator's ``memory``, and run the fitted policy with a `Controller`.
 
+    In a Pipeline, the observation is the output of the step before. So put no scaler in front of a
+    pair: it would scale the set point and the measurement differently.
+
     Parameters
     ----------
     sums : bool or list
