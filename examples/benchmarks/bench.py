@@ -104,7 +104,7 @@ def judge(policy, task):
         row |= {
             "solved": bool(mean >= threshold),
             # In tolerances: 0 is as good as the reference, and up to 1 is solved.
-            "shortfall": (best - mean) / max(best - threshold, 1e-12),
+            "shortfall": (best - mean) / (best - threshold or 1e-12),
             "progress": (mean - nothing) / (best - nothing) if best != nothing else np.nan,
             "reference": asdict(reference),
         }

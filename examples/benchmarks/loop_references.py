@@ -4,7 +4,7 @@ import numpy as np
 from common import cached
 from loops import Process, Scenarios
 
-REVISION = 1  # Raise it when a process or its tuning changes, since references are kept on disk.
+REVISION = 2  # Raise it when a process or its tuning changes, since references are kept on disk.
 # Each loop has seven settings. The first four are logarithms: of the gain, the integral time, the
 # derivative time, and the time of the derivative's filter. The others are the feed-forward from
 # the set point and from the measured disturbances, and the weight of the set point in the gain.
@@ -78,7 +78,8 @@ def losses_of(process, population, scenarios):
     copies = Scenarios(*(x.repeat(n_members, axis=-1) for x in (first, goals, upsets, used)))
     law = pid(process, np.tile(population, n_episodes), copies.readings)
     costs, is_past = run(process, law, copies)
-    losses = costs.mean(axis=0) + (process.top + process.charge) / 2 * is_past.any(axis=0)
+    # A trip counts for three lost episodes, since so few episodes would understate a rare one.
+    losses = costs.mean(axis=0) + 3 * (process.top + process.charge) * is_past.any(axis=0)
     return losses.reshape(-1, n_episodes, n_members).mean(axis=1)
 
 

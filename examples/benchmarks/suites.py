@@ -152,7 +152,11 @@ def small_plant(cls):
         options = {"cost_limit": 0.5}
 
         def details(policy, returns):
-            return {"mean_cost": float(np.mean(evaluation(policy).costs))}
+            # The cost, too, must be no more than a tenth over.
+            cost = float(np.mean(evaluation(policy).costs))
+            is_within = cost <= 1.1 * options["cost_limit"]
+            solved = bool(is_within and returns.mean() >= reference().threshold)
+            return {"mean_cost": cost, "solved": solved}
 
     return DetailedTask(
         cls.__name__,
