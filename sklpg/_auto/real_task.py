@@ -1,5 +1,6 @@
 """Steps on the user's task. Whoever takes them, they all go into the record."""
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -9,13 +10,17 @@ from typing import Any
 
 from .._base.estimator import extras_of
 from .._base.start import spaces_of_start
-from .._experience import Environments, Extras, Log, OutOfBudget, Results, Tape, resolve
+from .._experience import Environments, Extras, Log, OutOfBudget, Tape, resolve
+from .._experience.open_end import DEFAULT_EPISODE_STEPS
 from .._judge import Candidate, Trials
 from .._policies import Actor
 from .._spaces import same_space
 from .._utils import Array
 from .campaign import Campaign
 from .forecast import actor_of
+
+# Of the budget, for an episode whose length is not declared. Two then leave some steps to spare.
+_LONGEST_SHARE = 0.45
 
 
 class RealTask:
@@ -33,20 +38,37 @@ class RealTask:
             use_simulator=False,
             max_episode_steps=recipe.max_episode_steps,
             n_envs=1 if all(task.source.make for task in tasks) else None,
+            longest_episode=_LONGEST_SHARE * self.budget.limit,
         )
         self.envs.budget, self.total_steps = self.budget, self.budget.limit
         self.longest_episode = self.total_steps / 4  # so that a small budget has several turns
         self.order = self.envs.source.space, self.envs.actions.space
         self.width = max(task.lanes.width or 1 for task in self.envs.tasks)  # of a VectorEnv
         self.record.note_ranges([task.lanes.actuator_ranges for task in self.envs.tasks])
-        self.tasks, self.steps_before = tasks, self.record.n_steps + self.envs.steps_before
+        self.tasks = [self.envs.shared(task) for task in tasks]
+        self.steps_before = self.record.n_steps + self.envs.steps_before
         self.trials = Trials(campaign.judge, self.envs, self._run, self.record.rng)
+        self._open_ends = [x.open_end for x in self.envs.tasks if x.lanes.open_end]
+        self._was_cut = self._recall_lengths()
 
     def __enter__(self) -> "RealTask":
         return self
 
     def __exit__(self, *exc_info: Any) -> None:
         self.envs.__exit__(*exc_info)
+
+    def _recall_lengths(self) -> bool:
+        """Take over what an earlier fit has seen, and say if it applied the default limit."""
+        record = self.record
+        if not (record.log and DEFAULT_EPISODE_STEPS <= record.time_limit < math.inf):
+            return False
+        longest, ended = int(record.log.batch.lengths.max()), int(record.seen()[1].max(initial=0))
+        was_cut = longest > record.time_limit == DEFAULT_EPISODE_STEPS
+        for end in self._open_ends:
+            end.is_endless = was_cut and longest >= end.bound
+            end.longest = longest if end.is_endless or not was_cut else 0
+            end.longest_ended = 0 if was_cut else ended
+        return was_cut
 
     def check_spaces(self, log: Log | None) -> None:
         pairs = (
@@ -76,9 +98,7 @@ class RealTask:
         try:
             self.envs.episodes(actor, seeds, training=False)
         finally:
-            results = self._take_off_the_tape()
-            if candidate:
-                candidate.results += results
+            self._take_off_the_tape(self.tape, candidate)
 
     def play_briefly(self, actor: Actor, n_steps: float) -> None:
         """Run one new episode, for ``n_steps`` at most. The tasks of a list take turns."""
@@ -103,14 +123,30 @@ class RealTask:
             self.budget.spent += tape.budget.spent
             self._take_off_the_tape(tape)
 
-    def _take_off_the_tape(self, tape: Tape | None = None) -> Results:
-        record, actions, taken = self.record, self.envs.actions, Results.none()
+    def _take_off_the_tape(self, tape: Tape, candidate: Candidate | None = None) -> None:
+        record, actions = self.record, self.envs.actions
         record.n_steps = self.steps_before + self.budget.spent
-        for results, batch in (tape or self.tape).take():
+        for results, batch in tape.take():
             log = None
             if batch is not None:
                 batch.actions = actions.taken(batch.actions)
                 log = Log(batch, self.envs.source, actions)
             record.add(results, log)
-            taken += results
-        return taken
+            if candidate:
+                candidate.results += results
+        if self._open_ends and record.log:
+            self._settle_time_limit(candidate)
+
+    def _settle_time_limit(self, candidate: Candidate | None) -> None:
+        """Bring the record in line with what the episodes have shown of their length."""
+        record, ends = self.record, self._open_ends
+        if self.total_steps - self.budget.spent < self.width or self.budget.is_late:
+            for end in ends:  # no later episode can end, and the report needs a length
+                end.is_endless |= end.is_in_doubt
+        if any(end.is_endless for end in ends):
+            if record.results.lengths.max() > self.envs.horizon or not record.results.whole.any():
+                record.cut_at(self.envs.horizon, candidate)
+        elif self._was_cut and any(end.longest_ended > DEFAULT_EPISODE_STEPS for end in ends):
+            record.lift_limit(DEFAULT_EPISODE_STEPS, candidate)
+        record.time_limit = self.envs.horizon
+        self.envs.warn_if_cut()

@@ -2,14 +2,14 @@
 
 import math
 from copy import deepcopy
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box
 
-from .._experience import MOST_STEPS, Log, Results
-from .._judge import Candidate, Report
+from .._experience import MOST_STEPS, NO_SEED, Log, Results
+from .._judge import Candidate, Forecast, Report
 from .._spaces import same_space
 from .._storage import stored
 from .._utils import Array
@@ -49,7 +49,7 @@ class Record:
     report: Report = Report()  # on the leader
     history: dict[str, list[float]] = field(default_factory=lambda: {x: [] for x in _COLUMNS})
     n_steps: int = 0
-    time_limit: float = math.inf  # the longest that an episode may last
+    time_limit: float = math.inf  # as declared, or else as far as the episodes show it
     n_attempts: int = 0  # see `Judge`
     actuator_ranges: tuple[Any, ...] = ()  # the fields of those that the latest task has stated
     tried: list[Any] = field(default_factory=list)  # a law's numbers, mean return and mean cost
@@ -107,8 +107,7 @@ class Record:
 
         Some tasks report a failure in that way. Time limits of several lengths are no such thing.
         """
-        batch = self.log.batch
-        results = self.results[len(self.results) - len(batch.starts) :]
+        batch, results = self.log.batch, self._logged_results()
         is_early = results.whole & ~results.terminated & (batch.lengths < self.horizon)
         last = batch.final_obs[is_early]
         is_outside = ((last < batch.obs.min(axis=0)) | (last > batch.obs.max(axis=0))).any(axis=1)
@@ -130,11 +129,39 @@ class Record:
             if len(lengths)
             else 0
         )
-        owners: list[Any] = [self, self.controller, *self.contenders]
-        for owner in filter(None, owners):
+        for owner in self._owners():
             results = owner.results
             whole = results.terminated | (results.lengths >= min(usual, self.time_limit))
-            owner.results = replace(results, whole=whole)
+            is_told = results.seeds == NO_SEED  # of a fit's own episodes, it is known
+            owner.results = replace(results, whole=np.where(is_told, whole, results.whole))
+
+    def cut_at(self, limit: int, newcomer: Candidate | None) -> None:
+        """Score all episodes by their first ``limit`` steps, which are now a whole episode."""
+        batch, share = self.log.batch, limit / max(self.horizon, limit)
+        is_long = (old := self._logged_results()).lengths >= limit
+        new = Results.of(batch.shortened(np.minimum(batch.lengths, limit)), limit)
+        for owner in self._owners(newcomer):
+            results = owner.results.revised(old[is_long], new[is_long])
+            owner.results = replace(results, whole=results.whole & (results.lengths <= limit))
+            if guess := getattr(owner, "forecast", None):  # until a model makes a new one
+                owner.forecast = Forecast(*(share * x for x in astuple(guess)))
+        self.time_limit, self.n_modelled = limit, 0
+
+    def lift_limit(self, limit: int, newcomer: Candidate | None) -> None:
+        """Episodes that were cut at this ``limit`` have turned out not to be whole."""
+        for owner in self._owners(newcomer):
+            results = owner.results
+            was_cut = (results.lengths == limit) & ~results.terminated
+            owner.results = replace(results, whole=results.whole & ~was_cut)
+
+    def _owners(self, newcomer: Candidate | None = None) -> list[Any]:
+        """All that hold results, each once."""
+        owners = [self, self.controller, *self.contenders, newcomer]
+        return list(dict.fromkeys(filter(None, owners)))
+
+    def _logged_results(self) -> Results:
+        """Those of the episodes whose steps are kept."""
+        return self.results[len(self.results) - len(self.log.batch.starts) :]
 
     def add(self, results: Results, log: Log | None) -> None:
         self.results += results.without_starts()

@@ -114,7 +114,7 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
         A limit on the duration of the fit, in seconds.
     max_episode_steps : int or None
         Truncate episodes after this many steps, in ``fit`` and ``score``. By default the
-        environment's own time limit applies, or 1000 steps if it has none.
+        environment's own time limit applies, or 1000 steps if its episodes do not end.
     n_envs : int or None
         The number of copies of the environment that are stepped together. None means one if you
         pass an environment instance, ``num_envs`` for a ``VectorEnv``, and otherwise a number

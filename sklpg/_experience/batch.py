@@ -128,7 +128,7 @@ class Outcome:
     contexts: Any = None  # the components that ended as they began, and NaN for the others
     batch: Any = None
     notes: list[Any] = field(default_factory=list)  # what each rollout's actor noted
-    hit_default_limit: bool = False
+    hit_default_limit: bool = False  # whether the episodes are cut at the default length
 
     def __len__(self) -> int:
         return len(self.returns)
@@ -143,5 +143,4 @@ class Outcome:
             **{x: np.concatenate([getattr(part, x) for part in parts]) for x in parts[0].columns()},
             batch=None if parts[0].batch is None else join([part.batch for part in parts]),
             notes=[note for part in parts for note in part.notes],
-            hit_default_limit=any(part.hit_default_limit for part in parts),
         )

@@ -190,7 +190,7 @@ class EnvLanes(Lanes):
                 columns = states[:n], np.concatenate(outputs[:n]), paid, states[1 : n + 1]
                 self.tape.add(Steps(self.episodes.repeat(n), *columns, costs, None))
                 self._latest = states[-1:].copy()
-                if ended or truncated or first + n >= self.horizon:
+                if ended or truncated or first + n >= self.limit:
                     self.tape.end(self.episodes, paid[-1:], np.array([bool(ended)]))
         n, states = len(rewards), np.concatenate(seen)
         last, taken = np.arange(n) == n - 1, self.actions.taken(np.concatenate(outputs))

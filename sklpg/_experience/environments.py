@@ -16,8 +16,8 @@ from .._utils import Array, draw_seeds, warn
 from .batch import Batch, Outcome
 from .extras import Extras
 from .interface import Budget, Experience, OutOfBudget
-from .lanes import DEFAULT_EPISODE_STEPS
 from .mask_samples import MaskSamples
+from .open_end import DEFAULT_EPISODE_STEPS
 from .open_task import OpenTask
 from .rollouts import Stream
 from .tasks import Task
@@ -26,6 +26,7 @@ from .workers import Job, Workers, is_nested
 
 _SIMULATOR_LANES, _ENV_LANES = 64, 16
 _SHORTEST_SEGMENT = 32
+_FEWEST_EPISODES = 5  # that a budget must hold, for an estimator to learn from them
 
 
 class Environments(Experience):
@@ -42,8 +43,12 @@ class Environments(Experience):
         use_simulator: bool = True,
         max_episode_steps: int | None = None,
         extras: Extras | None = None,
+        longest_episode: float | None = None,
     ) -> None:
-        """``like`` has the ``source`` and ``actions`` whose order of keys is to hold."""
+        """``like`` has the ``source`` and ``actions`` whose order of keys is to hold.
+
+        ``longest_episode`` is the steps that one may take, where no time limit is declared.
+        """
         # What is sampled depends on the parameter alone, and never on joblib's context.
         self.n_jobs = effective_n_jobs(n_jobs) if (n_jobs or 1) < 0 else n_jobs or 1
         self.supervised = self._warned = tasks[0].supervised
@@ -57,6 +62,8 @@ class Environments(Experience):
         self._reward_rate = np.nan
         self._contexts: tuple[Array, ...] = ()  # their range so far
         self.tasks: list[OpenTask] = []
+        self._open_ends = {}
+        longest_episode = longest_episode or total_steps / _FEWEST_EPISODES
         with ExitStack() as self._stack:
             # Items of make_envs differ only in their seeds, and can share one batch.
             for task in {(task.source, task.steps): task for task in tasks}.values():
@@ -64,11 +71,14 @@ class Environments(Experience):
                 recipe = replace(self._prepared(task), order=order, extras=extras or Extras())
                 self.tasks.append(OpenTask(recipe, simulate, max_episode_steps, alone))
                 self._stack.callback(self.tasks[-1].close)
-                lanes = self.tasks[0].lanes
+                opened, lanes = self.tasks[-1], self.tasks[0].lanes
+                if not (task.open_end or opened.model):  # a simulator cannot truncate an episode
+                    opened.open_end.allow(longest_episode / (opened.lanes.width or 1))
+                self._open_ends[task.source, task.steps] = opened.open_end
                 order = order or (lanes.native.space, lanes.actions.space)
-                self._check(self.tasks[-1])
+                self._check(opened)
                 # Copies that are made only for the workers' sake still run one lane each.
-                self.tasks[-1].n_lanes = n_envs or (None if task.source.instance is None else 1)
+                opened.n_lanes = n_envs or (None if task.source.instance is None else 1)
             # Steps of all tasks share a batch, so if one has masks, the others allow everything.
             if found := [x.lanes.extras for x in self.tasks if x.lanes.extras.lenient]:
                 for opened in self.tasks:
@@ -78,8 +88,7 @@ class Environments(Experience):
                 self._stack.push(self._workers.__exit__)
             self._stack = self._stack.pop_all()
         first = self.tasks[0]
-        horizon = max(task.lanes.horizon for task in self.tasks)
-        super().__init__(first.lanes.observations, first.lanes.actions, horizon)
+        super().__init__(first.lanes.observations, first.lanes.actions, self.horizon)
         self.budget, self.terms = budget, first.lanes.terms
         self.fingerprints = [step.fingerprint for step in first.recipe.steps]
         self.steps_before = 0 if self.supervised else sum(x.n_sampled for x in first.recipe.steps)
@@ -95,6 +104,15 @@ class Environments(Experience):
 
     def __exit__(self, *exc_info: Any) -> None:
         self._stack.__exit__(*exc_info)
+
+    @property
+    def horizon(self) -> int:
+        """Without a declared limit, it grows with the episodes that are seen."""
+        return max(task.lanes.horizon for task in self.tasks)
+
+    def shared(self, task: Task) -> Task:
+        """One of the tasks, for another fit that is to share what is known of its episodes."""
+        return replace(task, open_end=self._open_ends[task.source, task.steps])
 
     def mask_samples(self) -> MaskSamples:
         samples = MaskSamples(self.observations)
@@ -150,11 +168,20 @@ class Environments(Experience):
             (i, "episodes", (actor.part(rows), seeds[rows], record, gamma)) for i, rows in groups
         ]
         parts = self._run(jobs, [len(rows) * self.horizon for _, rows in groups])
+        for k, job in enumerate(jobs):
+            if self._is_of_another_length(parts[k], self.tasks[job[0]]):
+                parts[k] = self._run_here(job)
         order = np.concatenate([rows for _, rows in groups])
         outcome = self._merge(parts, training)
         if not record:  # a batch stays in the order of running, and the returns with it
             vars(outcome).update({k: x[np.argsort(order)] for k, x in outcome.columns().items()})
         return outcome
+
+    def _is_of_another_length(self, outcome: Outcome, task: OpenTask) -> bool:
+        """Whether a worker gave up on episodes, or they ran before the default limit applied."""
+        if task.lanes.is_endless:  # a tape has the steps, from which its owner can cut them
+            return outcome.lengths.max() > DEFAULT_EPISODE_STEPS and not task.recipe.tape
+        return outcome.hit_default_limit
 
     def _group_size(self, task: OpenTask, n_episodes: int) -> int:
         default = 4096 if task.model else min(max(n_episodes // 8, 4), _ENV_LANES)
@@ -170,9 +197,12 @@ class Environments(Experience):
             if n > 1:
                 outcomes += self._workers.run(jobs[done : done + n], self.budget)
             else:
-                index, method, args = jobs[done]
-                outcomes.append(getattr(self.tasks[index], method)(self.budget, *args))
+                outcomes.append(self._run_here(jobs[done]))
         return outcomes
+
+    def _run_here(self, job: Job) -> Outcome:
+        index, method, args = job
+        return getattr(self.tasks[index], method)(self.budget, *args)
 
     def transitions(self, actor: Actor, n_steps: int, rng: np.random.Generator) -> Batch:
         """Take about ``n_steps``, going on from where the last call stopped."""
@@ -266,13 +296,7 @@ class Environments(Experience):
 
     def note(self, outcome: Outcome, rewards: Array | None, training: bool = True) -> None:
         """Take note of finished episodes, and of the latest rewards."""
-        if outcome.hit_default_limit and not self._warned:
-            self._warned = True
-            warn(
-                f"An episode was still running after {DEFAULT_EPISODE_STEPS} steps, and the "
-                "environment has no TimeLimit wrapper, so the episode was truncated. Set "
-                "max_episode_steps to choose the length."
-            )
+        self.warn_if_cut()
         if len(outcome):
             self.typical_length = float(outcome.lengths.mean())
             self.finished.append(np.array([outcome.returns, outcome.lengths]))
@@ -288,6 +312,17 @@ class Environments(Experience):
             self.recent_returns.extend(outcome.returns[-20:])
             if rewards is not None and len(rewards):
                 self._reward_rate = float(rewards.mean())
+
+    def warn_if_cut(self) -> None:
+        """Say once that the default limit applies."""
+        endless = [task.open_end for task in self.tasks if task.lanes.is_endless]
+        if endless and not self._warned:
+            self._warned = True
+            warn(
+                f"An episode was still running after {endless[0].longest} steps, and the "
+                "environment has no TimeLimit wrapper, so episodes are truncated at "
+                f"{DEFAULT_EPISODE_STEPS} steps. Set max_episode_steps to choose the length."
+            )
 
     def returns_and_costs(self) -> Array:
         """Of the training episodes since the last call."""

@@ -66,7 +66,7 @@ class Experience(ABC):
     has_gradients = False  # exact ones, from that simulator
 
     def __init__(self, observations: Observations, actions: Actions, horizon: int) -> None:
-        self.observations, self.actions, self.horizon = observations, actions, horizon
+        self.observations, self.actions, self._horizon = observations, actions, horizon
         self.budget = Budget()
         self.fingerprints: list[Array] = []  # of the pipeline steps before the estimator
         self.seeds: list[int] = []  # those of make_envs
@@ -74,6 +74,11 @@ class Experience(ABC):
         self.typical_length: float = horizon  # of the latest episodes
         self.return_range, self.longest = (math.inf, -math.inf), 0
         self.finished = [np.empty((2, 0))]  # the returns and lengths of all whole episodes
+
+    @property
+    def horizon(self) -> int:
+        """The length of episode to plan for."""
+        return self._horizon
 
     def seen(self) -> tuple[Array, Array]:
         """The return and the length of every episode so far, in order."""

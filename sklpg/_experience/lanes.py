@@ -28,10 +28,9 @@ from .batch import Batch
 from .extras import NO_MASK, parse_costs
 from .interface import Budget
 from .mask_samples import MaskSamples
+from .open_end import DEFAULT_EPISODE_STEPS, OpenEnd
 from .tape import Steps
 from .tasks import Task
-
-DEFAULT_EPISODE_STEPS = 1000
 
 # Next observations, rewards, terminated, and done (terminated or truncated). The observation
 # is the one that the step led to, never the first of the next episode.
@@ -57,6 +56,7 @@ class Lanes(ABC):
     samples: MaskSamples | None = None  # where to note each observation with its mask
     costs: Any = None  # of the latest step, if they are read
     masks: Any = None  # likewise
+    open_end: Any = None  # what is known of the episodes' length, if no limit is declared
     _anti_windup: Any = None
 
     def __init__(self, observation_space: Any, action_space: Any, own_limit: int | None) -> None:
@@ -84,8 +84,23 @@ class Lanes(ABC):
             )
         self.reads_info = bool(self.extras.costs or self.extras.masks)
         limits = [int(limit) for limit in (self.own_limit, max_episode_steps) if limit]
-        self.horizon = min(limits, default=DEFAULT_EPISODE_STEPS)
-        self._has_limit, self.hit_default_limit = bool(limits), False
+        self._declared = min(limits, default=0)
+        self.open_end = None if limits else task.open_end or OpenEnd()
+
+    @property
+    def limit(self) -> int:
+        """The step at which an episode is cut."""
+        return self.open_end.limit if self.open_end else self._declared
+
+    @property
+    def horizon(self) -> int:
+        """The length to plan for, which is the limit if one is declared."""
+        return self.open_end.horizon if self.open_end else self._declared
+
+    @property
+    def is_endless(self) -> bool:
+        """Whether the default limit applies, since an episode has shown no end."""
+        return bool(self.open_end and self.open_end.is_endless)
 
     def _finds_masks(self) -> bool:
         return self.has_masks
@@ -93,7 +108,7 @@ class Lanes(ABC):
     def reset(self, seeds: Array) -> Array:
         """Start an episode in a lane for each seed."""
         self.clock, self.started = 0, np.zeros(len(seeds), int)
-        self.cut_at(np.full(len(seeds), self.horizon))
+        self.cut_at(np.full(len(seeds), self.limit))
         self._native_obs = self._reset(seeds)
         obs = self._seen(self._native_obs, None)
         if self.tape:
@@ -168,18 +183,20 @@ class Lanes(ABC):
         steps = Steps(self.episodes, self._latest, outputs, rewards, obs, self.costs, self.masks)
         rows = np.ones(len(obs), bool) if resetting is None else ~resetting
         self.tape.add(steps.select(rows))
-        self._latest, whole = obs.copy(), done | (self.clock + 1 - self.started >= self.horizon)
+        self._latest, whole = obs.copy(), done | (self.clock + 1 - self.started >= self.limit)
         if whole.any():
             self.tape.end(self.episodes[whole], rewards[whole], ended[whole])
 
     def advance(self, n_steps: int, done: Array) -> Array:
         """Move the clock, and add the lanes whose time is up to those that are done."""
         self.clock += n_steps
+        is_late = self.open_end and self.clock >= DEFAULT_EPISODE_STEPS  # the cheaper test first
+        if is_late and (ages := self.clock - self.started).max() >= DEFAULT_EPISODE_STEPS:
+            self.open_end.note(ages, done)
+            self.cut_at(np.minimum(self.due, self.started + self.limit))
         if self.clock >= self._next_due:
             cut = (self.due <= self.clock) & ~done
             if cut.any():
-                whole = self.clock - self.started[cut].min() >= self.horizon
-                self.hit_default_limit |= bool(whole and not self._has_limit)
                 done = done | cut if self.independent else np.ones_like(done)
         return done
 
@@ -189,7 +206,7 @@ class Lanes(ABC):
         self.started[done] = self.clock
         if self.resetting is not None:
             self.started[self.resetting] = self.clock + 1
-        self.cut_at(np.where(done, self.started + self.horizon, self.due))
+        self.cut_at(np.where(done, self.started + self.limit, self.due))
         obs = self._seen(obs, None)
         if self.tape:
             self.episodes[done], self._latest[done] = self.tape.begin(obs), obs

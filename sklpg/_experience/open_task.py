@@ -17,6 +17,7 @@ from .extras import Extras
 from .interface import Budget
 from .lanes import Lanes
 from .mask_samples import MaskSamples
+from .open_end import OpenEnd
 from .rollouts import Stream, run_episodes
 from .simulator_lanes import SimulatorLanes
 from .sources import not_an_env, unknown_id
@@ -31,7 +32,9 @@ class OpenTask:
         self, task: Task, use_simulator: bool, max_episode_steps: int | None, alone: bool = False
     ) -> None:
         """``alone`` keeps to one environment, as where each takes a licence."""
-        self.recipe, self.max_episode_steps = task, max_episode_steps
+        self.open_end = task.open_end or OpenEnd()
+        self.recipe = replace(task, open_end=self.open_end)
+        self.max_episode_steps = max_episode_steps
         source = task.source
         self.model = source.simulator if use_simulator or source.make is None else None
         self.stream: Stream | None = None

@@ -40,6 +40,15 @@ class Results:
         pairs = ((getattr(self, x.name), getattr(other, x.name)) for x in fields(self))
         return Results(*map(np.concatenate, pairs))
 
+    def revised(self, old: "Results", new: "Results") -> "Results":
+        """With the outcome in ``new`` for each episode that is in ``old``."""
+        known = {key: i for i, key in enumerate(zip(old.checksums, old.returns))}
+        found = np.array([known.get(key, -1) for key in zip(self.checksums, self.returns)], int)
+        revised = self[np.arange(len(self))]
+        for name in vars(self).keys() - {"seeds", "starts"}:
+            getattr(revised, name)[found >= 0] = getattr(new, name)[found[found >= 0]]
+        return revised
+
     def without_starts(self) -> "Results":
         return Results(**vars(self) | {"starts": np.empty((len(self), 0))})
 

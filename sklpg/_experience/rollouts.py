@@ -1,5 +1,8 @@
 """The two ways to run lanes: whole episodes, and an endless stream."""
 
+from abc import ABC, abstractmethod
+from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,82 +12,136 @@ from .._utils import Array
 from .batch import Batch, Outcome, join
 from .interface import Budget, OutOfBudget
 from .lanes import Lanes, Step
+from .open_end import DEFAULT_EPISODE_STEPS
 
 
 def run_episodes(
     lanes: Lanes, actor: Actor, seeds: Array, budget: Budget, record: bool, gamma: float
 ) -> Outcome:
     """Run an episode for each seed in lockstep, and drop lanes as they finish."""
-    n = len(seeds)
-    act = actor.start(n, np.random.default_rng([int(seeds[0]), 1]))
-    obs, running = lanes.reset(seeds), np.arange(n)
+    act = actor.start(len(seeds), np.random.default_rng([int(seeds[0]), 1]))
+    obs = lanes.reset(seeds)
     lanes.run_by(actor)
-    if lanes.is_plain:
-        return _finish(_run_alone(lanes, act, obs, budget, record, gamma), act, lanes)
-    outcome = Outcome(np.zeros(n), np.zeros(n, int), np.zeros(n), np.zeros(n, bool), np.zeros(n))
-    total, discounted = np.zeros(n), np.zeros(n)
-    final_obs, terminal = np.empty((n, obs.shape[1])), outcome.terminated
-    steps, first_obs, read = [], obs, []
-    if lanes.extras.costs:
-        outcome.costs, outcome.discounted_costs = np.full(n, np.nan), np.zeros(n)
-    while len(running):
-        outputs = act(obs, running)
-        next_obs, rewards, terminated, done = lanes.step(outputs, budget)
-        total += rewards
-        if gamma != 1:
-            discounted += gamma ** (lanes.clock - 1) * rewards
-        if lanes.costs is not None:
-            _add_costs(outcome, running, lanes.costs, gamma ** (lanes.clock - 1))
-        if record:
-            steps.append((running, obs, outputs, rewards))
-            read.append((lanes.costs, lanes.masks))
-        obs = next_obs
-        if np.count_nonzero(done):
-            ended, stay = running[done], ~done
-            outcome.returns[ended], outcome.lengths[ended] = total[done], lanes.clock
-            outcome.discounted[ended] = (total if gamma == 1 else discounted)[done]
-            final_obs[ended], terminal[ended] = obs[done], terminated[done]
-            outcome.last_rewards[ended] = rewards[done]
-            running, obs = running[stay], obs[stay]
-            total, discounted = total[stay], discounted[stay]
-            lanes.keep(stay)
-    if record:
-        episode, obs, outputs, rewards = map(np.concatenate, zip(*steps))
-        order, stops = np.argsort(episode, kind="stable"), np.cumsum(outcome.lengths)
-        ends, terminated = np.zeros((2, len(order)), bool)
-        ends[stops - 1], terminated[stops - 1] = True, terminal
-        t = np.arange(len(order)) - np.repeat(stops - outcome.lengths, outcome.lengths)
-        actions = lanes.actions.taken(outputs[order])
-        outcome.batch = Batch(obs[order], actions, rewards[order], t, terminated, ends, final_obs)
-        outcome.batch.costs, outcome.batch.masks = (
-            np.concatenate(x)[order] if all(map(np.ndim, x)) else None for x in zip(*read)
-        )
-    outcome.contexts = np.where(first_obs == final_obs, first_obs, np.nan)
-    return _finish(outcome, act, lanes)
-
-
-def _run_alone(
-    lanes: Lanes, act: Act, obs: Array, budget: Budget, record: bool, gamma: float
-) -> Outcome:
-    batch, done = lanes.run_alone(act, obs, lanes.horizon, budget)
-    if not done:
-        raise OutOfBudget
-    returns = batch.rewards.cumsum()[-1:]  # in the order in which lanes add them
-    discounted = returns if gamma == 1 else (gamma**batch.t * batch.rewards).cumsum()[-1:]
-    ends = batch.terminated[-1:], batch.rewards[-1:]
-    outcome = Outcome(returns, np.array([len(batch)]), discounted, *ends)
-    if batch.costs is not None:
-        outcome.costs = lanes.costs
-        outcome.discounted_costs = np.nansum(gamma**batch.t * batch.costs, keepdims=True)
-    outcome.contexts = np.where(obs == batch.final_obs, obs, np.nan)
-    outcome.batch = batch if record else None
+    run = (_Alone if lanes.is_plain else _Lockstep)(lanes, act, obs, budget, record, gamma)
+    run.until(DEFAULT_EPISODE_STEPS if lanes.open_end else lanes.limit)
+    outcome = run.outcome()
+    if len(run.running):
+        run.until(lanes.open_end.credible)
+        # Waiting for an end that may never come is left to one lane, where that saves steps.
+        is_scouting = len(run.running) > 1 and not lanes.width
+        if is_scouting:
+            run.keep(run.running == run.running[0])
+        run.until(lanes.limit)
+        if is_scouting and not lanes.is_endless:
+            return run_episodes(lanes, actor, seeds, budget, record, gamma)
+        outcome = outcome if lanes.is_endless else run.outcome()
+    outcome.hit_default_limit = lanes.is_endless
     return outcome
 
 
-def _finish(outcome: Outcome, act: Act, lanes: Lanes) -> Outcome:
-    outcome.notes = [getattr(act, "note", lambda: None)()]
-    outcome.hit_default_limit = lanes.hit_default_limit
-    return outcome
+class _Run(ABC):
+    """Episodes that have begun, and can be taken further in stages."""
+
+    def __init__(
+        self, lanes: Lanes, act: Act, obs: Array, budget: Budget, record: bool, gamma: float
+    ) -> None:
+        self.lanes, self.act, self.budget, self.record = lanes, act, budget, record
+        self.gamma, self.first_obs, self.obs = gamma, obs, obs
+        self.running, self.steps = np.arange(len(obs)), list[Any]()
+
+    @abstractmethod
+    def until(self, clock: int) -> None:
+        """Go on to this step, or to the end of the episodes."""
+
+    @abstractmethod
+    def _so_far(self) -> tuple[Outcome, Array]:
+        """The outcome, and the last observations."""
+
+    def keep(self, stay: Array) -> None:
+        self.running, self.obs = self.running[stay], self.obs[stay]
+        self.lanes.keep(stay)
+
+    def outcome(self) -> Outcome:
+        """As if the episodes that are still running were cut now. Later steps leave it as it is."""
+        outcome, final_obs = self._so_far()
+        outcome.contexts = np.where(self.first_obs == final_obs, self.first_obs, np.nan)
+        outcome.notes = [getattr(self.act, "note", lambda: None)()]
+        return deepcopy(outcome) if len(self.running) else outcome
+
+
+class _Lockstep(_Run):
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        n, self.final_obs = len(self.obs), np.empty(self.obs.shape)
+        self.ended = Outcome(*(np.zeros(n, kind) for kind in (float, int, float, bool, float)))
+        if self.lanes.extras.costs:
+            self.ended.costs, self.ended.discounted_costs = np.full(n, np.nan), np.zeros(n)
+        self.total, self.discounted, self.read = np.zeros(n), np.zeros(n), list[Any]()
+
+    def until(self, clock: int) -> None:
+        lanes, gamma, outcome = self.lanes, self.gamma, self.ended
+        while len(running := self.running) and lanes.clock < clock:
+            obs, outputs = self.obs, self.act(self.obs, running)
+            self.obs, rewards, terminated, done = lanes.step(outputs, self.budget)
+            self.total += rewards
+            if gamma != 1:
+                self.discounted += gamma ** (lanes.clock - 1) * rewards
+            if lanes.costs is not None:
+                _add_costs(outcome, running, lanes.costs, gamma ** (lanes.clock - 1))
+            if self.record:
+                self.steps.append((running, obs, outputs, rewards))
+                self.read.append((lanes.costs, lanes.masks))
+            if np.count_nonzero(done) or lanes.clock == clock:
+                outcome.returns[running], outcome.lengths[running] = self.total, lanes.clock
+                outcome.discounted[running] = self.total if gamma == 1 else self.discounted
+                self.final_obs[running], outcome.terminated[running] = self.obs, terminated
+                outcome.last_rewards[running] = rewards
+                self.keep(~done)
+
+    def keep(self, stay: Array) -> None:
+        self.total, self.discounted = self.total[stay], self.discounted[stay]
+        super().keep(stay)
+
+    def _so_far(self) -> tuple[Outcome, Array]:
+        outcome, final_obs = self.ended, self.final_obs
+        if self.record:
+            episode, obs, outputs, rewards = map(np.concatenate, zip(*self.steps))
+            order, stops = np.argsort(episode, kind="stable"), np.cumsum(outcome.lengths)
+            ends, terminated = np.zeros((2, len(order)), bool)
+            ends[stops - 1], terminated[stops - 1] = True, outcome.terminated
+            t = np.arange(len(order)) - np.repeat(stops - outcome.lengths, outcome.lengths)
+            actions = self.lanes.actions.taken(outputs[order])
+            batch = Batch(obs[order], actions, rewards[order], t, terminated, ends, final_obs)
+            batch.costs, batch.masks = (
+                np.concatenate(x)[order] if all(map(np.ndim, x)) else None for x in zip(*self.read)
+            )
+            outcome.batch = batch
+        return outcome, final_obs
+
+
+class _Alone(_Run):
+    def until(self, clock: int) -> None:
+        lanes = self.lanes
+        if not (len(self.running) and lanes.clock < clock):
+            return
+        batch, done = lanes.run_alone(self.act, self.obs, clock - lanes.clock, self.budget)
+        if not done and lanes.clock < clock:
+            raise OutOfBudget
+        self.steps.append(batch)
+        self.obs, self.running = batch.final_obs, self.running[: 1 - done]
+
+    def _so_far(self) -> tuple[Outcome, Array]:
+        batch, gamma = join(self.steps), self.gamma
+        batch = replace(batch, ends=batch.t == batch.t[-1], final_obs=self.obs)
+        returns = batch.rewards.cumsum()[-1:]  # in the order in which lanes add them
+        discounted = returns if gamma == 1 else (gamma**batch.t * batch.rewards).cumsum()[-1:]
+        ends = batch.terminated[-1:], batch.rewards[-1:]
+        outcome = Outcome(returns, np.array([len(batch)]), discounted, *ends)
+        if (costs := batch.costs) is not None:
+            outcome.costs = np.array([np.nan if np.isnan(costs).all() else np.nansum(costs)])
+            outcome.discounted_costs = np.nansum(gamma**batch.t * costs, keepdims=True)
+        outcome.batch = batch if self.record else None
+        return outcome, self.obs
 
 
 def _add_costs(outcome: Outcome, rows: Array, costs: Array, discount: float) -> None:
@@ -107,7 +164,7 @@ class Stream:
         self._spent, self._costs = np.zeros(n), list[float]()
         if stagger and lanes.independent and n > 1:
             # Lanes that began together would show each batch one phase of the episode only.
-            lanes.cut_at(-(-lanes.horizon * np.arange(1, n + 1) // n))
+            lanes.cut_at(np.append(-(-lanes.horizon * np.arange(1, n) // n), lanes.limit))
             self._whole[:-1] = False
 
     @property
@@ -127,6 +184,7 @@ class Stream:
             self._spent += lanes.costs
         if np.count_nonzero(done):
             counted = done & (self._whole | (lanes.due > lanes.clock))
+            counted &= self.t <= lanes.limit  # not one that has run on in vain
             self._returns += self._totals[counted].tolist()
             self._lengths += self.t[counted].tolist()
             if lanes.costs is not None:
@@ -139,7 +197,6 @@ class Stream:
     def finished(self) -> Outcome:
         """The whole episodes that have ended since the last call."""
         outcome = Outcome(np.array(self._returns), np.array(self._lengths, int))
-        outcome.hit_default_limit = self.lanes.hit_default_limit
         outcome.costs = np.array(self._costs) if self.lanes.extras.costs else None
         self._returns, self._lengths, self._costs = [], [], []
         return outcome

@@ -13,6 +13,7 @@ from .._spaces import Observations
 from .._utils import Array
 from ..simulators import Simulator
 from .extras import Extras
+from .open_end import OpenEnd
 from .sources import Source, as_source
 
 
@@ -49,6 +50,7 @@ class Task:
     order: Any = None  # an observation and an action space, whose order of keys is to hold
     extras: Extras = Extras()
     tape: Any = None  # that records every step
+    open_end: OpenEnd | None = None  # where a caller shares what it knows of the episodes' length
     supervised: bool = False  # whether the caller judges the result, and speaks to the user
     validates: bool = False  # whether a supervised fit still tries its policies out
 

@@ -11,6 +11,7 @@ import time
 import uuid
 from collections.abc import Sequence
 from concurrent.futures import BrokenExecutor
+from dataclasses import replace
 from typing import Any
 
 import cloudpickle
@@ -20,6 +21,7 @@ from joblib.parallel import get_active_backend
 from .._utils import one_thread
 from .batch import Outcome
 from .interface import Budget, OutOfBudget
+from .open_end import OpenEnd
 from .open_task import OpenTask
 
 # The index of a task, one of its methods, and the arguments after the budget.
@@ -50,7 +52,14 @@ class Workers:
         """The caller makes sure that the budget has the steps for all of the jobs."""
         seconds = budget.deadline - time.perf_counter()
         calls = [
-            delayed(_work)((self.token, index), self._recipe(index), seconds, method, args)
+            delayed(_work)(
+                (self.token, index),
+                self._recipe(index),
+                self._open_end(index, method),
+                seconds,
+                method,
+                args,
+            )
             for index, method, args in jobs
         ]
         try:
@@ -60,8 +69,9 @@ class Workers:
                 "A worker process died: the environment crashed, or memory ran out. The estimator "
                 "keeps its best policy so far; fit again with warm_start=True to go on."
             ) from error
-        for (index, *_), (_, spent, recordings, samples) in zip(jobs, results):
+        for (index, *_), (_, spent, recordings, samples, open_end) in zip(jobs, results):
             budget.spent += spent
+            self.tasks[index].open_end.take_from(open_end)
             if recordings:
                 self.tasks[index].recipe.tape.from_workers += recordings
             if samples and (ours := self.tasks[index].samples):
@@ -69,6 +79,11 @@ class Workers:
         if any(outcome is None for outcome, *_ in results):
             raise OutOfBudget
         return [outcome for outcome, *_ in results]
+
+    def _open_end(self, index: int, method: str) -> OpenEnd:
+        """The budget is sure to cover whole episodes only up to the length that is planned for."""
+        known = self.tasks[index].open_end
+        return replace(known, bound=known.horizon if method == "episodes" else known.bound)
 
     def _recipe(self, index: int) -> bytes:
         if index not in self.recipes:
@@ -87,12 +102,18 @@ class Workers:
 
 
 def _work(
-    key: tuple[str, int], recipe: bytes, seconds: float, method: str, args: tuple[Any, ...]
-) -> tuple[Outcome | None, int, Any, Any]:
+    key: tuple[str, int],
+    recipe: bytes,
+    open_end: OpenEnd,
+    seconds: float,
+    method: str,
+    args: tuple[Any, ...],
+) -> tuple[Outcome | None, int, Any, Any, OpenEnd]:
     with _lock:
         found = next((i for i, (other, _) in enumerate(_idle) if other == key), None)
         task = None if found is None else _idle.pop(found)[1]
     task = task or OpenTask(*cloudpickle.loads(recipe))
+    vars(task.open_end).update(vars(open_end))  # in place, since its lanes share it
     budget, outcome = Budget(deadline=time.perf_counter() + seconds), None
     with contextlib.ExitStack() as on_error:
         on_error.callback(task.close)
@@ -101,11 +122,12 @@ def _work(
         on_error.pop_all()
     recordings = task.recipe.tape and task.recipe.tape.take()
     samples = task.samples and task.samples.take()
+    open_end = replace(task.open_end)
     with _lock:
         _idle.append((key, task))
         if len(_idle) > _MOST_IDLE:
             _idle.pop(0)[1].close()
-    return outcome, budget.spent, recordings, samples
+    return outcome, budget.spent, recordings, samples, open_end
 
 
 def _release(token: str, pause: float = 0.02) -> None:
