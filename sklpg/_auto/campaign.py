@@ -14,6 +14,7 @@ from .._declared import differ
 from .._experience import MOST_STEPS, NO_SEED, Budget, Extras, Log, OutOfBudget, Results
 from .._judge import Candidate, Finding, Judge
 from .._judge.judge import FEWEST_PAIRS, estimate
+from .._models.glitches import mended
 from .._models.learned import Hints
 from .._models.long_runs import LONG, is_one_long_run, rejoined
 from .._models.rewards import rewards_tell_states_apart
@@ -82,7 +83,9 @@ class Campaign:
 
     def log_to_model(self, log: Log) -> Log:
         """In a fit on logs: all steps so far, or the ``log`` if it is too long for the record."""
-        return rejoined(log if len(log.batch) > MOST_STEPS else self.record.log_for_models())
+        return rejoined(
+            mended(log) if len(log.batch) > MOST_STEPS else self.record.log_for_models()
+        )
 
     def model(self, log: Any = None) -> Any:
         """Fitted on all the steps so far, or on the `log_to_model`."""

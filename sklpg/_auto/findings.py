@@ -8,6 +8,7 @@ from .._experience import OutOfBudget
 from .._judge import Finding
 from .._judge.findings import ending_early_pays, kept_start, shortfalls
 from .._models.endings import ends_by_failing
+from .._models.glitches import describe, find_glitches
 from .._models.selection import HIDDEN_STATE
 from .._models.simulator import learned_of
 from .campaign import Campaign
@@ -30,6 +31,8 @@ def conclude(
         found.append(_symptom(campaign, advice) or Finding("not_improving", advice))
     elif report.target is None and (symptom := _symptom(campaign, advice)):
         found.append(symptom)
+    if raw := record.unmended:
+        found.append(Finding("bad_reading", describe(find_glitches(raw), raw)))
     campaign.update_report(found + (_slow_divergence(campaign) if is_over else []))
 
 

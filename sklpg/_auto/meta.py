@@ -270,8 +270,8 @@ class MetaSearch(Stored, StandIn, NamedParts):
 
     @property
     def episodes_(self) -> Any:
-        """The real episodes, up to the latest 100,000 steps."""
-        if (log := self._recorded().log) is None:
+        """The real episodes, as they were read, up to the latest 100,000 steps."""
+        if (log := self._recorded().raw_log) is None:
             raise AttributeError("This estimator was saved by a version that kept no episodes.")
         return episodes_of(log)
 

@@ -36,7 +36,7 @@ _TEST = (
 
 def fit_on_logs(campaign: Campaign, log: Log, proposer: OnModel) -> None:
     record, finding = campaign.record, None
-    if new := without_repeats(log, record.log) if record.log else log:
+    if new := without_repeats(log, record.raw_log) if record.log else log:
         add_episodes(campaign, new, None)
     if is_too_short(joined := rejoined(record.log)):
         message = (

@@ -131,7 +131,7 @@ class RealTask:
             if batch is not None:
                 batch.actions = actions.taken(batch.actions)
                 log = Log(batch, self.envs.source, actions)
-            record.add(results, log)
+            results = record.add(results, log)
             if candidate:
                 candidate.results += results
         if self._open_ends and record.log:

@@ -10,6 +10,7 @@ from gymnasium.spaces import Box
 
 from .._experience import MOST_STEPS, NO_SEED, Log, Results
 from .._judge import Candidate, Forecast, Report
+from .._models.glitches import fair_lengths, find_glitches, mended
 from .._spaces import same_space
 from .._storage import stored
 from .._utils import Array
@@ -38,7 +39,7 @@ class Record:
     """The real episodes, the policies that are still in the running, and the proposers' state."""
 
     rng: np.random.Generator
-    log: Any = None  # the latest steps
+    log: Any = None  # the latest steps, with any glitches mended
     results: Results = field(default_factory=Results.none)  # of every episode
     contenders: list[Candidate] = field(default_factory=list)  # the leader first
     controller: Candidate | None = None  # the user's own, where the start only imitates it
@@ -53,6 +54,12 @@ class Record:
     n_attempts: int = 0  # see `Judge`
     actuator_ranges: tuple[Any, ...] = ()  # the fields of those that the latest task has stated
     tried: list[Any] = field(default_factory=list)  # a law's numbers, mean return and mean cost
+    unmended: Any = None  # the same steps as they were read, if they have glitches
+
+    @property
+    def raw_log(self) -> Any:
+        """The latest steps, as they were read."""
+        return self.unmended or self.log
 
     @property
     def leader(self) -> Any:
@@ -120,6 +127,7 @@ class Record:
     def learn_spaces(self, observations: Any, actions: Any) -> None:
         if self.log and (log := with_spaces(self.log, observations, actions)) is not self.log:
             self.log, self.n_modelled = log, 0
+            self.unmended = self.unmended and replace(log, batch=self.unmended.batch)
 
     def mark_whole_episodes(self) -> None:
         """A log does not say which were cut short. The usual length, by steps, counts as whole."""
@@ -163,19 +171,28 @@ class Record:
         """Those of the episodes whose steps are kept."""
         return self.results[len(self.results) - len(self.log.batch.starts) :]
 
-    def add(self, results: Results, log: Log | None) -> None:
+    def add(self, results: Results, log: Log | None) -> Results:
+        """Take in some episodes, and give their results with any glitches mended."""
         self.results += results.without_starts()
-        if log:
-            self.log = Log.join([self.log, log]) if self.log else log
-            batch = self.log.batch
-            if len(batch) > MOST_STEPS:
-                # The latest episode stays, however long it is.
-                first = min(
-                    batch.starts.searchsorted(len(batch) - MOST_STEPS), len(batch.starts) - 1
-                )
-                self.log = replace(
-                    self.log, batch=batch.select(np.arange(first, len(batch.starts)))
-                )
+        if not log:
+            return results
+        raw: Any = Log.join([self.raw_log, log]) if self.log else log
+        if len(batch := raw.batch) > MOST_STEPS:
+            # The latest episode stays, however long it is.
+            first = min(batch.starts.searchsorted(len(batch) - MOST_STEPS), len(batch.starts) - 1)
+            raw = replace(raw, batch=batch.select(np.arange(first, len(batch.starts))))
+        was_mended, glitches = self.unmended is not None, find_glitches(raw)
+        self.log, self.unmended = mended(raw, glitches), raw if glitches else None
+        if not (glitches or was_mended):
+            return results
+        # All are scored again, since more steps may show that a jump was real after all.
+        old, batch = self._logged_results(), self.log.batch
+        lengths = np.minimum(fair_lengths(batch, glitches), old.lengths)
+        new = Results.of(batch.shortened(lengths), math.inf)
+        new.whole = old.whole & (lengths == old.lengths)
+        for owner in self._owners():
+            owner.results = owner.results.revised(old, new)
+        return results.revised(old, new)
 
     def copy(self) -> "Record":
         """One to change. It shares the steps and the estimators, which are never changed."""

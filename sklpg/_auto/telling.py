@@ -12,6 +12,7 @@ from .._base.start import is_controller
 from .._experience import Batch, Log, OutOfBudget, Results
 from .._judge import Candidate
 from .._logs.episodes import episodes_of
+from .._models.glitches import mended
 from .._predictor import policy_of
 from .._running import own_policy
 from .._utils import seeded_clone, warn
@@ -28,7 +29,7 @@ _TOLD = "a policy that was told"
 def tell(campaign: Campaign, log: Log | None, policy: Any) -> None:
     record = campaign.record
     is_the_trial = record.asked is not None and _is_same(policy, record.asked.policy)
-    could_not_run, log = log is None, log and without_repeats(log, record.log)
+    could_not_run, log = log is None, log and without_repeats(log, record.raw_log)
     if log is None:  # episodes that are told twice by mistake change nothing
         record.asked = None if could_not_run or is_the_trial else record.asked
         return
@@ -73,8 +74,7 @@ def add_episodes(campaign: Campaign, log: Log, policy: Any) -> Results:
     if record.log:
         log = in_the_records_spaces(log, record)
         record.learn_spaces(log.observations, log.actions)
-    results = Results.of(log.batch, record.time_limit)
-    record.add(results, log)
+    results = record.add(Results.of(log.batch, record.time_limit), log)
     own = results if log.batch.log_prob is None else Results.none()
     if not record.contenders:
         if recipe.policy is not None and policy is not None:
@@ -86,7 +86,7 @@ def add_episodes(campaign: Campaign, log: Log, policy: Any) -> Results:
         elif recipe.initial_policy is not None or recipe.policy is not None:
             hold_start(campaign, recipe.initial_policy, Results.none())
         else:
-            hold_start(campaign, episodes_of(log), results)
+            hold_start(campaign, episodes_of(mended(log)), results)
     record.mark_whole_episodes()
     return own
 

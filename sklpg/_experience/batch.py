@@ -139,8 +139,10 @@ class Outcome:
 
     @staticmethod
     def join(parts: Sequence["Outcome"]) -> "Outcome":
+        names = parts[0].columns()
+        columns: Any = {x: np.concatenate([getattr(part, x) for part in parts]) for x in names}
         return Outcome(
-            **{x: np.concatenate([getattr(part, x) for part in parts]) for x in parts[0].columns()},
+            **columns,
             batch=None if parts[0].batch is None else join([part.batch for part in parts]),
             notes=[note for part in parts for note in part.notes],
         )

@@ -45,8 +45,9 @@ class Results:
         known = {key: i for i, key in enumerate(zip(old.checksums, old.returns))}
         found = np.array([known.get(key, -1) for key in zip(self.checksums, self.returns)], int)
         revised = self[np.arange(len(self))]
-        for name in vars(self).keys() - {"seeds", "starts"}:
-            getattr(revised, name)[found >= 0] = getattr(new, name)[found[found >= 0]]
+        for name in vars(self).keys() - {"seeds"}:
+            if (column := getattr(revised, name)).size:  # the starts may have been dropped
+                column[found >= 0] = getattr(new, name)[found[found >= 0]]
         return revised
 
     def without_starts(self) -> "Results":

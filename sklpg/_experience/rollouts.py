@@ -73,7 +73,9 @@ class _Lockstep(_Run):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         n, self.final_obs = len(self.obs), np.empty(self.obs.shape)
-        self.ended = Outcome(*(np.zeros(n, kind) for kind in (float, int, float, bool, float)))
+        self.ended = Outcome(
+            np.zeros(n), np.zeros(n, int), np.zeros(n), np.zeros(n, bool), np.zeros(n)
+        )
         if self.lanes.extras.costs:
             self.ended.costs, self.ended.discounted_costs = np.full(n, np.nan), np.zeros(n)
         self.total, self.discounted, self.read = np.zeros(n), np.zeros(n), list[Any]()
