@@ -34,6 +34,9 @@ class Entry:
         Takes an environment and those settings, and returns the reference controller.
     charge : callable or None
         Takes the number of steps that an episode lasted, and returns the charge for the rest.
+    optimal : callable or None
+        Takes an environment and returns a controller that is about the best possible, if one is
+        known. Its return is stored beside the reference's, and does not decide what is solved.
     """
 
     name: str
@@ -43,6 +46,7 @@ class Entry:
     tune: Callable[["Entry"], dict]
     controller: Callable[[gym.Env, dict], Callable]
     charge: Callable[[int], float] | None = None
+    optimal: Callable[[gym.Env], Callable] | None = None
 
     def returns(self, env, controller, seeds):
         """Run a controller, which maps observations to actions, for an episode with each seed."""

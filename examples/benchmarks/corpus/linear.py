@@ -3,6 +3,8 @@
 import warnings
 from functools import partial
 
+import numpy as np
+
 from .entry import Entry, cost_threshold, load
 
 PACKAGE = "controlgym"
@@ -55,13 +57,54 @@ class LQG:
         return self.action
 
 
+class ExactLQG(LQG):
+    """The same regulator on a Kalman filter that knows the true noise and the initial spread.
+
+    The package's filter has a fixed gain, and assumes noise on sensors that have none. It can cost
+    many times as much as this one.
+    """
+
+    def __init__(self, env):
+        super().__init__(env, {})
+        A, B1, C, D21 = (np.asarray(x, float) for x in (env.A, env.B1, env.C, env.D21))
+        # One disturbance enters both the state and the measurement, so their noises are correlated.
+        pushes, shared, noise = (env.noise_cov * x for x in (B1 @ B1.T, B1 @ D21.T, D21 @ D21.T))
+        noise = noise + 1e-9 * np.eye(len(C))
+        spread = env.random_init_state_cov * np.eye(len(A))
+
+        # The first observation measures the initial state, and so does the one after it.
+        self.first = np.linalg.solve(C @ spread @ C.T + noise, C @ spread).T
+        spread, self.gains = spread - self.first @ C @ spread, []
+        for _ in range(env.n_steps):
+            cross = A @ spread @ C.T + shared
+            gain = np.linalg.solve(C @ spread @ C.T + noise, cross.T).T
+            spread = A @ spread @ A.T + pushes - gain @ cross.T
+            spread = (spread + spread.T) / 2
+            self.gains.append(gain)
+        self.A, self.B, self.C = A, env.B2, C
+
+    def reset(self):
+        super().reset()
+        self.coming = iter(self.gains)
+
+    def __call__(self, obs):
+        surprise = obs - self.C @ self.estimate
+        if self.action is None:
+            self.estimate = self.estimate + self.first @ surprise
+        else:
+            predicted = self.A @ self.estimate + self.B @ self.action
+            self.estimate = predicted + next(self.coming) @ surprise
+        self.action = self.design.select_action(self.estimate).clip(-self.limit, self.limit)
+        return self.action
+
+
 def tune(entry):
     """The design follows from the system's matrices, so there is nothing to tune."""
     return {}
 
 
 ENTRIES = [
-    Entry(name, family, partial(make_env, name, limit), 150, tune, LQG)
+    Entry(name, family, partial(make_env, name, limit), 150, tune, LQG, optimal=ExactLQG)
     for family, systems in _SYSTEMS.items()
     for name, limit in systems.items()
 ]

@@ -5,8 +5,10 @@ A name gives the converter (continuous, or a finite set of switch states), what 
 """
 
 from functools import partial
+from itertools import product
 
 import gymnasium as gym
+import numpy as np
 
 from .entry import Entry, cost_threshold, load
 
@@ -27,6 +29,9 @@ _DRIVES = {
     "SynRM": ["Cont-CC", "Cont-TC", "Cont-SC"],
     "SCIM": ["Cont-CC", "Cont-TC"],
 }
+# On these the controller breaks a limit early in episodes. The charge for that would make it
+# easy to match, so its set points are limited.
+_GUARDED = {"Cont-CC-PermExDc", "Cont-CC-SCIM"}
 
 
 def make_env(name):
@@ -45,7 +50,10 @@ def charge(n_steps):
 
 
 class Cascade:
-    """The package's controller, designed by the symmetric optimum with the parameter ``a``."""
+    """The package's controller, designed by the symmetric optimum with the parameter ``a``.
+
+    The settings may also limit the size of the set point that it is given, and its change per step.
+    """
 
     def __init__(self, name, env, settings):
         diagrams = "gem_controllers.block_diagrams.block_diagram", "build_block_diagram"
@@ -53,19 +61,27 @@ class Cascade:
         # The torque controller reads this range for its plots, and three-phase motors lack it.
         package.stages.clipping_stages.SquaredClippingStage.action_range = ((), ())
         self.n_states = len(drive.state_names)
+        self.largest, self.rate = settings.get("largest", np.inf), settings.get("rate", np.inf)
         self.cascade = package.GemController.make(
             drive, f"{name}-v0", a=settings["a"], block_diagram=False
         )
 
     def reset(self):
         self.cascade.reset()
+        self.goal = 0.0
 
     def __call__(self, obs):
-        return self.cascade.control(obs[: self.n_states], obs[self.n_states :])
+        state, goal = obs[: self.n_states], obs[self.n_states :]
+        goal = goal / max(1.0, np.linalg.norm(goal) / self.largest)
+        self.goal = goal.clip(self.goal - self.rate, self.goal + self.rate)
+        return self.cascade.control(state, self.goal)
 
 
 def tune(entry):
     """The package's default is 4, with which some of the drives break their current limit."""
+    if entry.name in _GUARDED:
+        grid = product((1.5, 2, 4), (0.6, 0.9), (0.02, 0.2))
+        return entry.best_of([dict(zip(("a", "largest", "rate"), x)) for x in grid], n_episodes=20)
     return entry.best_of([{"a": a} for a in (4, 1.5, 2, 3)], n_episodes=8)
 
 

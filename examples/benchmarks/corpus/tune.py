@@ -18,8 +18,10 @@ def measure(source, entry, settings):
     env = entry.make_env()
     best = float(entry.fixed_returns(entry.controller(env, settings)).mean())
     nothing = float(entry.fixed_returns(Nothing(env.action_space)).mean())
-    threshold = source.threshold(best, nothing)
-    return {"best": best, "nothing": nothing, "threshold": threshold, "settings": settings}
+    found = {"best": best, "nothing": nothing, "threshold": source.threshold(best, nothing)}
+    if entry.optimal:
+        found["optimal"] = float(entry.fixed_returns(entry.optimal(env)).mean())
+    return found | {"settings": settings}
 
 
 def write(references):
