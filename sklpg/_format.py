@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-FORMAT = 3
+FORMAT = 4
 TAG = "__sklpg__"
 
 PUBLIC_CLASSES = {
@@ -63,17 +63,19 @@ PRIVATE_CLASSES = {
     "costs": "n_present is_costly size least",
     "clocks": "columns readings successors",
     "regression": "basis weights members error effects regressor",
-    "linear": "memory members openings tracks error dead_time nominal",
+    "narx": "memory members rest tracks error dead_time structure firsts nominal",
+    "structure": "given relevant tracked angles products fewest_lags",
+    "products": "columns centre scale bounds indices",
     "networks": "members error",
     "payoffs": "network n_observed top unit lowest",
     "network": "weights x_mean x_std y_mean y_std",
-    "distance": "columns weights power bend top unit",
+    "reward": "columns weights prices levels_off top unit",
     "limits": "low high",
     "odds": "basis weights",
     "noise": "basis weights levels residuals",
     "basis": "mean factor pairs kinks frequencies phases",
     "record": "rng log results contenders controller asked entries model n_modelled report history "
-    "n_steps time_limit n_attempts actuator_ranges tried",
+    "n_steps time_limit n_attempts actuator_ranges tried unmended",
     "entry": "n_steps since_gain n_misses best_return learner losses waits",
     "candidate": "policy origin start complexity n_sums results n_choosing attempt forecast "
     "diverges",
@@ -197,6 +199,50 @@ def _record_of(public: dict[str, Any], campaign: dict[str, Any]) -> dict[str, An
     return record
 
 
+def from_format_3(kind: str, base: str, saved: dict[str, Any]) -> dict[str, Any]:
+    """Format 3 had a linear model and a distance, which are cases of today's regression and reward."""
+    private = saved["private"]
+    if learned := private.get("learned"):
+        upgrades = {"linear": _narx_of, "distance": _reward_of}
+        dynamics = {
+            key: upgrades[x[TAG]](x) if isinstance(x, dict) and x.get(TAG) in upgrades else x
+            for key, x in learned["dynamics"].items()
+        }
+        private = private | {"learned": learned | {"dynamics": dynamics}}
+    return saved | {"format": 4, "private": private}
+
+
+def _narx_of(linear: dict[str, Any]) -> dict[str, Any]:
+    """It kept the effect that the action at rest had on each first step, and not that action."""
+    narx, memory = linear | {TAG: "narx"}, linear["memory"]
+    openings, members = narx.pop("openings"), linear["members"]
+    d, n_lags = members.shape[2], len(openings) - 1
+    m = (members.shape[1] - 1 - d * (1 + memory.n_observations)) // (1 + memory.n_actions)
+    fitted = members if linear.get("nominal") is None else linear["nominal"]
+    first = d * (1 + memory.n_observations) + m
+    past = fitted.mean(axis=0)[first : first + n_lags * m].reshape(n_lags, m, d)
+    effects = past[::-1].cumsum(axis=0)[::-1].swapaxes(1, 2).reshape(-1, m)
+    rest = np.linalg.lstsq(effects, openings[:-1].ravel(), rcond=None)[0]
+    products = {TAG: "products", "columns": np.empty(0, int), "indices": np.empty((0, 3), int)}
+    products |= {"centre": np.empty(0), "scale": np.empty(0), "bounds": np.empty((2, 0))}
+    structure = {TAG: "structure", "given": np.zeros(d, bool), "relevant": np.ones(d, bool)}
+    structure |= {"tracked": [], "angles": np.empty((2, 0), int), "products": products}
+    return narx | {"rest": rest, "structure": structure | {"fewest_lags": (0, 0)}}
+
+
+def _reward_of(distance: dict[str, Any]) -> dict[str, Any]:
+    """Its errors had one price, on their size or on their square. There are 15 shapes to price."""
+    reward = distance | {TAG: "reward"}
+    power, bend = reward.pop("power"), reward.pop("bend")
+    prices = np.zeros((reward["weights"].shape[1], 15))
+    prices[:, power] = bend or 1.0
+    return reward | {
+        "prices": prices,
+        "levels_off": bool(bend),
+        "unit": reward["unit"] / (bend or 1),
+    }
+
+
 def with_current_parameters(
     base: str, public: dict[str, Any], accepted: Container[str]
 ) -> dict[str, Any]:
@@ -211,4 +257,4 @@ def with_current_parameters(
     return public
 
 
-MIGRATIONS = {1: from_format_1, 2: from_format_2}
+MIGRATIONS = {1: from_format_1, 2: from_format_2, 3: from_format_3}

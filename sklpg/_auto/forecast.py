@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from .._experience import Batch, Environments, Extras, Results, resolve
+from .._experience import Batch, Budget, Environments, Extras, Results, resolve
 from .._judge import Candidate, Forecast
+from .._models.compiled import can_play, play
 from .._models.practice import Variant
 from .._models.simulator import LearnedSimulator, learned_of
-from .._policies import Act, Actor, ChainedActor
+from .._policies import Act, Actor, ChainedActor, LinearPolicy
 from .._predictor import policy_of
 from .._utils import Array
 
@@ -68,6 +69,10 @@ def side_by_side(
     deadline: float,
 ) -> list[Batch]:
     """The episodes of each candidate from its own starts. All meet the same noise."""
+    learned, policies = learned_of(model), [LinearPolicy.of(policy_of(x.policy)) for x, _ in runs]
+    if can_play(learned) and all(policies) and not (model.reward or model.terminated):
+        Budget(deadline=deadline).check_time()
+        return [play(learned, x, starts, horizon) for x, (_, starts) in zip(policies, runs)]
     (candidates, beginnings), lanes = zip(*runs), np.arange(_N_EPISODES)
     task = Variant(model, lambda noise: np.vstack(beginnings), model.step, horizon)
     with Environments(resolve(task), extras=extras, n_envs=_N_EPISODES * len(runs)) as envs:

@@ -12,12 +12,14 @@ from .._algorithms.npg import NPG
 from .._declared import differ
 from .._judge import Candidate
 from .._judge.judge import estimate
-from .._models.simulator import dead_time_of, has_networks
+from .._models.compiled import can_compile
+from .._models.simulator import dead_time_of, has_networks, learned_of
 from .._policies.memory import Memory, Terms, as_memory
 from .._predictor import policy_of
 from ..simulators._simulator import scenarios_of
 from .campaign import Campaign
 from .finishing import Finisher
+from .on_compiled import designed
 from .probes import needs_a_probe, probe
 from .pruning import with_fewest_sums
 from .recipes import (
@@ -103,6 +105,10 @@ class OnModel:
             )
         return with_fewest_sums(campaign, winner) if campaign.chooses_memory else winner
 
+    def searches_compiled(self, campaign: Campaign) -> bool:
+        """Tell whether it designs a controller on the compiled loop, in the estimators' place."""
+        return False
+
     def is_enough(self, candidate: Candidate, campaign: Campaign) -> bool:
         """Whether it should meet the target, unless a model has promised that before."""
         target, judge = campaign.judge.target, campaign.judge
@@ -153,6 +159,18 @@ class OnAnyModel(OnModel):
     def __init__(self, recipes: list[Any]) -> None:
         super().__init__(recipes)
         self.name = f"Dyna({', '.join(dict.fromkeys(type(x).__name__ for x in recipes))})"
+
+    def searches_compiled(self, campaign: Campaign) -> bool:
+        record, learned = campaign.record, learned_of(campaign.model())
+        is_plain = campaign.recipe.cost_limit is None and learned.masks is None
+        return is_plain and can_compile(learned) and not campaign.should_explore()
+
+    def best_guess(
+        self, campaign: Campaign, effort: float, caution: float, is_last: bool
+    ) -> Candidate:
+        if self.searches_compiled(campaign):
+            return designed(campaign, self.name, effort, caution, is_last)
+        return super().best_guess(campaign, effort, caution, is_last)
 
     def suited(self, campaign: Campaign) -> dict[int, Any]:
         """Gradients, if the model has them. On the linear model, the policies are linear too.

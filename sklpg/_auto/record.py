@@ -10,6 +10,7 @@ from gymnasium.spaces import Box
 
 from .._experience import MOST_STEPS, NO_SEED, Log, Results
 from .._judge import Candidate, Forecast, Report
+from .._models.endings import ends_by_the_clock, without_time_limit
 from .._models.glitches import fair_lengths, find_glitches, mended
 from .._spaces import same_space
 from .._storage import stored
@@ -73,7 +74,8 @@ class Record:
     def horizon(self) -> int:
         """The time limit as the episodes show it, since no wrapper need tell it."""
         results = self.results
-        if math.isinf(self.time_limit) or np.any(results.whole & ~results.terminated):
+        is_shown = np.any(results.whole & ~results.terminated) or math.isinf(self.time_limit)
+        if is_shown or ends_by_the_clock(results.lengths, results.terminated):
             return int(min(results.lengths.max(), self.time_limit))
         return int(self.time_limit)
 
@@ -114,12 +116,12 @@ class Record:
 
         Some tasks report a failure in that way. Time limits of several lengths are no such thing.
         """
-        batch, results = self.log.batch, self._logged_results()
+        batch, results = without_time_limit(self.log.batch), self._logged_results()
         is_early = results.whole & ~results.terminated & (batch.lengths < self.horizon)
         last = batch.final_obs[is_early]
         is_outside = ((last < batch.obs.min(axis=0)) | (last > batch.obs.max(axis=0))).any(axis=1)
         if 2 * is_outside.sum() <= len(last):
-            return self.log
+            return replace(self.log, batch=batch)
         terminated = batch.terminated.copy()
         terminated[batch.ends] |= is_early
         return replace(self.log, batch=replace(batch, terminated=terminated))

@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import numpy as np
+
 from .._judge import Candidate
 from .._models.endings import ends_by_failing
 from .._models.linearisation import regulator_for
+from .._models.simulator import tracked_by
 from .campaign import Campaign
 from .forecast import actor_of
 from .real_task import RealTask
@@ -29,9 +32,11 @@ class Regulator:
         record, recipe = campaign.record, campaign.recipe
         is_first = not record.history["steps"] and record.leader.start == "nothing"
         is_free = recipe.memory is None and recipe.cost_limit is None
-        batch = record.log.batch
+        batch = record.log_for_models().batch
         if not (is_first and is_free and batch.masks is None and ends_by_failing(batch)):
             return False
+        if np.ptp(batch.rewards[~batch.terminated]) and tracked_by(campaign.model()):
+            return False  # the task is to follow set points, and not to stay where it began
         return regulator_for(record.log) is not None
 
     def propose(self, campaign: Campaign, task: RealTask) -> Candidate:

@@ -10,12 +10,13 @@ from .._experience import OutOfBudget
 from .._judge.judge import FEWEST_PAIRS, estimate
 from .._models.simulator import learned_of
 from .campaign import Campaign
+from .on_compiled import design_and_excite
 from .on_model import OnModel
 from .on_task import OnTask
 from .real_task import RealTask
 from .regulator import Regulator
 from .rounds import practise
-from .tryout import steps_to_compare, try_out
+from .tryout import steps_to_compare, try_alone, try_out
 
 Proposer = OnModel | OnTask | Regulator
 
@@ -102,7 +103,13 @@ class Scheduler:
         # What would be left is too little to try another policy on.
         is_last = budget.left < 1.25 * n_steps + min(task.trials.length(), task.longest_episode)
         n_steps = trial_steps = budget.left if is_last else n_steps
-        if isinstance(proposer, OnModel):
+        trial = try_out
+        if isinstance(proposer, OnModel) and proposer.searches_compiled(campaign):
+            challenger, trial_steps, is_last = design_and_excite(
+                campaign, task, proposer, self.turn_size(proposer)
+            )
+            trial = try_out if is_last or campaign.judge.target is not None else try_alone
+        elif isinstance(proposer, OnModel):
             practise(campaign, task, proposer, n_steps)
             trial_steps = max(n_steps - (budget.spent - before), 1)
             challenger = proposer.propose(campaign, effort=1 + is_last, is_last=is_last)
@@ -116,7 +123,7 @@ class Scheduler:
             challenger = proposer.propose(campaign, task, n_steps - trial_steps, planned)
             is_last |= budget.left < trial_steps + task.trials.length()  # if an update has overrun
         expected = challenger.forecast.mean if challenger.forecast else math.nan
-        try_out(campaign, task, challenger, budget.left if is_last else trial_steps)
+        trial(campaign, task, challenger, budget.left if is_last else trial_steps)
         has_gained = self.record.leader is challenger and self.judge.is_better(challenger, leader)
         if isinstance(proposer, OnTask):
             earlier = before_turn if proposer.refines else entry.best_return

@@ -6,7 +6,7 @@ from .._experience import Batch, Log
 from .._judge import Candidate
 from .._judge.judge import LONG_RUN
 from .._models.endings import ends_by_failing
-from .._models.linear import N_MEMBERS, Linear
+from .._models.narx import N_MEMBERS, Narx
 from .._models.runaways import without_runaways
 from .._models.simulator import LearnedSimulator, learned_of, left_to_settle
 from .._utils import Array
@@ -45,7 +45,7 @@ def mark_divergence(campaign: Campaign, candidates: list[Candidate]) -> None:
     if not candidates or n_steps < 2 * horizon or dynamics.moves is None:
         return
     starts, log = spread_starts(model), without_runaways(campaign.record.log_for_models())
-    is_linear = isinstance(dynamics.moves, Linear) and not log.actions.groups
+    is_linear = isinstance(dynamics.moves, Narx) and not log.actions.groups
     n_plants = 1 if getattr(dynamics.moves, "nominal", None) is None else N_MEMBERS
     std, both_ways = log.batch.obs.std(axis=0), _goes_both_ways(log.batch)
     runs = side_by_side(model, [(x, starts) for x in candidates], n_steps, *campaign.limits())

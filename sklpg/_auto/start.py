@@ -15,7 +15,7 @@ from .._judge import Candidate
 from .._logs.episodes import as_log, episodes_of
 from .._models.excitation import is_open_loop, logged_law
 from .._models.long_runs import rejoined
-from .._policies import Act, Actor, ChainedActor, LinearActor, RandomActor, Terms, TunedFunction
+from .._policies import Act, Actor, ChainedActor, LinearActor, Terms, TunedFunction
 from .._policies.memory import as_memory
 from .._predictor import policy_of, training_of
 from .._running import actor_for, chain_of, has_state, own_policy, unwrap
@@ -23,6 +23,7 @@ from .._spaces import Actions
 from .._training.first_policy import coef_and_intercept, linear_controller
 from .._utils import Array, seeded_clone
 from .campaign import Campaign
+from .experiments import feel_the_way
 from .forecast import actor_of
 from .real_task import RealTask
 from .record import with_spaces
@@ -38,8 +39,8 @@ def take_first_steps(campaign: Campaign, task: RealTask, excite: bool) -> None:
         log = log.like(task.envs.source, task.envs.actions)
         log = with_spaces(log, task.envs.source, task.envs.actions)
         task.check_spaces(log)
-        record.add(results := Results.of(log.batch, record.time_limit), log)
-        return hold_start(campaign, recipe.initial_policy, results)
+        results = record.add(Results.of(log.batch, record.time_limit), log)
+        return hold_start(campaign, episodes_of(record.log), results)
     # An interrupted fit, or one that was saved without its steps, has a leader already.
     ran = record.leader or Candidate(None)
     actor = actor_of(ran) if ran.policy else _actor_of_start(recipe, task.envs)
@@ -49,8 +50,11 @@ def take_first_steps(campaign: Campaign, task: RealTask, excite: bool) -> None:
         task.within(tenth, partial(task.play, actor, task.trials.new_seeds(1), ran))
         # Under a cost limit, the first small changes of the start have to be excitation enough.
         if excite and record.log and not (is_given and recipe.cost_limit is not None):
-            noisy = Jolted.around(actor, record.log) if is_given else RandomActor(task.envs.actions)
-            run_briefly(task, noisy, first_steps(task))
+            if is_given:
+                run_briefly(task, Jolted.around(actor, record.log), first_steps(task))
+            else:  # with a target, a fit may be over long before a tenth of its budget
+                n_steps = min(tenth, 1000) if campaign.judge.target is None else first_steps(task)
+                feel_the_way(task, actor, n_steps, n_steps / _N_FIRST_EPISODES)
     finally:
         if record.log and not record.leader:
             hold_start(campaign, recipe.initial_policy, ran.results)

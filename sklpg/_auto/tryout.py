@@ -52,6 +52,18 @@ def try_out(campaign: Campaign, task: RealTask, challenger: Candidate, n_steps: 
         campaign.choose()
 
 
+def try_alone(campaign: Campaign, task: RealTask, challenger: Candidate, n_steps: float) -> None:
+    """Run it for no more than these steps. They correct its forecast, by which it is compared."""
+    record = campaign.record
+    task.within(n_steps, partial(_run_until, task, challenger, campaign.budget.spent + n_steps))
+    record.contenders = [
+        *(x for x in record.contenders if x is record.leader or x.start),
+        challenger,
+    ]
+    campaign.forecast(record.contenders)
+    campaign.choose()
+
+
 def steps_to_compare(task: RealTask) -> float:
     """Those of the fewest episodes on which a policy can be compared."""
     return FEWEST_PAIRS * task.envs.n_tasks * task.trials.length()

@@ -99,12 +99,13 @@ class Judge:
                 return bounded is new
         gaps, handicap = self.gaps(new, old), self._handicap(new, old)
         if len(gaps) < FEWEST_PAIRS and new.forecast and old.forecast:
-            # Doing nothing is no harder to beat for having done worse than the model expected.
-            of_start = max(old.forecast.error, 0 if old.start == "nothing" else -old.forecast.error)
-            error = abs(new.forecast.error) + of_start if old.start else 0.0
+            # A forecast allows for what the model has got wrong, but the user's start gets a margin.
+            error = abs(new.forecast.error) + abs(old.forecast.error) if old.start == "given" else 0
             if old.start == "nothing" and new.forecast.error > 0 and len(new.episodes) > 1:
                 # A model that underrates a policy is no reason to doubt its real episodes.
-                level = old.episodes.returns.max(initial=old.forecast.mean + of_start)
+                level = old.episodes.returns.max(
+                    initial=old.forecast.mean + max(old.forecast.error, 0)
+                )
                 if new.episodes.returns.min() > level:
                     return True
             return new.forecast.mean - old.forecast.mean - handicap > error
@@ -136,6 +137,10 @@ class Judge:
             return bool(gaps.mean() > 0 and t_test(gaps) >= _DECISIVE)
         if gaps.min() >= 0 and (not gaps.any() or is_beyond(own.returns, theirs.returns)):
             return True
+        if gaps.mean() > 0 and new.forecast and start.forecast and np.median(gaps) > 0:
+            return (
+                new.forecast.mean > start.forecast.mean
+            )  # one failure of the start swamps a t-test
         n = len(gaps)
         return bool(n > 1 and gaps.mean() >= stdtrit(n - 1, 0.9) * gaps.std(ddof=1) / n**0.5)
 

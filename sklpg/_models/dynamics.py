@@ -13,15 +13,12 @@ from .._utils import Array
 from .angles import changed, changes, find_angles
 from .clocks import Clocks
 from .costs import Costs
-from .distance import Distance
 from .endings import Limits, fit_endings
-from .linear import Linear
+from .narx import Narx
 from .networks import Networks, Payoffs
 from .regression import Basis, Noise, Regression
+from .reward import Reward
 from .steps import Steps, inputs_of
-
-_NEARLY_EXACT, _OF_SOME_USE = 0.02, 0.8  # errors of a distance, as shares of the rewards' spread
-_TOLERATED = 2.0  # times a regression's error
 
 
 class Guess(NamedTuple):
@@ -76,9 +73,9 @@ class Regressions:
 
     observations: Observations
     angles: Array
-    moves: Regression | Linear | Networks
+    moves: Regression | Narx | Networks
     noise: Noise | None
-    pays: Regression | Distance | Payoffs
+    pays: Regression | Reward | Payoffs
     ends: Any  # None unless some steps terminated, and some did not
     fence: Any  # where lasting pays, the Limits of what is credible, which end an episode too
     last_paid: Array  # what a step that terminates is paid beyond the others
@@ -97,26 +94,32 @@ class Regressions:
         regressor: Any,
         rng: np.random.Generator,
         budget: Budget,
-        linear: Linear | None = None,
+        narx: Narx | None = None,
         pays: Any = None,
+        ends: Any = None,
     ) -> "Regressions":
-        """A ``linear`` model replaces the regression for the change, and ``pays`` the reward's."""
+        """A ``narx`` replaces the regression for the change, and ``pays`` the reward's."""
         d, ended = observations.size, steps.terminated
         x, angles = inputs_of(steps.states, steps.actions, d), find_angles(steps.states[:, :d])
-        moves: Any = linear
+        moves: Any = narx
         noise = None
-        if moves is None:
+        if narx:
+            x, angles = narx.inputs.filled(x, steps.t, narx.rest), narx.structure.angles
+        else:
             moves, residuals = fit_moves(steps, observations, angles, regressor, rng, budget)
             # Categories are drawn by their chances, and the numbers beside them have no noise.
             if not _categories(observations) and moves.error.max() > 1e-4:
                 noise = Noise.of(x, residuals, moves.basis)
         x, usual = np.hstack([steps.obs, x]), _usual(ended)
-        pays = pays or _fit_pays(x, steps, usual, regressor, linear, rng, budget)
+        if pays is None:
+            basis = Basis.around(x, steps.focus, (d, 2 * d + steps.actions.shape[1]), rng)
+            pays = Regression.of(x[usual], steps.paid[usual, :1], basis, regressor, rng, budget)[0]
         rewards, last_paid = steps.paid[:, :1], np.zeros(steps.paid.shape[1])
         if not usual.all():
             expected = pays(x[ended]).clip(*_paid_range(rewards[usual]))
             last_paid[0] = np.mean(rewards[ended] - expected)
-        model = cls._with_limits(steps, observations, angles, moves, noise, pays, last_paid, rng)
+        ends = ends or fit_endings(steps.obs, ended, rng)
+        model = cls._with_limits(steps, observations, angles, moves, noise, pays, last_paid, ends)
         if steps.paid.shape[1] > 1:
             model.costs, model.paid_range[:, 1] = Costs.of(x, steps, rng, budget), [-np.inf, np.inf]
         return model
@@ -145,7 +148,8 @@ class Regressions:
             before = steps.paid[np.flatnonzero(~ended)[np.maximum((~ended).cumsum()[ended] - 1, 0)]]
             last_paid = np.mean(steps.paid[ended] - before, axis=0)
         pays = Payoffs.of(steps, last_paid, earlier[1], n_updates, rng, budget)
-        return cls._with_limits(steps, observations, angles, moves, noise, pays, last_paid, rng)
+        ends = fit_endings(steps.obs, ended, rng)
+        return cls._with_limits(steps, observations, angles, moves, noise, pays, last_paid, ends)
 
     @classmethod
     def _with_limits(
@@ -157,14 +161,11 @@ class Regressions:
         noise: Noise | None,
         pays: Any,
         last_paid: Array,
-        rng: np.random.Generator,
+        ends: Any,
     ) -> "Regressions":
-        """Add the endings, and the ranges that predictions stay within."""
+        """Add the ranges that predictions stay within."""
         obs, paid = steps.states[:, : observations.size], steps.paid[_usual(steps.terminated)]
-        change, ends = (
-            changes(obs, steps.obs, angles),
-            fit_endings(steps.obs, steps.terminated, rng),
-        )
+        change = changes(obs, steps.obs, angles)
         obs_range = _obs_range(seen := np.vstack([obs, steps.obs]), observations)
         obs_range[:, angles] = np.reshape([-1, 1], (2, 1, 1))
         factor = reciprocal(mean_and_std(change[steps.focus])[1])
@@ -176,7 +177,7 @@ class Regressions:
             fence = Limits(*np.where(is_fenced, _widened(seen), [[-np.inf], [np.inf]]))
             fence.low[angles], fence.high[angles] = -np.inf, np.inf
         parts = moves, noise, pays, ends, fence, last_paid, obs_range, _paid_range(paid)
-        clocks = None if isinstance(moves, Linear) else Clocks.of(obs, steps.obs)
+        clocks = None if isinstance(moves, Narx) else Clocks.of(obs, steps.obs)
         return cls(observations, angles, *parts, factor, error, clocks)
 
     def doubt(self, states: Array, actions: Array) -> Array:
@@ -201,6 +202,8 @@ class Regressions:
         if self.clocks:
             self.clocks.advance(states, free)
         obs = self._members(free, uniform)
+        if isinstance(self.moves, Narx):
+            x = self.moves.filled(x, hidden)
         paid = self.pays(x := np.concatenate([obs, x], axis=1))
         if self.costs:
             paid = np.column_stack([paid, self.costs(x, uniform)])
@@ -242,52 +245,6 @@ def fit_moves(
     episodes = steps.episodes if steps.states.shape[1] > d else None
     basis, is_smooth = Basis.around(x, steps.focus, (0, d + k), rng), not _categories(observations)
     return Regression.of(x, change, basis, regressor, rng, budget, episodes, is_smooth)
-
-
-def _fit_pays(
-    x: Array,
-    steps: Steps,
-    usual: Array,
-    regressor: Any,
-    linear: Linear | None,
-    rng: np.random.Generator,
-    budget: Budget,
-) -> Regression | Distance:
-    """With a linear model it is a distance, unless a regression is far better.
-
-    ``x`` begins with the next observation.
-    """
-    d, k, paid = steps.obs.shape[1], steps.actions.shape[1], steps.paid[usual, :1]
-    basis = Basis.around(x, steps.focus, (d, 2 * d + k), rng)
-    x, distance = x[usual], None
-    if linear and np.ptp(paid):
-        if distance := Distance.of_single_terms(x, paid[:, 0], *_single_terms(linear, d, k)):
-            return distance
-        actions = 2 * d + np.arange(k)
-        choices = [np.r_[:d, actions], np.r_[d : 2 * d, actions]]  # after the step, or before it
-        distance = Distance.of(x, paid[:, 0], choices, 2 * k + 1, rng, budget)
-        shares = 1 / basis.distances(x)
-        missed, spread, size = (
-            float(shares @ np.abs(paid - guess)[:, 0])
-            for guess in (distance(x), np.median(paid), 0)
-        )
-        if missed < _NEARLY_EXACT * spread:
-            return distance
-    regression = Regression.of(x, paid, basis, regressor, rng, budget)[0]
-    if distance and missed < min(_TOLERATED * regression.error[0] * size, _OF_SOME_USE * spread):
-        return distance
-    return regression
-
-
-def _single_terms(linear: Linear, d: int, k: int) -> tuple[Array, Array]:
-    """Columns, and from them each component of both observations, each action, and its change."""
-    columns = np.arange(2 * d + k)
-    if not linear.memory.n_actions:
-        return columns, np.eye(len(columns))
-    last_action = len(columns) + d * linear.memory.n_observations + np.arange(k)
-    terms = np.eye(len(columns) + k)
-    terms[2 * d : -k, -k:] = -np.eye(k)
-    return np.r_[columns, last_action], terms
 
 
 def _usual(ended: Array) -> Array:

@@ -1,6 +1,6 @@
 """Models of when an episode terminates. Each maps observations and uniform noise to a flag."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,21 @@ from .._experience import Batch
 from .._storage import stored
 from .._utils import Array
 from .regression import Basis
+
+_FALSE_ALARMS, _MOST_ALARMS = 1.0, 0.002  # for each ending, and as a share of the other steps
+
+
+def ends_by_the_clock(lengths: Array, terminated: Array) -> bool:
+    """Tell whether the task reports its time limit as a termination, which no state would explain."""
+    longest = terminated[lengths == lengths.max()]
+    return bool(len(longest) > 1 and longest.all() and lengths.max() > 1)
+
+
+def without_time_limit(batch: Batch) -> Batch:
+    if not ends_by_the_clock(batch.lengths, batch.terminated[batch.ends]):
+        return batch
+    is_shorter = (batch.lengths < batch.lengths.max()).repeat(batch.lengths)
+    return replace(batch, terminated=batch.terminated & is_shorter)
 
 
 def ends_by_failing(batch: Batch) -> bool:
@@ -30,11 +45,14 @@ def failure_penalty(batch: Batch, horizon: int) -> float:
     return float(-horizon * rewards[~ended].mean())
 
 
-def fit_endings(obs: Array, ended: Array, rng: np.random.Generator) -> Any:
+def fit_endings(obs: Array, ended: Array, rng: np.random.Generator, is_moved: Any = True) -> Any:
     """Limits on single components where those explain every ending, and otherwise a regression."""
     if not 0 < ended.mean() < 1:
         return None
-    return Limits.of(obs, ended) or Odds.of(obs, ended, rng)
+    moved = obs * is_moved
+    # A noisy sensor may read beyond a limit a few times before the plant has crossed it.
+    limits = Limits.of(moved, ended, 0) or Limits.of(moved, ended, _FALSE_ALARMS * ended.sum())
+    return limits or Odds.of(obs, ended, rng)
 
 
 @stored("limits")
@@ -46,10 +64,11 @@ class Limits:
     high: Array
 
     @classmethod
-    def of(cls, obs: Array, ended: Array) -> "Limits | None":
+    def of(cls, obs: Array, ended: Array, n_false_alarms: float) -> "Limits | None":
         """As few as will do, each halfway between the steps that went on and those that ended."""
         sides = np.hstack([-obs, obs])
-        inner, outer = sides[~ended].max(axis=0), sides[ended]
+        share = min(n_false_alarms / np.sum(~ended), _MOST_ALARMS)
+        inner, outer = np.quantile(sides[~ended], 1 - share, axis=0, method="higher"), sides[ended]
         limits = np.full(len(inner), np.inf)
         while len(outer):
             beyond = outer > inner
@@ -62,7 +81,7 @@ class Limits:
         return cls(-low, high)
 
     def __call__(self, obs: Array, uniform: Any) -> Array:
-        return np.logical_or.reduce((obs < self.low) | (obs > self.high), axis=1)
+        return np.logical_or.reduce((obs < self.low) | (obs > self.high), axis=-1)
 
 
 @stored("odds")

@@ -7,20 +7,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._experience import Batch, Budget, Log
+from .._maths import mean_and_std
 from .._policies import Memory, Terms
 from .._policies.memory import as_memory
 from .._storage import stored
 from .._training.learner import is_real
 from .._utils import Array, check_size, make_rng, one_thread
 from ..simulators._simulator import ActuatorRanges
-from .distance import Distance
 from .dynamics import Regressions, Table
-from .linear import N_SCENARIOS, Linear, longest_memory
+from .endings import without_time_limit
+from .inputs import Inputs
 from .long_runs import STRETCH, is_one_long_run
 from .masks import NearestMasks
+from .narx import N_SCENARIOS, Narx
+from .narx_fit import fit_narx
 from .networks import FEWEST_STEPS, Networks, n_updates_for
+from .reward import Reward
 from .runaways import without_runaways
-from .selection import Choice, choose_model
+from .selection import Choice, Options, choose_model
 from .starts import more_starts
 from .steps import Steps, applied_in
 
@@ -43,6 +47,11 @@ class Learned:
     gain_from_the_past: float = 1.0  # see `Choice`
     n_steps: int = 0  # in the log
     networks_tried_at: int = 0  # the steps that it had when they last lost to another model
+
+    @cached_property
+    def units(self) -> tuple[Array, Array]:
+        """Return the mean and the deviation of each component of the observation."""
+        return mean_and_std(self.visited[:, : self.terms.source.size])
 
     @cached_property
     def nearest_masks(self) -> NearestMasks:
@@ -79,6 +88,7 @@ def learned_from(log: Log, simulator: Any, budget: Budget, hints: Hints) -> Lear
     rng, d = make_rng(simulator.random_state), log.observations.size
     is_table = fits_a_table(log.observations, log.actions) and simulator.regressor is None
     horizon, log = int(log.batch.lengths.max()), without_runaways(log) if half is None else log
+    log = replace(log, batch=without_time_limit(log.batch))
     applied, is_in_service = applied_in(log, log.transitions), is_a_log and is_one_long_run(log)
 
     def transitions(log: Log) -> Batch:  # where a terminal step led may not be known
@@ -97,9 +107,10 @@ def learned_from(log: Log, simulator: Any, budget: Budget, hints: Hints) -> Lear
             choice = Choice(networks=known.moves)
         else:
             longest = STRETCH if is_in_service else simulator.max_episode_steps or horizon
-            was_linear = bool(known) and isinstance(known.moves, Linear)
-            options = may_try_networks, was_linear and not isinstance(known.pays, Distance), ranges
-            choice = choose_model(log, transitions(log), applied, longest, *options, rng, budget)
+            reads_everything = bool(simulator.reward or simulator.terminated)
+            reads_everything |= log.batch.costs is not None or log.batch.masks is not None
+            options = Options(longest, may_try_networks, reads_everything, ranges)
+            choice = choose_model(log, transitions(log), applied, options, rng, budget)
         terms = Terms(choice.memory or Memory(), log.observations, log.actions)
         check_size("The number of inputs", 2 * terms.size, "unknowns", "Use fewer components.")
         batch = transitions(log.remembered(terms))
@@ -116,22 +127,19 @@ def learned_from(log: Log, simulator: Any, budget: Budget, hints: Hints) -> Lear
                 steps, log.observations, start, n_updates, rng, budget
             )
         else:
-            # A distance has few numbers, and is right or wrong for any half alike.
-            pays = known.pays if half is not None and isinstance(known.pays, Distance) else None
-            pays = pays if pays and pays.columns.max() < 2 * d + log.actions.size else None
-            linear = choice.linear
-            dynamics = Regressions.of(steps, log.observations, own, rng, budget, linear, pays)
+            parts = choice.narx, choice.reward, choice.ends
+            dynamics = Regressions.of(steps, log.observations, own, rng, budget, *parts)
     if earlier and half is not None:  # the same starts, so that only the dynamics differ
         first = earlier.starts[:, : earlier.terms.size]
+    elif choice.narx:
+        first = choice.narx.firsts
     elif is_in_service:  # which may be taken up at any moment
         first = batch.obs[np.linspace(0, len(batch) - 1, N_SCENARIOS).astype(int)]
     else:
         seen = log.batch.obs[log.batch.starts], log.batch.obs[rows[:_MOST_ROWS]]
         first = terms.first(more_starts(*seen, rng))
-    if choice.linear:  # it begins at rest
+    if choice.narx:  # it begins at rest
         first = terms.first(first[:, :d])
-        if half is None:
-            first = first[np.resize(rng.permutation(len(first)), N_SCENARIOS)]
     starts, good = _with_hidden_columns(dynamics.moves, first, steps, batch, rng)
     good, rows = (rng.permutation(x)[:_MOST_ROWS] for x in (good[steps.focus], rows))
     masks = None if batch.masks is None else batch.masks[rows]
@@ -144,21 +152,30 @@ def learned_from(log: Log, simulator: Any, budget: Budget, hints: Hints) -> Lear
 def _of_the_same_kind(
     model: Learned, log: Log, batch: Batch, half: Array, rng: np.random.Generator, budget: Budget
 ) -> Choice:
-    if not isinstance(model.dynamics.moves, Linear):
+    """Only the weights of the dynamics are fitted again. A `Reward` has too few numbers to differ."""
+    whole, pays = model.dynamics.moves, model.dynamics.pays
+    if not isinstance(whole, Narx):
         return Choice(model.terms.memory)
     d, applied = log.observations.size, applied_in(log, batch)
     steps = Steps.of(batch, applied, d, np.flatnonzero(half)[-_MOST_ROWS // 4 :])
-    steps = steps.with_lags(longest_memory(d, log.actions.size), batch, applied)
-    whole = model.dynamics.moves
-    linear = Linear.of(steps, log.actions, whole.tracks.shape[1], rng, budget)
-    return Choice(linear.memory, linear)
+    steps = steps.with_lags(Inputs.longest(d, log.actions.size).memory, batch, applied)
+    narx, given = (
+        fit_narx(steps, log.actions, whole.structure, whole.tracks.shape[1], rng, budget),
+        whole.structure.given,
+    )
+    own = narx.tracks.take(np.arange(whole.tracks.shape[1]), axis=1, mode="wrap")
+    narx.tracks = np.where(given, whole.tracks, own)
+    if not isinstance(pays, Reward):
+        return Choice(narx.memory, narx)
+    reward = replace(pays, columns=whole.inputs.moved_to(narx.inputs, pays.columns))
+    return Choice(narx.memory, narx, reward=reward)
 
 
 def _with_hidden_columns(
     moves: Any, starts: Array, steps: Steps, batch: Batch, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """The model's states at some starts, and at the logged steps."""
-    if isinstance(moves, Linear):
+    if isinstance(moves, Narx):
         scenarios = np.arange(N_SCENARIOS)
         drawn = rng.integers(N_SCENARIOS, size=len(steps.t))
         return (

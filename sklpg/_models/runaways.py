@@ -14,11 +14,11 @@ _FARTHEST = 30  # times those
 
 def without_runaways(log: Log) -> Log:
     """Cut each episode that grows exponentially, where it leaves the usual sizes far behind."""
-    batch, lengths = log.batch, _lengths_kept(log.batch)
+    batch, lengths = log.batch, steps_before_runaways(log.batch)
     return replace(log, batch=batch.shortened(lengths)) if any(lengths < batch.lengths) else log
 
 
-def _lengths_kept(batch: Batch) -> Array:
+def steps_before_runaways(batch: Batch) -> Array:
     sizes = np.abs(batch.obs - np.median(batch.obs[batch.starts], axis=0))
     usual = np.median([sizes[rows][:_N_EARLY].max(axis=0) for rows in batch.segments], axis=0)
     return np.array([_steps_kept(sizes[rows], usual) for rows in batch.segments])

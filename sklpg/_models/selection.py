@@ -13,8 +13,13 @@ from .angles import changed, find_angles
 from .clocks import Clocks
 from .dynamics import fit_moves
 from .endings import ends_by_failing
-from .linear import Linear, longest_memory
+from .identification import Identified, identify
+from .inputs import Inputs
+from .narx import Narx
+from .narx_fit import fit_narx, fit_narx_with_spread
+from .._tune import T
 from .networks import Networks, n_updates_for
+from .reward import Reward
 from .rewards import rewards_tell_states_apart
 from .steps import Steps, inputs_of
 
@@ -30,27 +35,33 @@ _ON_A_REGULATOR = 1 / _CLEAR_GAIN  # times the best error, which the networks mu
 
 class Choice(NamedTuple):
     memory: Memory | None = None
-    linear: Linear | None = None
-    gain_from_the_past: float = 1.0  # times less error than the regression without memory
+    narx: Narx | None = None
+    gain_from_the_past: float = 1.0  # times less error than without memory
     networks: Networks | None = None  # to go on training, with all the steps
     networks_lost: bool = False
+    reward: Reward | None = None
+    ends: Any = None
+
+
+class Options(NamedTuple):
+    horizon: int
+    may_try_networks: bool
+    reads_everything: bool  # whether costs, masks or the user's functions may read any signal
+    ranges: ActuatorRanges | None
 
 
 def choose_model(
     log: Log,
     batch: Batch,
     applied: Array,
-    horizon: int,
-    may_try_networks: bool,
-    had_no_distance: bool,
-    ranges: ActuatorRanges | None,
+    options: Options,
     rng: np.random.Generator,
     budget: Budget,
 ) -> Choice:
-    """The linear model, the regression with or without a memory, or the networks.
+    """Return the `Narx` regression, or what predicts far better where it may not fit.
 
-    The first and the last may predict less well, since they give gradients. The linear model gives
-    none if, in an earlier fit, its reward ``had_no_distance`` that fitted.
+    It needs no contest on a task that holds set points, or on a linear plant. Otherwise it and the
+    networks may predict less well than the general regression, since they give gradients.
     """
     d, rows = log.observations.size, np.arange(len(batch))
     # The first steps were taken to explore, and the latest are those of the best policies.
@@ -60,28 +71,36 @@ def choose_model(
     never_moves = np.all((steps.obs == steps.states)[~is_held_out])
     if len(rows) < _FEWEST_ROWS or steps.t.max() < 2 or never_moves:
         return Choice()
-
+    long = steps.with_lags(Inputs.longest(d, log.actions.size).memory, batch, applied)
+    found, given = None, np.zeros(d, bool)
+    if not log.observations.fixed_std.any():
+        found = identify(long, log.actions, options.reads_everything, rng, budget)
+        given = found.structure.given
     clocks = Clocks.of(steps.states, steps.obs)
+    is_known = given | np.isin(np.arange(d), clocks.columns if clocks else [])
 
-    def with_lags(memory: Memory) -> Steps:
-        return steps.with_lags(memory, batch, applied)
-
-    def error_of(moves: Any, memory: Memory) -> float:
+    def error_of(moves: Any, memory: Memory, turning: Array = angles) -> float:
         terms = Terms(memory, log.observations, log.actions)
-        runs = with_lags(memory), is_held_out
-        return _free_run_error(moves, terms, *runs, angles, clocks) + _NEARLY_EXACT
+        runs = steps.with_lags(memory, batch, applied), is_held_out
+        return _free_run_error(moves, terms, *runs, turning, is_known) + _NEARLY_EXACT
 
     def error_of_regression(memory: Memory) -> float:
-        known = with_lags(memory).take(~is_held_out)
+        known = steps.with_lags(memory, batch, applied).take(~is_held_out)
         return error_of(fit_moves(known, log.observations, angles, None, rng, budget)[0], memory)
 
+    def with_narx(found: Identified) -> Choice:
+        task = log.actions, found.structure, options.horizon, options.ranges
+        narx = fit_narx_with_spread(long, *task, rng, budget)
+        return Choice(narx.memory, narx, reward=found.reward_for(narx), ends=found.ends)
+
+    if found and found.needs_no_contest:
+        return with_narx(found)
     plain = best = error_of_regression(Memory())
-    choice, of_linear = Choice(), np.inf
-    if not (log.observations.fixed_std.any() or angles.size or clocks):
-        long = with_lags(longest_memory(d, log.actions.size))
-        linear = Linear.of(long.take(~is_held_out), log.actions, 1, rng, budget)
-        best = min(plain, of_linear := error_of(linear, linear.memory))
-    if best > 2 * _NEARLY_EXACT and d <= _MOST_COMPONENTS:
+    choice, of_narx = Choice(), np.inf
+    if found and not found.structure.angles.size:
+        narx = fit_narx(long.take(~is_held_out), log.actions, found.structure, 1, rng, budget)
+        best = min(plain, of_narx := error_of(narx, narx.memory, found.structure.angles))
+    if best > 2 * _NEARLY_EXACT and d <= _MOST_COMPONENTS and np.isinf(of_narx):
         lags = int(np.clip(len(batch) // _ROWS_PER_LAG, _FEWEST_LAGS, _MOST_LAGS))
         error = error_of_regression(memory := Memory(n_observations=lags, n_actions=lags))
         if error < plain / _CLEAR_GAIN:
@@ -90,27 +109,31 @@ def choose_model(
     has_slope = rewards_tell_states_apart(batch, log.actions)
     has_slope &= ends_by_failing(batch) or not batch.terminated.any()
     allowance = _WORTH_THE_GRADIENTS if has_slope else 1.0
-    # No distance describes a reward that is at its lowest on most steps.
-    lacks_distance = had_no_distance or np.median(batch.rewards) == batch.rewards.min()
-    if tries_networks := may_try_networks and (lacks_distance or of_linear > _CLEAR_GAIN * best):
+    # No sum of errors describes a reward that is at its lowest on most steps.
+    lacks_errors = not (found and found.reward) or np.median(batch.rewards) == batch.rewards.min()
+    if tries_networks := options.may_try_networks and (
+        lacks_errors
+        or of_narx > _CLEAR_GAIN * best
+        or T("nets", 1)
+        and len(found.structure.products) >= 12
+    ):
         known = steps.take(~is_held_out)
         networks = Networks.of(known, angles, None, n_updates_for(len(known.t)), rng, budget)
         # They see no past, so their gradients do not make up for a state that is hidden.
         error, is_hidden = error_of(networks, Memory()), best < plain / HIDDEN_STATE
         tolerated = _CLEAR_GAIN if is_hidden else _WORTH_THE_GRADIENTS
         # A loop that holds a set point needs precise gains, which the other models give better.
-        if np.isfinite(of_linear) and not lacks_distance:
+        if np.isfinite(of_narx) and not lacks_errors:
             tolerated = _ON_A_REGULATOR
         if error <= best * tolerated:
             choice, best = Choice(networks=networks), min(best, error)
-    if of_linear <= allowance * best and not (choice.networks and lacks_distance):
-        linear = Linear.with_spread(long, log.actions, horizon, ranges, rng, budget)
-        choice = Choice(linear.memory, linear, plain / of_linear)
+    if found and of_narx <= allowance * best and not (choice.networks and lacks_errors):
+        choice = with_narx(found)._replace(gain_from_the_past=plain / of_narx)
     return choice._replace(networks_lost=tries_networks and not choice.networks)
 
 
 def _free_run_error(
-    moves: Any, terms: Terms, steps: Steps, is_held_out: Array, angles: Array, clocks: Any
+    moves: Any, terms: Terms, steps: Steps, is_held_out: Array, angles: Array, is_known: Array
 ) -> float:
     """The share of the observations' changes that it misses, given only the logged actions."""
     d, goes_on = terms.source.size, np.append(np.diff(steps.t) == 1, False)
@@ -126,9 +149,7 @@ def _free_run_error(
         x, truth = inputs_of(states, steps.actions[rows], d), steps.obs[rows]
         change = moves.change(x, hidden_at(moves, steps.take(rows)), False)
         obs = changed(states[:, :d], change, angles).clip(low, high)
-        if clocks:
-            clocks.advance(states, obs)
-            first[:, clocks.columns] = obs[:, clocks.columns]  # any model gets them right
+        obs[:, is_known] = first[:, is_known] = truth[:, is_known]  # these need no prediction
         missed += shares @ np.abs(obs - truth) @ factor
         total += shares @ np.abs(first - truth) @ factor
         states, stay = terms.after(states, steps.actions[rows], obs), goes_on[rows]
@@ -140,6 +161,6 @@ def _free_run_error(
 
 def hidden_at(moves: Any, steps: Steps) -> Any:
     """The hidden columns of the model's states at logged steps."""
-    if isinstance(moves, Linear):
+    if isinstance(moves, Narx):
         return np.column_stack([0 * steps.t, steps.t])
     return 0.0 if moves.effects is None else moves.effects.take(steps.episodes, 0, mode="clip")

@@ -20,15 +20,18 @@ from .._policies.memory import MEMORY, NAMED_MEMORIES
 from .._storage import Stored
 from .._utils import Array, warn
 from ..simulators import Simulator
-from .distance import Distance
 from .dynamics import Guess, Regressions, pick
 from .excitation import lacks_excitation
-from .gradients import LinearScenarios
+from .gradients import NarxScenarios
+from .glitches import describe, find_glitches, mended
 from .learned import Hints, Learned, learned_from
-from .linear import Linear
+from .narx import Narx
 from .networks import Payoffs
+from .reward import Reward
 from .smooth import SmoothNetworks
 from .steps import Steps, applied_in, episodes_of_rows
+from .structure import Structure
+from .tracking import Tracked
 
 _STEPS_AHEAD = 10
 _ROOM = 100  # times the logged range, on each side, for a run that may diverge
@@ -124,7 +127,9 @@ class LearnedSimulator(Stored, NamedParts, Simulator):
             The fitted simulator.
         """
         check_simulator(self)
-        learn(self, log := _log_of(logs), Budget(), Hints())
+        if glitches := find_glitches(log := _log_of(logs)):
+            warn(describe(glitches, log))
+        learn(self, log := mended(log, glitches), Budget(), Hints())
         if lacks_excitation(log):
             warn(
                 "An action in these logs never varies, or is fully determined by the observation, "
@@ -193,7 +198,7 @@ class LearnedSimulator(Stored, NamedParts, Simulator):
     @property
     def _scenarios(self) -> Any:  # type: ignore[override]
         pays = getattr(learned_of(self).dynamics, "pays", None)
-        kind = {Distance: LinearScenarios, Payoffs: SmoothNetworks}.get(type(pays))
+        kind = {Reward: NarxScenarios, Payoffs: SmoothNetworks}.get(type(pays))
         is_learned = not (self.reward or self.terminated)
         return partial(kind, learned_of(self)) if kind and is_learned else None
 
@@ -233,13 +238,24 @@ def left_to_settle(simulator: LearnedSimulator, n_steps: int) -> LearnedSimulato
     learned, settled = learned_of(simulator), copy(simulator)
     if isinstance(dynamics := learned.dynamics, Regressions):
         dynamics = replace(dynamics, noise=None)
-        if isinstance(linear := dynamics.moves, Linear):
-            padding = (0, 0), (0, max(n_steps - linear.tracks.shape[1], 0)), (0, 0)
-            dynamics.moves = replace(linear, tracks=np.pad(linear.tracks, padding))
+        if isinstance(narx := dynamics.moves, Narx):
+            padding = (0, 0), (0, max(n_steps - narx.tracks.shape[1], 0)), (0, 0)
+            dynamics.moves = replace(narx, tracks=np.pad(narx.tracks, padding))
             room = _ROOM * np.outer([-1, 1], np.ptp(dynamics.obs_range, axis=0))
             dynamics.obs_range = dynamics.obs_range + room
     settled._learned = replace(learned, dynamics=dynamics)
     return settled
+
+
+def structure_of(simulator: LearnedSimulator) -> Structure | None:
+    """Only the `Narx` regression finds one."""
+    return getattr(learned_of(simulator).dynamics.moves, "structure", None)
+
+
+def tracked_by(simulator: LearnedSimulator) -> list[Tracked]:
+    """Return the errors that the reward was found to depend on."""
+    structure = structure_of(simulator)
+    return [Tracked(*x) for x in structure.tracked] if structure else []
 
 
 def dead_time_of(simulator: LearnedSimulator) -> int:
@@ -250,7 +266,7 @@ def dead_time_of(simulator: LearnedSimulator) -> int:
 def steps_to_grow(simulator: LearnedSimulator, factor: float) -> float:
     """With no controller. It is infinite unless the model is linear and unstable."""
     moves = learned_of(simulator).dynamics.moves
-    growth = moves.growth() if isinstance(moves, Linear) else 0.0
+    growth = moves.growth() if isinstance(moves, Narx) else 0.0
     return float(np.log(factor) / np.log(growth)) if growth > 1 else np.inf
 
 
@@ -281,7 +297,7 @@ def advance(
         following = np.concatenate(
             [terms.after(seen, applied, following, applied=applied), hidden], axis=1
         )
-    if isinstance(dynamics.moves, Linear):
+    if isinstance(dynamics.moves, Narx):
         following[:, -1] += 1  # its clock
     if simulator.reward:
         rewards = simulator.reward(simulator.observe(states), actions, simulator.observe(following))
@@ -318,7 +334,7 @@ def replayable(simulator: LearnedSimulator, logs: Any) -> tuple[Batch, Array]:
 def states_at(simulator: LearnedSimulator, batch: Batch, applied: Array, rows: Array) -> Array:
     """The model's states at logged rows. An episode's constants are measured on all its steps."""
     learned = learned_of(simulator)
-    if isinstance(learned.dynamics.moves, Linear):
+    if isinstance(learned.dynamics.moves, Narx):
         return np.column_stack([batch.obs[rows], 0 * rows, batch.t[rows]])
     if learned.starts.shape[1] == learned.terms.size:
         return batch.obs[rows]
@@ -330,12 +346,20 @@ def states_at(simulator: LearnedSimulator, batch: Batch, applied: Array, rows: A
 def open_loop(
     simulator: LearnedSimulator, batch: Batch, applied: Array, rows: Array, n_steps: int
 ) -> tuple[Array, Array]:
-    """The mean observations and payments after each step, under ``applied`` from ``rows`` on."""
+    """The mean observations and payments after each step, under ``applied`` from ``rows`` on.
+
+    Given signals are replayed from the batch.
+    """
     actions, guesses = learned_of(simulator).terms.actions, []
-    states = states_at(simulator, batch, applied, rows)
+    states, structure = states_at(simulator, batch, applied, rows), structure_of(simulator)
+    is_given = structure.given if structure else np.zeros(0, bool)
+    following = Steps.of(batch, applied, len(is_given), np.arange(len(batch))).obs
     for k in range(n_steps):
         taken = actions.decode(applied[np.minimum(rows + k, len(applied) - 1)])
         states, guess = advance(simulator, states, taken, None)
+        if is_given.any():
+            recorded = following[np.minimum(rows + k, len(applied) - 1)]
+            states[:, np.flatnonzero(is_given)] = guess.obs[:, is_given] = recorded[:, is_given]
         guesses.append(guess)
     return np.array([x.obs for x in guesses]), np.array([x.paid for x in guesses])
 

@@ -5,6 +5,7 @@ from .distribution import Distribution
 from .fisher import Fisher
 from .function import FunctionPolicy, TunedFunction, outputs_of
 from .likelihood import fit_likelihood
+from .linear import LinearPolicy
 from .memory import ChainedActor, Memory, Terms
 from .policy import Policy
 from .population import JitteredActor, PopulationActor

@@ -32,10 +32,14 @@ class AntiWindup:
         margin = np.zeros(actions.size)  # a whole number is rounded to its bound from here on
         for leaf in actions.leaves:
             margin[leaf.columns] = 0.5 * (leaf.choices is None and leaf.space.dtype.kind != "f")
-        sizes = np.abs(gains) / actions.scale[:, None]
-        totals = sizes.sum(axis=-2, keepdims=True)
-        shares = np.where(totals > 0, sizes * reciprocal(totals), 1.0)
+        shares = cls.shares_of(gains / actions.scale[:, None])
         return cls(actions.low + margin, actions.high - margin, gains, shares)
+
+    @staticmethod
+    def shares_of(gains: Array) -> Array:
+        """Return each action's share of each sum, from gains in halves of the actions' ranges."""
+        totals = np.abs(gains).sum(axis=-2, keepdims=True)
+        return np.where(totals > 0, np.abs(gains) * reciprocal(totals), 1.0)
 
     def of_lanes(self, rows: Array) -> "AntiWindup":
         if self.gains.ndim == 2:

@@ -1,0 +1,122 @@
+"""The regression on lags, products and angles: a polynomial NARX model (Ljung, 1999)."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from .._kernels import LANES, in_blocks
+from .._policies import Memory
+from .._storage import stored
+from .._utils import Array
+from ..simulators._simulator import ActuatorRanges
+from .inputs import Inputs
+from .structure import Products, Structure
+
+N_MEMBERS = 4
+N_SCENARIOS = N_MEMBERS * LANES
+_MARGIN = 1.15  # on a range of gains, since the best gains are near instability at a corner
+
+
+@stored("narx")
+@dataclass(eq=False)
+class Narx:
+    """The change of the observation, from it, the action, earlier ones of both, and products.
+
+    An episode on it is one of ``N_SCENARIOS``. Each has a member, drawn from the posterior, and a
+    track of logged residuals. Since these stay in their order, they bring the plant's loads and
+    drifts along with its noise. A given signal has no weights, so its track replays it. A state's
+    hidden columns are its scenario and its time.
+
+    If the gain or the delay differs between episodes, the members are at the four corners.
+    """
+
+    memory: Memory
+    members: Array  # of shape (N_MEMBERS, inputs and products and a constant, observation)
+    rest: Array  # the action that is taken to have held before an episode began
+    tracks: Array  # of shape (N_SCENARIOS, steps, observation)
+    error: Array  # of each output, over its own mean size
+    dead_time: int
+    structure: Structure
+    firsts: Any = None  # the first observation of each scenario
+    nominal: Any = None  # if the members are at corners: the same with a gain of 1 and no delay
+
+    effects = None
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        sizes = self.members.shape[2], len(self.rest)
+        return Inputs(*sizes, self.memory.n_observations, self.memory.n_actions)
+
+    @cached_property
+    def products(self) -> Products:
+        """The structure's products, reading this model's inputs without the next observation."""
+        d, m, chosen = self.members.shape[2], len(self.rest), self.structure.products
+        return replace(
+            chosen, columns=Inputs.longest(d, m).moved_to(self.inputs, chosen.columns) - d
+        )
+
+    @cached_property
+    def tracks_in_blocks(self) -> Array:
+        return in_blocks(self.tracks)
+
+    def at_the_corners(self, ranges: ActuatorRanges) -> "Narx":
+        """Return it with each member behind its own gain and delay."""
+        d, m, longest = self.members.shape[2], len(self.rest), ranges.delay
+        cuts = np.cumsum([d, m, self.memory.n_observations * d, self.memory.n_actions * m])
+
+        def behind(member: Array, gain: float, delay: int) -> Array:
+            obs, action, earlier, acted, others = np.split(member, cuts)
+            padding = (delay * m, (longest - delay) * m), (0, 0)
+            late = np.pad(gain * np.vstack([action, acted]), padding)
+            return np.vstack([obs, late[:m], earlier, late[m:], others])
+
+        margin = _MARGIN if ranges.low_gain < ranges.high_gain else 1.0
+        corners = product((ranges.low_gain / margin, ranges.high_gain * margin), (0, longest))
+        return replace(
+            self,
+            memory=clone(self.memory).set_params(n_actions=self.memory.n_actions + longest),
+            members=np.array([behind(x, *corner) for x, corner in zip(self.members, corners)]),
+            dead_time=self.dead_time + longest,
+            nominal=np.array([behind(x, 1.0, 0) for x in self.members]),
+        )
+
+    def growth(self) -> float:
+        """Return the factor by which the fastest mode of its linear part grows in a step."""
+        mean, n_lags = self.members.mean(axis=0), self.memory.n_observations
+        d, m = mean.shape[1], len(self.rest)
+        newest = np.vstack([mean[:d] + np.eye(d), mean[d + m : d + m + n_lags * d]]).T
+        companion = np.vstack([newest, np.eye(n_lags * d, (1 + n_lags) * d)])
+        matters = np.tile(self.structure.relevant & ~self.structure.given, 1 + n_lags)
+        return float(np.abs(np.linalg.eigvals(companion[matters][:, matters])).max(initial=0))
+
+    def filled(self, x: Array, hidden: Array) -> Array:
+        return self.inputs.filled(x, hidden[:, 1], self.rest)
+
+    def _each(self, x: Array, members: Array) -> Array:
+        if len(self.products):
+            x = np.concatenate([x, self.products(x)], axis=1)
+        return x @ members[:, :-1] + members[:, -1:]
+
+    def change(self, x: Array, hidden: Any, is_noisy: bool) -> Array:
+        """Predict a step of a scenario, or else the mean step, in which given signals hold."""
+        each = self._each(self.filled(x, hidden), self.members)
+        if not is_noisy:
+            return each.mean(axis=0)
+        scenarios, t = np.rint(hidden.T).astype(int)
+        own = each[scenarios // (N_SCENARIOS // N_MEMBERS), np.arange(len(x))]
+        return own + self.disturbances(scenarios, t)
+
+    def disturbances(self, scenarios: Array, t: Array) -> Array:
+        return self.tracks[scenarios, t % self.tracks.shape[1]]
+
+    def disagreement(self, x: Array) -> Array:
+        """Return the mean distance of the members' predictions from their own mean.
+
+        Corners differ on purpose, which says nothing of what the data support.
+        """
+        each = self._each(x, self.members if self.nominal is None else self.nominal)
+        return np.abs(each - each.mean(axis=0)).mean(axis=0)
