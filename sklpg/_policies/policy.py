@@ -244,6 +244,11 @@ class Policy:
         bias = self.actions.centre + self.actions.centred * self.actions.scale * weights[..., -1]
         return slopes, bias - slopes @ self.mean
 
+    def whitened(self, slopes: Array, intercept: Array) -> Array:
+        """Undo `unwhitened`."""
+        bias = intercept + slopes @ self.mean - self.actions.centre
+        return np.column_stack([slopes * self.std, bias]) / self.actions.scale[:, None]
+
     @property
     def mean_outputs(self) -> Array:
         """The numbers at the features' mean, in units where their range is [-1, 1]."""

@@ -46,6 +46,12 @@ def unit_of(transformer: Any) -> float:
     return 0.0
 
 
+@singledispatch
+def turning_of(transformer: Any) -> tuple[int, float] | None:
+    """The position and the period of the angle, if it turns its inputs into a rotating frame."""
+    return None
+
+
 def chain(functions: list[Transform]) -> Transform:
     return functions[0] if len(functions) == 1 else partial(_chain, functions)
 

@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._parameters import SIZE, Positive, Rule, check_parameters
 from .._policies import Transform
+from .._policies.transforms import turning_of
 from .._utils import Array
 from ._step import ObservationTransformer
 
@@ -111,6 +112,11 @@ class RotatingFeatures(ObservationTransformer):
         factors = [*(f"*{name}" for name in names), ""]
         waves = [f"{wave}({names[self.angle_]})" for wave in ("cos", "sin")]
         return np.array([wave + factor for wave in waves for factor in factors], dtype=object)
+
+
+@turning_of.register
+def _(features: RotatingFeatures) -> tuple[int, float]:
+    return features.angle_, float(features.period)
 
 
 def rotated(x: Array, column: int, frequency: float) -> Array:
