@@ -54,7 +54,7 @@ def to_c(
     Parameters
     ----------
     policy : estimator
-        A fitted estimator, Pipeline or search, with linear, RBF or Fourier features,
+        A fitted estimator, Pipeline or search, with linear, RBF, Fourier or rotating features,
         ``StandardScaler`` or ``PolynomialFeatures``.
     name : str, default="policy"
         The function's name. It must be a C identifier that is not already used by the language, its

@@ -44,7 +44,7 @@ def to_onnx(policy: Any) -> Any:
     Parameters
     ----------
     policy : estimator
-        A fitted estimator, Pipeline or search, with linear, RBF or Fourier features,
+        A fitted estimator, Pipeline or search, with linear, RBF, Fourier or rotating features,
         ``StandardScaler`` or ``PolynomialFeatures``.
 
     Returns

@@ -14,7 +14,7 @@ from .._predictor import masking_of
 from .._running import chain_of, unwrap
 from .._spaces import Actions, Layout, Observations
 from .._utils import Array
-from ..features import FourierFeatures, OnObservations, RBFFeatures
+from ..features import FourierFeatures, OnObservations, RBFFeatures, RotatingFeatures
 from ..features._step import input_of
 
 
@@ -197,6 +197,8 @@ def _translate(step: Any) -> list[Stage]:
     if kind is FourierFeatures:
         waves = Linear(step.frequencies_.T, step.phases_, cosine=True)
         return _centred(waves, step.mean_, step.scale_)
+    if kind is RotatingFeatures:
+        return _rotation(step.n_features_in_, step.angle_, step.frequency_)
     if kind is StandardScaler:
         ones = np.ones(step.n_features_in_)
         mean = step.mean_ if step.with_mean else 0 * ones
@@ -209,8 +211,18 @@ def _translate(step: Any) -> list[Stage]:
         return [Products(factors)]
     raise ValueError(
         f"{kind.__name__} cannot be exported. Fit with features='linear', 'rbf' or 'fourier'; of "
-        "other transformers, only StandardScaler and PolynomialFeatures are covered."
+        "other transformers, only RotatingFeatures, StandardScaler and PolynomialFeatures are "
+        "covered."
     )
+
+
+def _rotation(n: int, angle: int, frequency: float) -> list[Stage]:
+    """Put the cosine and the sine after the ``n`` inputs, and then multiply the inputs by each."""
+    coef = np.zeros((2, n))
+    coef[:, angle] = frequency
+    waves = Linear(coef, np.array([0, -np.pi / 2]), cosine=True)  # a sine is a delayed cosine
+    factors = [(wave, column) for wave in (n, n + 1) for column in (*range(n), -1)]
+    return [Beside([waves]), Products(np.array(factors))]
 
 
 def _parts(actions: Actions) -> list[Choice | Numbers]:

@@ -1,11 +1,11 @@
 """Features for actions in a frame that turns with an observed angle."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from .._parameters import SIZE, Positive, Rule, check_parameters
 from .._policies import Transform
@@ -46,6 +46,8 @@ class RotatingFeatures(ObservationTransformer):
         The position of the column that holds the angle.
     frequency_ : float
         ``2 * pi / period``, the radians in one unit of that column.
+    input_names_ : list of str
+        The names of the input's columns. Columns without names are called ``x0``, ``x1`` and so on.
 
     Examples
     --------
@@ -66,8 +68,16 @@ class RotatingFeatures(ObservationTransformer):
         check_parameters(self)
         return _N_SAMPLES
 
+    def _note_names(self, names: Any) -> None:
+        if self._observations is not None:
+            names = self._observations.flat_names()
+        elif names is None:
+            numbered = [f"x{i}" for i in range(self.n_features_in_)]
+            names = getattr(self, "feature_names_in_", numbered)
+        self.input_names_ = [str(name) for name in names]
+
     def _fit(self, X: Array, rng: np.random.Generator) -> None:
-        names = self._names_in()
+        names = self.input_names_
         if isinstance(self.angle, str):
             if self.angle not in names:
                 raise ValueError(
@@ -83,12 +93,6 @@ class RotatingFeatures(ObservationTransformer):
                 f"{len(names)} feature(s). Give a position from 0 to {len(names) - 1}."
             )
         self.frequency_ = 2 * np.pi / float(self.period)
-
-    def _names_in(self) -> list[str]:
-        if self._observations is not None:
-            return list(self._observations.flat_names())
-        numbered = [f"x{i}" for i in range(self.n_features_in_)]
-        return list(getattr(self, "feature_names_in_", numbered))
 
     def _as_function(self) -> Transform:
         return partial(rotated, column=self.angle_, frequency=self.frequency_)
@@ -106,9 +110,8 @@ class RotatingFeatures(ObservationTransformer):
         names : ndarray of str
             A name per output.
         """
-        check_is_fitted(self)
         super().get_feature_names_out(input_features)  # It checks the names against those of fit.
-        names = self._names_in() if input_features is None else list(input_features)
+        names = self.input_names_ if input_features is None else list(input_features)
         factors = [*(f"*{name}" for name in names), ""]
         waves = [f"{wave}({names[self.angle_]})" for wave in ("cos", "sin")]
         return np.array([wave + factor for wave in waves for factor in factors], dtype=object)
@@ -121,6 +124,11 @@ def _(features: RotatingFeatures) -> tuple[int, float]:
 
 def rotated(x: Array, column: int, frequency: float) -> Array:
     n_rows, n = x.shape
+    # A controller has one row at each step, and for that Python's numbers are quicker than arrays.
+    if n_rows == 1 and math.isfinite(angle := x.item(column) * frequency):
+        row = np.empty((1, n + 1))
+        row[0, :n], row[0, n] = x[0], 1.0
+        return np.array([[math.cos(angle)], [math.sin(angle)]]).dot(row).reshape(1, -1)
     features, phi = np.empty((n_rows, 2, n + 1)), x[:, column] * frequency
     features[:, 0, n], features[:, 1, n] = np.cos(phi), np.sin(phi)
     features[:, :, :n] = features[:, :, n:] * x[:, None]

@@ -132,6 +132,10 @@ class ObservationTransformer(Stored, _OnEnvironments, _OnArrays):
         self : object
             The fitted transformer.
         """
+        return self._fit_with_names(X, None)
+
+    def _fit_with_names(self, X: Any, names: Any) -> Any:
+        """`fit`, with the names of an array's columns, which need no DataFrame this way."""
         n_samples = self._check_parameters()
         rng, observations, n_steps = make_rng(self.random_state), None, 0
         with one_thread():
@@ -145,10 +149,14 @@ class ObservationTransformer(Stored, _OnEnvironments, _OnArrays):
                 n_steps = experience.budget.spent
             X = validate_data(self, X, dtype=float)
             self._observations, self.n_steps_ = observations, n_steps
+            self._note_names(names)
             self._fit(X, rng)
         self._fingerprint = self._as_function()(X[:: max(1, len(X) // 3)])
         self._n_features_out = self._fingerprint.shape[1]
         return self
+
+    def _note_names(self, names: Any) -> None:
+        """Most transformers have no use for the names of the columns."""
 
     @abstractmethod
     def _check_parameters(self) -> int:
@@ -252,4 +260,7 @@ def fit_on_arrays(transformer: Any, X: Array, rng: np.random.Generator, names: A
         X = named(X, [f"x{i}" for i in range(X.shape[1])] if names is None else names)
         clone.set_output(transform="pandas")
     with config_context(transform_output="default"):
+        # A subclass that overrides fit must still have it called.
+        if getattr(type(clone), "fit", None) is ObservationTransformer.fit:
+            return clone._fit_with_names(X, names)
         return clone.fit(X, None)
