@@ -38,7 +38,7 @@ LAYERS = [
     "_logs",
     "_experience",
     "simulators _policies",
-    "_maths _spaces",
+    "_kernels _maths _spaces",
     "_declared _format _parameters _saving _storage _utils",
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer.split()}
@@ -51,7 +51,8 @@ def imports(path):
         if isinstance(node, ast.ImportFrom) and node.level:
             base = resolve_name("." * node.level + (node.module or ""), package)
             for name in [base] if node.module else [f"{base}.{x.name}" for x in node.names]:
-                yield Path(import_module(name).__file__)
+                if name != "sklpg._kernels.loop":  # which is C, and may not have been built
+                    yield Path(import_module(name).__file__)
 
 
 def test_imports_point_down_and_form_no_circle():

@@ -1,26 +1,35 @@
 /* The closed loop of policies on a model: its costs, and their gradient by the policies' weights.
  *
- * program.py says what a program is, and twin.py does the same as this file in NumPy. A value holds
- * one number for each of LANES scenarios. Every inner loop is over those lanes, so the compiler
- * turns it into vector instructions. The module uses only Python's stable interface, so one build
- * serves every version of Python.
+ * program.py says what a program is, and twin.py does the same as this file in NumPy. A value
+ * holds one number for each of LANES scenarios. Every inner loop is over those lanes, so the
+ * compiler turns it into vector instructions. The module uses only Python's stable interface, so
+ * one build serves every version of Python.
  */
-#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 #include <math.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
-#if defined(__GNUC__) && defined(__x86_64__)
-#define CHOOSES_INSTRUCTIONS
+/* Python 3.12 and older parse "y#" only under this name. It is in the stable interface, but newer
+ * headers no longer choose it, so what was built with those would fail on an older Python. */
+PyAPI_FUNC(int) _PyArg_ParseTuple_SizeT(PyObject *, const char *, ...);
+
+#if defined(__x86_64__) || defined(_M_X64)
+#define FLUSHES_DENORMALS
 #include <xmmintrin.h>
+#endif
+/* On Windows, GCC does not align the stack for wide vectors. */
+#if defined(__GNUC__) && defined(__x86_64__) && !defined(_WIN32) && !defined(__CYGWIN__)
+#define CHOOSES_INSTRUCTIONS
 #endif
 #if defined(__GNUC__)
 #define INLINE static inline __attribute__((always_inline))
-#else
+#elif defined(_MSC_VER)
 #define INLINE static __forceinline
 #define restrict __restrict
+#else
+#define INLINE static inline
 #endif
 
 #define LANES 32
@@ -98,7 +107,8 @@ INLINE void multiply_back(Value *by, const Instruction *it, const int32_t *in, c
 
 INLINE float square(float x) { return x * x; }
 
-/* Taylor's series, after taking off whole turns. The library's functions are not vectorised. */
+/* Taylor's series, after taking off whole turns. The library's functions are not vectorised.
+ * The last term gives NaN where x is not finite, so that a runaway does not look like a rest. */
 INLINE float cosine(float x) {
     float turns = x * 0.159154943f;
     turns = turns < 1e6f ? turns : 1e6f;
@@ -106,10 +116,11 @@ INLINE float cosine(float x) {
     turns = fabsf(turns - (float)(int32_t)turns);
     const float y = 6.28318531f * (fabsf(turns - 0.5f) - 0.25f), s = y * y;
     return y * (1 - s * (1.f / 6) * (1 - s * (1.f / 20) * (1 - s * (1.f / 42) *
-               (1 - s * (1.f / 72) * (1 - s * (1.f / 110))))));
+               (1 - s * (1.f / 72) * (1 - s * (1.f / 110)))))) + 0 * x;
 }
 
-/* exp(-x), as the eighth power of exp(-x / 8), whose series has no zero. */
+/* exp(-x), as the eighth power of exp(-x / 8), whose series has no zero. It is good to six digits
+ * where |x| < 2, and within 1e-6 above that. Far below -2 it is wrong, so programs clip x. */
 INLINE float decay(float x) {
     const float y = 0.125f * x;
     const float z = 1 / (1 + y * (1 + y * 0.5f * (1 + y * (1.f / 3) * (1 + y * 0.25f *
@@ -139,8 +150,8 @@ INLINE void forward(const Program *p, const Run *r, Value *row) {
             }
             case COSINE: EACH out[l] = cosine(x[l]); break;
             case DECAY: EACH out[l] = decay(x[l]); break;
-            case LARGEST: /* of equal ones, the first */
-                EACH out[l] = 1;
+            case LARGEST: /* of equal ones, the first; if any is NaN, none */
+                EACH out[l] = x[l] == x[l];
                 for (int i = 0; i < j; i++) EACH out[l] = x[l] > row[in[i]][l] ? out[l] : 0;
                 for (int i = j + 1; i < n; i++) EACH out[l] = x[l] >= row[in[i]][l] ? out[l] : 0;
                 break;
@@ -245,7 +256,8 @@ INLINE void run(const Program *p, const Run *r) {
     Value *const lowest = r->adjoints + past, *const highest = lowest + (CHUNK - 1) * width;
     Value *by = highest;
     memset(r->adjoints, 0, (past + CHUNK * width) * sizeof(Value));
-    for (row -= width; row >= first; row -= width) {
+    while (row > first) {
+        row -= width;
         EACH by[width - 1][l] += 1;
         backward(p, r, row, by);
         if (by == lowest) {
@@ -271,41 +283,52 @@ __attribute__((target("avx512f,avx512dq,avx512vl,avx512bw,fma"))) static void ru
 /* The bits of the widest vectors that this processor has, among those that were compiled for. */
 static long widest_vectors(void) {
 #ifdef CHOOSES_INSTRUCTIONS
-    if (__builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
-        __builtin_cpu_supports("avx512bw"))
-        return 512;
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return 256;
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+        const int has_512 = __builtin_cpu_supports("avx512f") &&
+                            __builtin_cpu_supports("avx512dq") &&
+                            __builtin_cpu_supports("avx512vl") &&
+                            __builtin_cpu_supports("avx512bw");
+        return has_512 ? 512 : 256;
+    }
 #endif
     return 128;
 }
 
 static void run_with(long bits, const Program *p, const Run *r) {
-#ifdef CHOOSES_INSTRUCTIONS
-    /* A loop that settles reaches denormal numbers, which are slow. Round them to 0 meanwhile. */
+#ifdef FLUSHES_DENORMALS
+    /* A loop that settles reaches denormal numbers, which are slow on these processors. Round them
+     * to 0 meanwhile. The mode belongs to this thread alone. */
     const unsigned mode = _mm_getcsr();
     _mm_setcsr(mode | 0x8040);
+#endif
+#ifdef CHOOSES_INSTRUCTIONS
     (bits >= 512 ? run_avx512 : bits >= 256 ? run_avx2 : run_anywhere)(p, r);
-    _mm_setcsr(mode);
 #else
     (void)bits;
     run_anywhere(p, r);
 #endif
+#ifdef FLUSHES_DENORMALS
+    _mm_setcsr(mode);
+#endif
 }
 
-/* Whether every instruction stays within the tape and the arrays, and reads only what is written. */
+/* Whether each instruction stays within the tape and the arrays, and reads only what is set. */
 static int is_sound(const Program *p) {
     static const int operands_each[N_OPERATIONS] = {1, 1, 2, 1, 1, 1, 1, 2, 3, 1};
     static const int numbers_each[N_OPERATIONS] = {0, 0, 0, 2, 0, 0, 0, 2, 0, N_PRICES};
     int64_t column = p->n_tracks;
     for (const Instruction *it = p->code; it < p->code + p->n_instructions; it++) {
         if (it->operation < 0 || it->operation >= N_OPERATIONS || it->column != column ||
-            it->n_outputs < 0 || it->n_inputs < 0 || it->operands < 0 || it->numbers < 0)
+            it->n_outputs < 1 || it->n_inputs < 0 || it->operands < 0 || it->numbers < 0 ||
+            (it->operation > POLICY && it->n_inputs))
             return 0;
-        const int64_t n = it->n_outputs, shared = it->operation <= POLICY ? it->n_inputs : 0;
+        const int64_t n = it->n_outputs, shared = it->n_inputs;
         const int64_t stop = it->operands + shared + n * operands_each[it->operation];
         const int64_t last = it->numbers + n * (shared + numbers_each[it->operation]);
-        if (stop > p->n_operands || last > (it->operation == POLICY ? p->n_weights : p->n_constants))
-            return 0;
+        const int64_t n_numbers = it->operation == POLICY ? p->n_weights : p->n_constants;
+        if (stop > p->n_operands || last > n_numbers) return 0;
+        if (stop > INT32_MAX || last > INT32_MAX || column + n > INT32_MAX - AT_ONCE)
+            return 0; /* the loops count in int */
         for (int64_t i = it->operands; i < stop; i++)
             if (p->operands[i] >= column || p->operands[i] < -p->n_lags * p->width) return 0;
         column += n;
@@ -332,47 +355,56 @@ static PyObject *simulate(PyObject *module, PyObject *arguments) {
     int wants_gradient;
     long bits;
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "y#y#y#y#y#y#y#nnnnnnnnnpl", &code.bytes, &code.size,
-                          &operands.bytes, &operands.size, &traced.bytes, &traced.size,
-                          &constants.bytes, &constants.size, &weights.bytes, &weights.size,
-                          &history.bytes, &history.size, &tracks.bytes, &tracks.size, &n_policies,
-                          &p.n_weights, &n_blocks, &p.n_constants, &p.n_lags, &p.width,
-                          &track_steps, &p.n_tracks, &p.n_steps, &wants_gradient, &bits))
+    if (!_PyArg_ParseTuple_SizeT(
+            arguments, "y#y#y#y#y#y#y#nnnnnnnnnpl", &code.bytes, &code.size, &operands.bytes,
+            &operands.size, &traced.bytes, &traced.size, &constants.bytes, &constants.size,
+            &weights.bytes, &weights.size, &history.bytes, &history.size, &tracks.bytes,
+            &tracks.size, &n_policies, &p.n_weights, &n_blocks, &p.n_constants, &p.n_lags,
+            &p.width, &track_steps, &p.n_tracks, &p.n_steps, &wants_gradient, &bits))
         return NULL;
-    p.code = (const Instruction *)code.bytes, p.operands = (const int32_t *)operands.bytes;
-    p.n_instructions = code.size / (Py_ssize_t)sizeof(Instruction), p.n_operands = operands.size / 4;
-    p.traced = (const int32_t *)traced.bytes, p.n_traced = traced.size / 4;
-    const double blocks = (double)n_blocks, lanes = blocks * LANES, most = 1u << 30;
+    p.n_instructions = code.size / (Py_ssize_t)sizeof(Instruction);
+    p.n_operands = operands.size / 4, p.n_traced = traced.size / 4;
+    const double lanes = (double)n_blocks * LANES;
     if (!(n_policies > 0 && n_blocks > 0 && p.width > 0 && p.n_lags >= 0 && p.n_tracks >= 0 &&
           p.n_steps > 0 && p.n_steps <= track_steps && holds(traced, (double)p.n_traced) &&
           holds(code, 6. * p.n_instructions) && holds(operands, (double)p.n_operands) &&
-          holds(constants, blocks * p.n_constants) &&
+          holds(constants, (double)n_blocks * p.n_constants) &&
           holds(weights, (double)n_policies * p.n_weights) &&
           holds(history, lanes * p.n_lags * p.width) &&
-          holds(tracks, lanes * track_steps * p.n_tracks) &&
-          ((double)p.n_lags + p.n_steps + CHUNK) * p.width * LANES < most &&
-          lanes * n_policies * ((double)p.n_steps * p.n_traced + 1) < most && is_sound(&p))) {
-        PyErr_SetString(PyExc_ValueError, "The program and the shapes of its arrays do not agree.");
-        return NULL;
-    }
+          holds(tracks, lanes * track_steps * p.n_tracks)))
+        return PyErr_Format(PyExc_ValueError, "The arrays do not have the sizes that were given.");
+    p.code = (const Instruction *)code.bytes, p.operands = (const int32_t *)operands.bytes;
+    p.traced = (const int32_t *)traced.bytes;
+    if (!is_sound(&p))
+        return PyErr_Format(PyExc_ValueError, "The program does not stay within its arrays.");
 
+    /* This bounds the Values that are allocated, so that none of the sizes below can overflow. */
+    const double n_rows = 2. * p.n_lags + 2 * CHUNK + (wants_gradient ? (double)p.n_steps : 0);
+    const double per_policy = n_blocks * ((double)p.n_steps * p.n_traced + 1) + p.n_weights;
+    if (n_rows * p.width + n_policies * per_policy > (double)(PY_SSIZE_T_MAX / 2 / sizeof(Value)))
+        return PyErr_NoMemory();
     const Py_ssize_t n_each = (p.n_traced ? p.n_steps * p.n_traced : 1) * LANES; /* of one run */
     const Py_ssize_t reused = (p.n_lags + CHUNK) * p.width;
     const Py_ssize_t n_taped = wants_gradient ? (p.n_lags + p.n_steps) * p.width : reused;
     const Py_ssize_t n_slopes = wants_gradient ? p.n_weights : 0;
     const Py_ssize_t n_results = n_policies * (n_blocks * n_each + n_slopes);
+    PyObject *answer = PyBytes_FromStringAndSize(NULL, n_results * (Py_ssize_t)sizeof(float));
+    if (!answer) return NULL;
     char *memory = malloc((n_taped + reused + n_slopes) * sizeof(Value) + ALIGNMENT);
-    float *results = malloc(n_results * sizeof(float));
-    if (!memory || !results) {
-        free(memory), free(results);
+    if (!memory) {
+        Py_DECREF(answer);
         return PyErr_NoMemory();
     }
+    float *results = (float *)PyBytes_AsString(answer);
     Run r = {.tape = (Value *)(memory + ALIGNMENT - (uintptr_t)memory % ALIGNMENT)};
     if (wants_gradient) r.adjoints = r.tape + n_taped, r.by_weights = r.adjoints + reused;
     bits = bits < widest_vectors() ? bits : widest_vectors();
 
-    int is_interrupted = 0;
-    for (Py_ssize_t i = 0; i < n_policies && !(is_interrupted = PyErr_CheckSignals()); i++) {
+    for (Py_ssize_t i = 0; i < n_policies; i++) {
+        if (PyErr_CheckSignals()) { /* Ctrl-C waits for one policy at most */
+            Py_CLEAR(answer);
+            break;
+        }
         float *slopes = results + n_policies * n_blocks * n_each + i * n_slopes;
         Py_BEGIN_ALLOW_THREADS
         if (wants_gradient) memset(r.by_weights, 0, n_slopes * sizeof(Value));
@@ -380,7 +412,7 @@ static PyObject *simulate(PyObject *module, PyObject *arguments) {
         for (Py_ssize_t b = 0; b < n_blocks; b++) {
             r.constants = (const float *)constants.bytes + b * p.n_constants;
             r.history = (const Value *)history.bytes + b * p.n_lags * p.width;
-            r.tracks = (const Value *)tracks.bytes + b * track_steps * p.n_tracks;
+            r.tracks = (const Value *)tracks.bytes + b * p.n_tracks * track_steps;
             r.results = (Value *)(results + (i * n_blocks + b) * n_each);
             run_with(bits, &p, &r);
         }
@@ -390,10 +422,7 @@ static PyObject *simulate(PyObject *module, PyObject *arguments) {
         }
         Py_END_ALLOW_THREADS
     }
-    PyObject *answer = NULL;
-    if (!is_interrupted)
-        answer = PyBytes_FromStringAndSize((const char *)results, n_results * sizeof(float));
-    free(memory), free(results);
+    free(memory);
     return answer;
 }
 
@@ -408,5 +437,8 @@ PyMODINIT_FUNC PyInit_loop(void) {
     PyObject *module = PyModule_Create(&definition);
     if (module && PyModule_AddIntConstant(module, "WIDEST_VECTORS", widest_vectors()) < 0)
         Py_CLEAR(module);
+#ifdef Py_GIL_DISABLED /* calls share nothing, so a free-threaded Python may stay so */
+    if (module) PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
+#endif
     return module;
 }

@@ -116,18 +116,21 @@ class Writer:
 
     def program(self, watched: Array) -> Program:
         """Finish the program. The column that was written last is the cost of a step."""
-        lags, columns = np.divmod(np.append(self._operands, watched), _ROW)
+        lags, columns = np.divmod(np.append(self._operands, watched).astype(int), _ROW)
         history = np.zeros((self.n_blocks * LANES, lags.max(), self._width), np.float32)
         for chosen, values in self._first_values:
             history[..., self._kept(chosen)] = np.atleast_2d(values)[:, None]
-        code = np.array([x for x in self._code if x[2]], np.int32)
+        code = np.array([x for x in self._code if x[2]], np.int32).reshape(-1, 6)
         places = (self._kept(columns) - lags * self._width).astype(np.int32)
         operands, watched = np.split(places, [len(self._operands)])
         constants = np.hstack(self._constants).astype(np.float32, order="C")
         return Program(code, operands, constants, in_blocks(history), self._tracks, watched)
 
     def _kept(self, columns: Array) -> Array:
-        return np.array([self._promises.get(x, x) for x in columns.tolist()], int)
+        kept = np.array([self._promises.get(x, x) for x in columns.tolist()], int)
+        if (kept < 0).any():  # which would be read as the cost of an earlier step
+            raise ValueError("The program uses a promise that was not kept.")
+        return kept
 
 
 def in_blocks(rows: Array) -> Array:

@@ -1,6 +1,7 @@
 """Running a program, on the compiled loop if there is one."""
 
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ except ImportError:
     loop = None
 
 _NOTHING = np.empty(0, np.int32)
+_INTEGER, _REAL = np.dtype(np.int32), np.dtype(np.float32)
+_KINDS = [(_INTEGER, 2), (_INTEGER, 1), (_INTEGER, 1), *[(_REAL, n) for n in (2, 2, 4, 4)]]
 
 
 def costs_of(program: Program, weights: Array, n_steps: int) -> Array:
@@ -58,8 +61,14 @@ def compiled(
     most_bits: int = 512,
 ) -> tuple[Array, Array]:
     """Do what `twin.simulate` does, with vectors of at most so many bits."""
-    p, (_, n_lags, width, _) = program, program.history.shape
+    p = program
     arrays = p.code, p.operands, traced, p.constants, weights, p.history, p.tracks
+    # The C sees only bytes. It checks how many there are, and where the instructions point.
+    if [(x.dtype, x.ndim) for x in arrays] != _KINDS:
+        raise ValueError("An array of the program has the wrong type or number of axes.")
+    _, n_lags, width, n_lanes = p.history.shape
+    if (p.code.shape[1], n_lanes, p.tracks.shape[3]) != (6, LANES, LANES):
+        raise ValueError("An array of the program has a last axis of the wrong length.")
     shapes = *weights.shape, *p.constants.shape, n_lags, width, *p.tracks.shape[1:3]
     answer = loop.simulate(*arrays, *shapes, n_steps, wants_gradient, most_bits)
     numbers = np.frombuffer(answer, np.float32)
@@ -70,7 +79,15 @@ def compiled(
 
 @cache
 def _say_that_it_is_slower() -> None:
+    """Warn once in a process. If warnings are errors, nothing is cached, and every fit raises."""
+    remedy = "install a C compiler, and then install sklpg again with pip's --no-cache-dir."
+    if Path(__file__).with_name("loop.c").exists():  # which an installed copy does not have
+        remedy = (
+            f"build it in {Path(__file__).parents[2]}, from where Python has imported sklpg: run "
+            '"pip install -e ." there, with a C compiler. If you have installed sklpg already, '
+            "start Python in another directory."
+        )
     warn(
-        "sklpg was installed without its compiled loop, so fits that learn a model will be several "
-        "times slower. To get the loop, install a C compiler and then install sklpg again."
+        "sklpg has no compiled loop, so fits that learn a model will be several times slower. "
+        f"To get the loop, {remedy}"
     )

@@ -30,13 +30,15 @@ def _cosine(x: Array, numbers: Array) -> _Result:
 
 
 def _decay(x: Array, numbers: Array) -> _Result:
+    """Give ``exp(-x)``. The C agrees only where ``x`` is about -2 or more."""
     decayed = np.exp(-x[0])
     return decayed, lambda: [-decayed]
 
 
 def _largest(x: Array, numbers: Array) -> _Result:
-    """Give 1 for the first of the largest inputs, and 0 for the others."""
-    return np.equal.outer(np.arange(x.shape[1]), x[0].argmax(axis=0)), tuple
+    """Give 1 for the first of the largest inputs, and 0 for the others. With a NaN, all get 0."""
+    is_first = np.equal.outer(np.arange(x.shape[1]), x[0].argmax(axis=0))
+    return is_first & ~np.isnan(x[0]), tuple
 
 
 def _blocked(x: Array, numbers: Array) -> _Result:
@@ -115,12 +117,12 @@ def simulate(
     """Return the results, of shape (policies, blocks, values, LANES), and any gradients.
 
     The values are those at the places ``traced``, for one step after another. If there are
-    no such places, there is one value: the total cost.
+    no such places, there is one value: the total cost. The tape has the precision of the weights.
     """
     n_blocks, n_lags, width, _ = program.history.shape
     instructions, past = _decoded(program, weights), n_lags * width
     n_rows = n_steps if wants_gradient else n_lags + 1  # without a gradient, the rows are reused
-    tape = np.zeros((past + n_rows * width, len(weights), n_blocks, LANES), np.float32)
+    tape = np.zeros((past + n_rows * width, len(weights), n_blocks, LANES), weights.dtype)
     tape[:past] = program.history.reshape(n_blocks, past, 1, LANES).transpose(1, 2, 0, 3)
     results = np.zeros((n_steps * len(traced) or 1, *tape.shape[1:]))
     with np.errstate(all="ignore"):  # a loop that runs away overflows, as it does in C
