@@ -63,7 +63,8 @@ class Writer:
 
     def __init__(self, *tracks: Array) -> None:
         self.n_blocks, self.n_weights = len(tracks[0]), 0
-        constants = np.broadcast_to(np.float32([[0], [1]]), (*tracks[0].shape[:2], 2, LANES))
+        zero_and_one = np.array([[0], [1]], np.float32)
+        constants = np.broadcast_to(zero_and_one, (*tracks[0].shape[:2], 2, LANES))
         self._tracks = np.ascontiguousarray(np.concatenate([*tracks, constants], 2), np.float32)
         self._width = self._tracks.shape[2]
         self.tracks, self.zero, self.one = np.split(np.arange(self._width), [-2, -1])
