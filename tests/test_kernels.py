@@ -328,7 +328,7 @@ def test_the_rounding_of_tiny_numbers_is_restored(bits):
     tiny = np.full(8, 2.0**-120, np.float32)
     running.compiled(regulator(200), np.float32([[-0.6]]), 200, NOTHING, True, bits)
     # Bits are compared, since the loop's mode would take both sides for 0.
-    assert_array_equal((tiny / 2**20 * 2).view(np.int32), 2**10)
+    assert_array_equal((tiny / np.float32(2**20) * np.float32(2)).view(np.int32), 2**10)
 
 
 @needs_the_loop
