@@ -15,6 +15,7 @@ from .._experience import MOST_STEPS, NO_SEED, Budget, Extras, Log, OutOfBudget,
 from .._judge import Candidate, Finding, Judge
 from .._judge.judge import FEWEST_PAIRS, estimate
 from .._models.glitches import mended
+from .._models.endings import failure_penalty
 from .._models.learned import Hints
 from .._models.long_runs import LONG, is_one_long_run, rejoined
 from .._models.rewards import rewards_tell_states_apart
@@ -44,6 +45,7 @@ class Campaign:
         self.budget = Budget(owner.total_steps, began + 0.9 * (owner.max_time or math.inf))
         self.judge = Judge(owner.target_return, recipe.cost_limit, record.seen)
         self.judge.n_attempts, self.judge.idle_returns = record.n_attempts, record.idle_returns
+        self.judge.full_length = self._length_if_fined
         self.seconds_before = (record.history["seconds"] or [0.0])[-1]
         self._is_in_service = False
 
@@ -60,6 +62,13 @@ class Campaign:
             return False
         costs = (record.controller or record.start).episodes.costs
         return not (len(costs) and costs.min() > limit)
+
+    def _length_if_fined(self) -> float:
+        record = self.record
+        is_fined = record.results.terminated.any() and failure_penalty(
+            record.log_for_models().batch, 1
+        )
+        return record.horizon * bool(is_fined)
 
     def resume(self, recipes: list[Any], time_limit: int) -> None:
         """Begin a fit. The task may have changed since the last, so its episodes prove nothing."""

@@ -69,6 +69,8 @@ class Designer:
         yield Memory(sums=sums or False)
         if narx.memory.n_observations or narx.memory.n_actions:  # or the observation is the state
             yield Memory(sums=sums or False, differences=moved)
+            if structure.products.frame:  # earlier actions were in other frames
+                return
             n_observations = min(max(narx.memory.n_observations, 1), T("nobs", 3))
             n_actions = min(max(narx.memory.n_actions, 1), narx.dead_time + T("nact", 4))
             yield Memory(
@@ -95,10 +97,11 @@ class Designer:
             smooth = CompiledModel(
                 self.learned, terms, reads, n_steps, self.objective._replace(is_smoothed=True)
             )
+        starts = [x for x in starts if bool(x.turning) == bool(model.policy.turning)]
         spread, found = (self.spread / actions.scale)[:, None], []
         n_rounds = T("rounds", 3)
         if from_nothing or not starts:
-            gains = np.zeros((actions.size, reads.sum() + 1))
+            gains = np.zeros((actions.size, len(model.policy.inputs) + 1))
             for length in self._lengths():
                 gains = descend(
                     smooth,
@@ -145,7 +148,7 @@ class Designer:
         varies = np.ptp(self.learned.visited[:, :d], axis=0) > 0
         first_action = n - terms.memory.n_actions * terms.actions.size
         first_lag, reads = first_action - terms.memory.n_observations * d, np.ones(n, bool)
-        reads[:d] = structure.relevant & varies
+        reads[:d] = structure.relevant & varies & (structure.set_points | ~structure.unread)
         reads[first_lag:first_action] = np.tile(
             reads[:d] & ~structure.given, terms.memory.n_observations
         )
@@ -164,7 +167,7 @@ class Designer:
         errors = [Tracked(*x) for x in self._narx.structure.tracked]
         n_actuators = terms.actions.n_numeric + len(terms.actions.groups)
         spare = [x for x in errors if x.set_point is None]
-        if not spare:
+        if not spare or policy.turning:
             return design
         reads = self._reads(terms, True)
         model = CompiledModel(self.learned, terms, reads, self.n_steps, self.objective)

@@ -71,7 +71,7 @@ def excite(
         )
         task.play_briefly(stepped, min(until - before, length))
         batch = record.log.batch
-        n_taken, n_kept = batch.lengths[-1], steps_before_runaways(batch)[-1]
+        n_taken, n_kept = batch.lengths[-1], steps_before_runaways(record.log)[-1]
         has_failed = without_time_limit(batch).terminated[-1] and n_taken < batch.lengths.max() / 2
         share = (
             max(share / 2, _LEAST_SHARE)

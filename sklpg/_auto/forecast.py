@@ -52,6 +52,7 @@ def forecast(
         late = run.rewards[run.t >= 3 * horizon // 4]
         settled = horizon * late.mean() if run.lengths.min() == horizon else np.nan
         candidate.forecast = Forecast(float(mean), float(cost), 0.0, float(settled))
+        candidate.forecast.length = float(run.lengths.mean())
         if len(results):
             _correct(candidate.forecast, results, next(parts), horizon)
 

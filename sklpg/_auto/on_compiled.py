@@ -12,10 +12,12 @@ from .._policies.memory import as_memory
 from .._predictor import policy_of
 from .._tune import T
 from .._utils import seeded_clone
+from ..features import RotatingFeatures
 from .campaign import Campaign
 from .designs import Designer
 from .experiments import excite
 from .forecast import actor_of, side_by_side, spread_starts
+from .paths import with_weights
 from .real_task import RealTask
 from .recipes import candidate_of, held
 
@@ -33,14 +35,14 @@ def designed(
     spread = np.maximum(applied[len(applied) // 2 :].std(axis=0), 1e-6 * record.log.actions.scale)
     n_steps = min(campaign.horizon, int(T("H", 200) * effort))
     designer = Designer(learned, objective, n_steps, spread, effort, record.rng, campaign.budget)
-    known = [x.policy for x in record.contenders if x.start != "nothing"] + [entry.learner]
+    known = [x.policy for x in record.contenders if x.start != "nothing"] + [entry.design]
     earlier = [x for each in filter(None, known) if (x := LinearPolicy.of(policy_of(each)))]
     if campaign.chooses_memory:
         policy = designer.with_chosen_memory(earlier)
     else:
         policy = designer.design(as_memory(campaign.recipe.memory) or Memory(), earlier).policy
     candidate = _candidate(campaign, policy, origin)
-    entry.learner = candidate.policy
+    entry.design = candidate.policy
     campaign.forecast([candidate])
     return candidate
 
@@ -49,8 +51,13 @@ def _candidate(campaign: Campaign, policy: LinearPolicy, origin: str) -> Candida
     estimator = seeded_clone(campaign.recipe, campaign.record.rng)
     if campaign.chooses_memory and policy.terms.size > policy.terms.source.size:
         estimator.set_params(memory=policy.terms.memory)
-    estimator.set_params(initial_policy=(policy.coef, policy.intercept))
-    return candidate_of(held(estimator, campaign), origin)
+    if not policy.turning:
+        return candidate_of(
+            held(estimator.set_params(initial_policy=policy.weights), campaign), origin
+        )
+    estimator.set_params(features=RotatingFeatures(*policy.turning), initial_policy=None)
+    candidate = candidate_of(held(estimator, campaign), origin)
+    return with_weights(candidate, policy_of(estimator).whitened(*policy.weights), origin)
 
 
 def design_and_excite(

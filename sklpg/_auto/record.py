@@ -30,6 +30,7 @@ class Entry:
     n_misses: int = 0  # its turns since then
     best_return: float = math.nan
     learner: Any = None  # the estimator that goes on learning, on the real task or on networks
+    design: Any = None  # the latest estimator from a compiled model, where the next search starts
     losses: list[int] = field(default_factory=list)  # on a model: in a row, of each estimator
     waits: list[int] = field(default_factory=list)  # and the turns that each sits out
 

@@ -26,7 +26,7 @@ _NOTICEABLE = 0.1
 def long_run(campaign: Campaign, n_lengths: int = LONG_RUN) -> tuple[LearnedSimulator, int]:
     """The model for long runs, and their steps."""
     n_steps = min(n_lengths * campaign.horizon, _MOST_STEPS)
-    return left_to_settle(campaign.model(), n_steps), n_steps
+    return left_to_settle(campaign.model()), n_steps
 
 
 def is_from_a_model(candidate: Candidate) -> bool:

@@ -20,6 +20,7 @@ class Forecast:
     error: float  # their mean return, less what it expected of them
     settled: float = math.nan  # the return of an episode that paid as its last quarter does
     radius: float = math.inf  # of the mean's 95% interval, where the model's error is known
+    length: float = math.nan  # of an episode
 
 
 @stored("candidate")

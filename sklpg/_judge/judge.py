@@ -22,6 +22,7 @@ _FEWEST_REPEATS = 5  # identical trajectories that show a task without chance
 _NEIGHBOURS = 9  # episodes, whose median says how well the fit was doing at the time
 _HANDICAP = 0.02  # of the return, or of the lead over the start, that each complexity must gain
 _MOST_SUMS = 3  # that count against a policy, each as half a complexity
+_MUCH_LONGER = 0.25  # of an episode, by which a policy outlasts another on average
 _PRICE_OF_SETTLING = 0.05  # in the same measure, for a sum that removes a steady error
 _PRICE_OF_STABILITY = 0.1  # of a diverging policy's lead over the start
 LONG_RUN = 10  # episode lengths, which stand for a controller's time in service
@@ -40,6 +41,7 @@ class Judge:
     n_attempts: int = 0  # policies that have been held against the target
     return_of_start: float = math.nan
     idle_returns: Callable[[], Any] = tuple  # those of doing nothing, among the ones seen
+    full_length: Callable[[], float] = float  # of an episode if failures are fined, and else 0
 
     def gaps(self, a: Candidate, b: Candidate) -> Array:
         """The returns of ``a`` less those of ``b``, on the episodes that both have run.
@@ -93,6 +95,9 @@ class Judge:
         """Whether ``new`` is to replace ``old``, by the best kind of evidence that there is."""
         if self.excess(new) != self.excess(old):
             return self.excess(new) < self.excess(old)
+        # A task's fine for failing may be less than the costs that a failure saves.
+        if abs(lead := self._share_lasted(new) - self._share_lasted(old)) > _MUCH_LONGER:
+            return lead > 0
         if {new.diverges, old.diverges} == {True, False} and not old.start:
             bounded, diverging = (old, new) if new.diverges else (new, old)
             if self._costs_little(bounded, diverging):
@@ -112,6 +117,14 @@ class Judge:
         if old.start:
             return self._beats_the_start(new, old, gaps)
         return bool((gaps.mean() if len(gaps) else new.mean - old.mean) > handicap)
+
+    def _share_lasted(self, candidate: Candidate) -> float:
+        """Return the share of an episode for which it runs without failing, or NaN if unknown."""
+        results, length = candidate.results, self.full_length()
+        lengths = np.where(results.terminated, results.lengths, length)
+        if len(candidate.episodes) < FEWEST_PAIRS and candidate.forecast:
+            lengths = np.append(lengths[results.whole], candidate.forecast.length)
+        return float(lengths.mean() / length) if length and len(lengths) else math.nan
 
     def _costs_little(self, bounded: Candidate, diverging: Candidate) -> bool:
         """Whether the bounded policy gives up little return, and not the target."""

@@ -19,8 +19,8 @@ from .._kernels import (
 from .._policies import LinearPolicy, Terms
 from .._tune import T
 from .._utils import Array
-from .compiled_policy import CompiledPolicy, Units, affine, clipped
-from .endings import Limits
+from .compiled_policy import CompiledPolicy, Units, affine, clipped, times_waves
+from .endings import Limits, Odds
 from .learned import Learned
 from .narx import N_MEMBERS, N_SCENARIOS, Narx
 from .reward import KNEES, N_SHAPES, SIZE, SLOPE, SQUARE, Reward, costs_of_errors
@@ -46,9 +46,7 @@ def can_compile(learned: Learned) -> bool:
 
 def can_play(learned: Learned) -> bool:
     """Tell whether `play` has all that the model's episodes need."""
-    ends = getattr(learned.dynamics, "ends", None)
-    is_plain = can_compile(learned) and learned.masks is None and learned.dynamics.costs is None
-    return is_plain and (ends is None or isinstance(ends, Limits))
+    return can_compile(learned) and learned.masks is None and learned.dynamics.costs is None
 
 
 class _Plant:
@@ -69,6 +67,7 @@ class _Plant:
         )
         t = np.arange(n_steps) % narx.tracks.shape[1]
         tracks = narx.tracks_in_blocks[:, t[:, None], order] / np.float32(scale[order, None])
+        tracks[:, np.arange(n_steps) >= narx.n_disturbed] = 0
         levels = in_blocks(firsts[:, None, replayed]) + tracks[:, :, n:].cumsum(axis=1)
         gains = in_blocks(gains[:, None]).repeat(n_steps, axis=1)
         self.writer = writer = Writer(tracks[:, :, :n], levels, gains)
@@ -93,7 +92,13 @@ class _Plant:
         products, read = narx.products, x.take(slice(d, None))
         whitening = np.vstack([np.diag(products.scale), -products.centre * products.scale])
         factors = affine(writer, whitening, read.take(products.columns))
-        factors = np.r_[clipped(writer, factors, *products.bounds), writer.one]
+        turned = factors[:0]
+        if frame := products.frame:
+            sent = factors[1 : 1 + len(arrived)]
+            turned = writer.linear(
+                frame.axes.T, times_waves(writer, self.obs, frame.angle, frame.period, sent)
+            )
+        factors = np.r_[clipped(writer, factors, *products.bounds), turned, writer.one]
         first, second, third = factors[products.indices.T]
         terms = writer.apply(
             Operation.PRODUCT, writer.apply(Operation.PRODUCT, first, second), third
@@ -155,6 +160,29 @@ class _Plant:
         widths = np.tile(widths[self.moved], 2)
         is_used = np.isfinite(sides[-1]) & (widths > 0) & (price > 0)
         excess = affine(self.writer, sides[:, is_used] / widths[is_used], following)
+        return self._if_positive(excess, price)
+
+    def near_an_ending(self, odds: Odds, price: float) -> Array:
+        """Write a penalty that rises to ``price`` as the odds of an ending become even."""
+        writer, basis, weights = self.writer, odds.basis, odds.weights
+        columns = np.arange(len(self.following)) if odds.columns is None else odds.columns
+        x = self.obs._replace(columns=self.following).take(columns)
+        whitened = affine(writer, np.vstack([np.diag(basis.factor), -basis.mean * basis.factor]), x)
+        crossed = writer.apply(Operation.PRODUCT, *whitened[basis.pairs])
+        kinks = affine(writer, np.pad(basis.kinks, ((0, 1), (0, 0))), x)
+        sizes = self.priced(kinks, np.tile(np.arange(N_SHAPES) == SIZE, (len(kinks), 1)))
+        constant, linear, second, absolute = np.split(
+            weights, np.cumsum([1, len(whitened), len(crossed)])
+        )
+        constant = constant - absolute @ np.abs(basis.mean @ basis.kinks)
+        usual = np.median(basis(self.learned.visited[:1000, columns], len(weights)) @ weights)
+        row = np.r_[constant, linear, 0.1 * second, absolute] / (T("oddsm", 0.2) * abs(usual))
+        row[0] += 1
+        return self._if_positive(
+            writer.linear(row[None], np.r_[writer.one, whitened, crossed, sizes]), price
+        )
+
+    def _if_positive(self, excess: Array, price: float) -> Array:
         prices = np.zeros((len(excess), N_SHAPES))
         prices[:, [SLOPE, SIZE]] = price / 2
         return self.priced(excess, prices)
@@ -176,10 +204,6 @@ class CompiledModel:
     ) -> None:
         dynamics, m = learned.dynamics, terms.actions.size
         structure, starts = dynamics.moves.structure, learned.starts
-        is_read = np.isin(np.arange(len(structure.given)), CompiledPolicy.components(terms, reads))
-        matter = (
-            structure.relevant | is_read | (is_read & ~structure.relevant & ~structure.given).any()
-        )
         levels = (
             np.arange(N_SCENARIOS)[:, None] * (0.5 + 5**0.5 / 2) * np.sqrt(1 + np.arange(m))
         ) % 1
@@ -187,10 +211,11 @@ class CompiledModel:
         gains[:, terms.actions.numeric] += (
             objective.gain_spread * (2 * levels - 1)[:, terms.actions.numeric]
         )
-        plant = _Plant(learned, matter, starts, n_steps, gains)
+        turning = (frame.angle, frame.period) if (frame := structure.products.frame) else None
+        plant = _Plant(learned, _needed_for(learned, terms, reads), starts, n_steps, gains)
         writer, widths = plant.writer, np.ptp(dynamics.obs_range, axis=0)
         self.policy = CompiledPolicy(
-            writer, terms, reads, plant.obs, dynamics.moves.rest, objective.is_smoothed
+            writer, terms, reads, plant.obs, dynamics.moves.rest, objective.is_smoothed, turning
         )
         room = _ROOM * np.outer([-1, 1], widths)
         errors = plant.step(self.policy.applied, dynamics.obs_range + room)[0]
@@ -199,13 +224,14 @@ class CompiledModel:
         costs.append(plant.beyond(*dynamics.obs_range, widths, objective.beyond_the_data / unit))
         if dynamics.ends is not None:
             margins = T("margin", _MARGIN) * widths
-            low, high = _limits(learned)
             costs.append(
-                plant.beyond(low + margins, high - margins, margins, objective.at_a_limit / unit)
+                plant.beyond(*_limits(learned, margins), margins, objective.at_a_limit / unit)
             )
+        if isinstance(dynamics.ends, Odds) and T("odds", 1):
+            costs.append(plant.near_an_ending(dynamics.ends, objective.at_a_limit / unit))
         every = np.concatenate(costs)
         writer.linear(np.ones((1, len(every))), every)
-        self.program, self.n_steps = writer.program(self.policy.terms.columns), n_steps
+        self.program, self.n_steps = writer.program(self.policy.inputs), n_steps
 
     def costs(self, gains: Array, n_steps: int, block: int | None = None) -> Array:
         """Return the mean cost of a step for each of some policies, in one block or in all."""
@@ -231,12 +257,22 @@ class CompiledModel:
         return self.program if block is None else self.program.of_block(block % N_MEMBERS)
 
 
-def _limits(learned: Learned) -> tuple[Array, Array]:
-    """Where endings have no simple limits, the safe steps that were logged stand in for them."""
+def _needed_for(learned: Learned, terms: Terms, reads: Array) -> Array:
+    """Tell which signals must be simulated. One that is not relevant is predicted from all."""
+    structure = learned.dynamics.moves.structure
+    is_read = np.isin(np.arange(terms.source.size), CompiledPolicy.components(terms, reads))
+    return structure.relevant | is_read | np.any(is_read & ~structure.relevant & ~structure.given)
+
+
+def _limits(learned: Learned, margins: Array) -> Array:
+    """Return where the penalty for nearing an ending begins.
+
+    Where endings have no simple limits, that is at the edge of what is known to be safe.
+    """
     if isinstance(ends := learned.dynamics.ends, Limits):
-        return ends.low, ends.high
+        return np.array([ends.low + margins, ends.high - margins])
     seen = learned.visited[:, : learned.terms.source.size]
-    return seen.min(axis=0), seen.max(axis=0)
+    return learned.dynamics.moves.structure.with_set_points(np.array([seen.min(0), seen.max(0)]))
 
 
 def play(learned: Learned, policy: LinearPolicy, starts: Array, n_steps: int) -> Batch:
@@ -247,9 +283,13 @@ def play(learned: Learned, policy: LinearPolicy, starts: Array, n_steps: int) ->
     dynamics, terms, scenarios = learned.dynamics, policy.terms, np.rint(starts[:, -2]).astype(int)
     d, m, every = terms.source.size, terms.actions.size, learned.starts.copy()
     every[scenarios] = starts
-    plant = _Plant(learned, np.ones(d, bool), every, n_steps, np.ones((N_SCENARIOS, m)))
-    reads = policy.coef.any(axis=0)
-    compiled = CompiledPolicy(plant.writer, terms, reads, plant.obs, dynamics.moves.rest, False)
+    reads = policy.slopes.any(axis=(0, 1))
+    plant = _Plant(
+        learned, _needed_for(learned, terms, reads), every, n_steps, np.ones((N_SCENARIOS, m))
+    )
+    compiled = CompiledPolicy(
+        plant.writer, terms, reads, plant.obs, dynamics.moves.rest, False, policy.turning
+    )
     errors, free = plant.step(compiled.applied, dynamics.obs_range)
     unclipped = plant.following.copy()
     unclipped[plant.moved] = free
@@ -263,9 +303,9 @@ def play(learned: Learned, policy: LinearPolicy, starts: Array, n_steps: int) ->
     )
     ended = np.zeros(rewards.shape, bool)
     if dynamics.ends is not None:
-        ended = dynamics.ends(following, None) | (
-            dynamics.fence(free, None) if dynamics.fence else False
-        )
+        ended = dynamics.ends(following.reshape(-1, d), None).reshape(ended.shape)
+    if dynamics.fence:
+        ended |= dynamics.fence(free.reshape(-1, d), None).reshape(ended.shape)
     t = np.broadcast_to(np.arange(n_steps), ended.shape)
     last = np.where(ended.any(axis=1), ended.argmax(axis=1), n_steps - 1)
     obs, kept = np.concatenate([starts[:, None, :d], following[:, :-1]], axis=1), t <= last[:, None]

@@ -46,6 +46,15 @@ def clipped(writer: Writer, columns: Array, low: Any, high: Any) -> Array:
     return writer.apply(Operation.CLIP, columns, numbers=np.clip([low, high], -1e30, 1e30))
 
 
+def times_waves(writer: Writer, obs: Units, angle: int, period: float, columns: Array) -> Array:
+    """Write the columns times the cosine of an observed angle, and then times its sine."""
+    radians = affine(
+        writer, np.array([[2 * np.pi / period] * 2, [0, -np.pi / 2]]), obs.take([angle])
+    )
+    waves = writer.apply(Operation.COSINE, radians).repeat(len(columns))
+    return writer.apply(Operation.PRODUCT, waves, np.tile(columns, 2))
+
+
 class CompiledPolicy:
     """Writes the policy's part of a step, and converts between a `LinearPolicy` and its *gains*.
 
@@ -55,10 +64,17 @@ class CompiledPolicy:
     """
 
     def __init__(
-        self, writer: Writer, terms: Terms, reads: Array, obs: Units, rest: Array, is_smoothed: bool
+        self,
+        writer: Writer,
+        terms: Terms,
+        reads: Array,
+        obs: Units,
+        rest: Array,
+        is_smoothed: bool,
+        turning: Any,
     ) -> None:
         actions, memory, m = terms.actions, terms.memory, terms.actions.size
-        self.of_memory, self.reads = terms, reads
+        self.of_memory, self.reads, self.turning = terms, reads, turning
         centre = np.zeros(m)
         centre[actions.numeric] = rest[actions.numeric]
         self.outputs = Units(writer.promise(m), centre, actions.scale)
@@ -85,8 +101,11 @@ class CompiledPolicy:
         parts += [self.applied.ago(1 + lag) for lag in range(memory.n_actions)]
         self.terms = Units.joined_by(*parts).take(reads)
 
+        self.inputs = self.terms.columns
+        if turning:
+            self.inputs = times_waves(writer, obs, *turning, np.r_[self.inputs, writer.one])
         outputs = writer.keep(
-            self.outputs.columns, writer.weighted(m, np.r_[self.terms.columns, writer.one])
+            self.outputs.columns, writer.weighted(m, np.r_[self.inputs, writer.one])
         )
         applied, bounds = (
             outputs.copy(),
@@ -135,15 +154,24 @@ class CompiledPolicy:
         return np.flatnonzero(uses[:, terms.column[:n_seen][reads[:n_seen]]].any(axis=1))
 
     def gains_of(self, policy: LinearPolicy) -> Array:
-        coef, (_, centre, scale) = policy.coef[:, self.reads], self.outputs
-        constant = policy.intercept + coef @ self.terms.centre - centre
-        return np.column_stack([coef * self.terms.scale, constant]) / scale[:, None]
+        slopes, (_, centre, scale) = policy.slopes[..., self.reads], self.outputs
+        offsets, constant = policy.offsets + slopes @ self.terms.centre, policy.intercept - centre
+        gains = np.concatenate([slopes * self.terms.scale, offsets[..., None]], axis=2)
+        gains = gains.reshape(len(gains), -1)
+        if self.turning:
+            gains = np.pad(gains, ((0, 0), (0, 1)))
+        gains[:, -1] += constant
+        return gains / scale[:, None]
 
     def policy_of(self, gains: Array) -> LinearPolicy:
-        coef, raw = np.zeros((len(gains), len(self.reads))), gains * self.outputs.scale[:, None]
-        coef[:, self.reads] = slopes = raw[:, :-1] / self.terms.scale
-        intercept = self.outputs.centre + raw[:, -1] - slopes @ self.terms.centre
-        return LinearPolicy(self.of_memory, coef, intercept)
+        raw, intercept = gains * self.outputs.scale[:, None], self.outputs.centre
+        if self.turning:
+            raw, intercept = raw[:, :-1], intercept + raw[:, -1]
+        raw = raw.reshape(len(raw), 1 + bool(self.turning), -1)
+        slopes = np.zeros((*raw.shape[:2], len(self.reads)))
+        slopes[..., self.reads] = raw[..., :-1] / self.terms.scale
+        offsets = raw[..., -1] - slopes[..., self.reads] @ self.terms.centre
+        return LinearPolicy(self.of_memory, slopes, offsets, intercept, self.turning)
 
     def weights(self, gains: Array) -> Array:
         """Return a row of the program's weights for each matrix of gains."""
@@ -152,7 +180,8 @@ class CompiledPolicy:
             is_read = self.reads[self.of_memory.sums]
             first = self.reads[: self.of_memory.sums.start].sum()
             of_sums = np.zeros((*gains.shape[:2], len(is_read)))
-            of_sums[..., is_read] = gains[..., first : first + is_read.sum()]
+            if not self.turning:  # as in `AntiWindup`, which knows no gains behind features
+                of_sums[..., is_read] = gains[..., first : first + is_read.sum()]
             shares = AntiWindup.shares_of(of_sums).swapaxes(1, 2)
             bar = np.full((*shares.shape[:2], 1), -HELD_SHARE)
             parts = [of_sums, np.concatenate([shares, bar], axis=2), gains]

@@ -168,12 +168,16 @@ class Regressions:
         change = changes(obs, steps.obs, angles)
         obs_range = _obs_range(seen := np.vstack([obs, steps.obs]), observations)
         obs_range[:, angles] = np.reshape([-1, 1], (2, 1, 1))
+        if isinstance(moves, Narx):
+            obs_range = moves.structure.with_set_points(obs_range)
         factor = reciprocal(mean_and_std(change[steps.focus])[1])
         moving = np.mean(change != 0, axis=0) >= np.mean(change != 0, axis=0).max() / 2
         error = float(moves.error[moving].clip(max=1).mean())  # rare jumps say little of the rest
         fence = None
         if ends and paid[:, 0].min() > 0:  # or a policy could lean on the range's edge
             is_fenced = moving & (not _categories(observations))
+            if isinstance(moves, Narx):
+                is_fenced &= moves.structure.relevant & ~moves.structure.given
             fence = Limits(*np.where(is_fenced, _widened(seen), [[-np.inf], [np.inf]]))
             fence.low[angles], fence.high[angles] = -np.inf, np.inf
         parts = moves, noise, pays, ends, fence, last_paid, obs_range, _paid_range(paid)

@@ -45,14 +45,21 @@ def failure_penalty(batch: Batch, horizon: int) -> float:
     return float(-horizon * rewards[~ended].mean())
 
 
-def fit_endings(obs: Array, ended: Array, rng: np.random.Generator, is_moved: Any = True) -> Any:
+def fit_endings(obs: Array, ended: Array, rng: np.random.Generator, is_read: Any = True, safe: Array | None = None) -> Any:
     """Limits on single components where those explain every ending, and otherwise a regression."""
     if not 0 < ended.mean() < 1:
         return None
-    moved = obs * is_moved
-    # A noisy sensor may read beyond a limit a few times before the plant has crossed it.
-    limits = Limits.of(moved, ended, 0) or Limits.of(moved, ended, _FALSE_ALARMS * ended.sum())
-    return limits or Odds.of(obs, ended, rng)
+    columns = np.flatnonzero(np.resize(is_read, obs.shape[1]))
+    if limits := find_limits(obs * is_read, ended):
+        return limits
+    if safe is not None:
+        obs, ended = np.vstack([obs, safe]), np.pad(ended, (0, len(safe)))
+    return Odds.of(obs, ended, columns, rng)
+
+
+def find_limits(obs: Array, ended: Array) -> "Limits | None":
+    """A noisy sensor may read beyond a limit a few times before the plant has crossed it."""
+    return Limits.of(obs, ended, 0) or Limits.of(obs, ended, _FALSE_ALARMS * ended.sum())
 
 
 @stored("limits")
@@ -81,7 +88,7 @@ class Limits:
         return cls(-low, high)
 
     def __call__(self, obs: Array, uniform: Any) -> Array:
-        return np.logical_or.reduce((obs < self.low) | (obs > self.high), axis=-1)
+        return np.logical_or.reduce((obs < self.low) | (obs > self.high), axis=1)
 
 
 @stored("odds")
@@ -91,9 +98,11 @@ class Odds:
 
     basis: Basis
     weights: Array
+    columns: Array | None = None  # of the observation, if it does not read them all
 
     @classmethod
-    def of(cls, obs: Array, ended: Array, rng: np.random.Generator) -> "Odds":
+    def of(cls, obs: Array, ended: Array, columns: Array, rng: np.random.Generator) -> "Odds":
+        obs = obs[:, columns]
         basis = Basis.around(obs, np.ones(len(obs), bool), (0, obs.shape[1]), rng)
         linear, size = basis.sizes[:2]
         # The constant and the second order are shrunk less: ends are at a limit on either side.
@@ -103,8 +112,9 @@ class Odds:
         weights = logistic.fit(phi * scale, ended).coef_[0] * scale
         # Endings that it can tell apart are a limit, and no matter of chance.
         is_sharp = np.mean(phi[ended] @ weights > 0) > 0.5
-        return cls(basis, weights * (1000 if is_sharp else 1))
+        return cls(basis, weights * (1000 if is_sharp else 1), columns)
 
     def __call__(self, obs: Array, uniform: Any) -> Array:
+        obs = obs if self.columns is None else obs[:, self.columns]
         odds = self.basis(obs, len(self.weights)).dot(self.weights)
         return odds > 0 if uniform is None else expit(odds) > uniform[:, 2]

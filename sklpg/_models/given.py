@@ -15,11 +15,12 @@ _LEAST_GAIN, _EXACT = 0.02, 1e-5  # as shares of a sum of squares
 _MOST_ROWS = 4000
 
 
-def find_given(x: Array, t: Array, inputs: Inputs) -> Array:
+def find_given(x: Array, t: Array, inputs: Inputs, turned: Array) -> Array:
     """Tell for each component of the observation whether it is given.
 
     A signal is moved if the actions, or signals that they move, help to predict it (Granger, 1969).
     A slow signal's answer is lost in the noise of one step, so a few steps ahead are tried too.
+    ``turned`` has the actions in any `Frame`.
     """
     d, m = inputs.n_observed, inputs.n_outputs
     steps = x[:, :d] - x[:, d : 2 * d]
@@ -34,11 +35,12 @@ def find_given(x: Array, t: Array, inputs: Inputs) -> Array:
     later = np.where(t[later] - t[rows] == _STEPS_AHEAD - 1, later, rows)
     changes = [x[ahead, :d] - x[rows, d : 2 * d] for ahead in (rows, later)]
     is_read = (inputs.lags != NEXT) & (inputs.is_action | (inputs.lags <= _N_LAGS))
-    z = np.hstack([x[rows][:, is_read], *changes])
+    z = np.hstack([x[rows][:, is_read], turned[rows], *changes])
     z = whiten(z, *mean_and_std(z))
     z /= np.sqrt(1 + np.mean(z**2, axis=1, keepdims=True))  # so that far steps cannot swamp it
     z -= z.mean(axis=0)
-    gram, signals, lags = z.T @ z / len(z), inputs.signals[is_read], inputs.lags[is_read]
+    gram, lags = z.T @ z / len(z), np.pad(inputs.lags[is_read], (0, turned.shape[1]))
+    signals = np.pad(inputs.signals[is_read], (0, turned.shape[1]), constant_values=d)
 
     def left(is_used: Array, i: int) -> Array:
         """Return the shares of its two changes that these regressors do not explain."""

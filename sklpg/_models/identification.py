@@ -9,14 +9,15 @@ from .._experience import Budget
 from .._spaces import Actions
 from .._utils import Array
 from .angles import changes, find_angles
-from .endings import Limits, fit_endings
+from .endings import find_limits, fit_endings
+from .frames import find_frame
 from .given import find_given
 from .inputs import ACTION_LAGS, OBSERVATION_LAGS, Inputs
 from .narx import Narx
 from .narx_fit import nearness
 from .reward import Reward
 from .steps import Steps, inputs_of
-from .structure import Structure, find_structure
+from .structure import Products, Structure, find_structure
 from .tracking import find_reward
 
 _OF_SOME_USE = 0.9  # the share of the rewards' spread that their model may leave unexplained
@@ -54,9 +55,13 @@ def identify(
     inputs, obs = Inputs.longest(d, actions.size), steps.states[:, :d]
     x = np.hstack([steps.obs, inputs_of(steps.states, steps.actions, d)])
     x = inputs.filled(x, steps.t, steps.actions.mean(axis=0))
-    given, angles = find_given(x, steps.t, inputs), find_angles(obs)
+    frame = None if actions.groups else find_frame(obs, steps.actions, steps.obs)
+    turned = frame(obs[:, frame.angle], steps.actions) if frame else obs[:, :0]
+    given, angles = find_given(x, steps.t, inputs, turned), find_angles(obs)
     angles = angles[:, ~given[angles].all(axis=0)]
-    given[angles] = False
+    # The plant behaves alike at every angle of its frame, so that angle need not be predicted.
+    is_frame = np.arange(d) == (frame.angle if frame else -1)
+    given[angles], given[is_frame] = False, True
     # A last step may be fined, and the change of a first action is not known.
     is_usual = ~ended & (steps.t > 0)
     is_usual |= is_usual.mean() < 0.5
@@ -68,7 +73,6 @@ def identify(
     if not (reward and len(reward.columns) and error < _OF_SOME_USE):
         reward, tracked = None, []
     is_set_point = np.isin(np.arange(d), [x.set_point for x in tracked]) & given
-    ends = fit_endings(steps.obs, ended, rng, ~given)
     needed, fewest_lags = np.ones(d, bool), (0, 0)
     if reward:
         lags, is_action = inputs.lags[reward.columns], inputs.is_action[reward.columns]
@@ -77,13 +81,36 @@ def identify(
             min(n for n in OBSERVATION_LAGS if n >= seen),
             min(n for n in ACTION_LAGS if n >= acted),
         )
-        if not reads_everything and (ends is None or isinstance(ends, Limits)):
-            needed = np.isin(np.arange(d), inputs.signals[reward.columns])
-            needed |= ends is not None and np.isfinite(ends.low) | np.isfinite(ends.high)
+        if not reads_everything:
+            needed = np.isin(np.arange(d), inputs.signals[reward.columns]) | is_frame
             needed[angles] = True
-    shares, y = nearness(steps, needed & ~given)[0], changes(obs, steps.obs, angles)
-    chosen, products = find_structure(x, y, shares, inputs, (given, needed, is_set_point), budget)
+
+    def structure_for(needed: Array) -> tuple[Array, Products]:
+        shares, y = nearness(steps, needed & ~given)[0], changes(obs, steps.obs, angles)
+        roles = (
+            given,
+            needed,
+            is_set_point | is_frame | (frame.turning & ~needed if frame else False),
+        )
+        chosen, products = find_structure(x, y, shares, inputs, roles, frame, budget)
+        return chosen | needed, products
+
+    relevant, products = structure_for(needed)
+    # A limit may be on a signal that the reward does not depend on.
+    if (
+        ended.any()
+        and not ended.all()
+        and not (frame or find_limits(steps.obs * (relevant & ~given), ended))
+    ):
+        limits = find_limits(steps.obs * ~given, ended)
+        is_read = (
+            np.isfinite([limits.low, limits.high]).any(axis=0) if limits else ~given & (not tracked)
+        )
+        if np.any(is_read & ~relevant):
+            relevant, products = structure_for(relevant | is_read)
     structure = Structure(
-        given, chosen | needed, [tuple(x) for x in tracked], angles, products, fewest_lags
+        given, relevant, [tuple(x) for x in tracked], angles, products, fewest_lags
     )
+    is_read = relevant & ~given if np.any(relevant & ~given) else True
+    ends = fit_endings(steps.obs, ended, rng, is_read, structure.at_set_points(steps.obs[:: 1 + len(obs) // 500]))
     return Identified(structure, reward, error, ends)

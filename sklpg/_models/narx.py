@@ -1,5 +1,6 @@
 """The regression on lags, products and angles: a polynomial NARX model (Ljung, 1999)."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -43,6 +44,7 @@ class Narx:
     structure: Structure
     firsts: Any = None  # the first observation of each scenario
     nominal: Any = None  # if the members are at corners: the same with a gain of 1 and no delay
+    n_disturbed: float = math.inf  # steps, after which nothing more happens from outside
 
     effects = None
 
@@ -111,7 +113,7 @@ class Narx:
         return own + self.disturbances(scenarios, t)
 
     def disturbances(self, scenarios: Array, t: Array) -> Array:
-        return self.tracks[scenarios, t % self.tracks.shape[1]]
+        return self.tracks[scenarios, t % self.tracks.shape[1]] * (t < self.n_disturbed)[..., None]
 
     def disagreement(self, x: Array) -> Array:
         """Return the mean distance of the members' predictions from their own mean.

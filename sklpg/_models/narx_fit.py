@@ -149,7 +149,8 @@ class _Design:
         )
 
     def _columns(self, is_read: Array, n_observations: int, n_actions: int) -> Array:
-        is_read = np.append(is_read & ~self.structure.set_points, np.ones(self.actions.size, bool))
+        is_plain = np.full(self.actions.size, not self.structure.products.frame)
+        is_read = np.append(is_read & ~self.structure.unread, is_plain)
         is_recent = self.lags <= np.where(self.is_action, n_actions, n_observations)
         return np.r_[
             np.flatnonzero(is_read[self.signals] & is_recent), len(self.lags) : len(self.matrix)
@@ -189,7 +190,7 @@ class _Design:
     def model(self, horizon: int, rng: np.random.Generator, budget: Budget) -> Narx:
         """The signals that matter are predicted from each other, and the others from all."""
         structure, (least_seen, least_acted) = self.structure, self.structure.fewest_lags
-        seen = [x for x in OBSERVATION_LAGS if least_seen <= x <= self.longest.n_observations]
+        seen = [x for x in OBSERVATION_LAGS if least_seen <= x <= min(self.longest.n_observations, max(least_seen, T("maxlag", 8) if len(structure.products) else 8))]
         acted = [x for x in ACTION_LAGS if least_acted <= x <= self.longest.n_actions]
         fits = [self._most_evident(structure.relevant, self.outputs, seen, acted, budget)]
         inputs = fits[0].inputs
@@ -199,6 +200,11 @@ class _Design:
         mean, offsets = np.zeros((len(self.matrix), len(self.unit))), 0.0
         for fit in fits:
             draws = fit.spread @ rng.standard_normal((N_MEMBERS // 2, *fit.weights.shape))
+            if T("boot", 0):
+                x = self.x[:, fit.columns]
+                left = (self.y - x @ fit.weights) * fit.weights.any(axis=0) * self.shares[:, None] ** 2
+                signs = rng.choice([-1, 1], (N_MEMBERS // 2, len(x) // 25 + 1)).repeat(25, axis=1)[:, : len(x), None]
+                offsets += T("boot", 0) * self.matrix[:, fit.columns] @ fit.spread @ fit.spread.T @ (x.T @ (signs * left)) * self.unit
             mean += self.matrix[:, fit.columns] @ fit.weights * self.unit
             offsets += self.matrix[:, fit.columns] @ draws @ fit.noise.T * self.unit
         residuals = self.changes - self.inputs @ mean
@@ -212,6 +218,8 @@ class _Design:
             mode="nearest",
         )[:, 0]
         lasting[self.steps.t < _STRETCH] = 0
+        offsets = np.concatenate([offsets, -offsets])
+        residuals = residuals - T("boot", 0) * self.inputs @ offsets
         residuals *= np.minimum(2 * _trust(lasting), 1)[:, None] ** T("shrink", 1)
         chances = (self.nearness * _trust(lasting)) ** 2
         tracks, firsts = draw_scenarios(self.steps, residuals, chances, structure, horizon, rng)
@@ -220,7 +228,7 @@ class _Design:
             - len(self.unit),
             len(self.lags) : len(self.matrix),
         ]
-        members = (mean + np.concatenate([offsets, -offsets]))[:, kept]
+        members = (mean + offsets)[:, kept]
         return Narx(
             inputs.memory,
             members,
@@ -243,6 +251,7 @@ class _Design:
         x, y = self.x[:, every] * shares, self.y[:, live] * shares
         gram, moments, total = x.T @ x, x.T @ y, y.T @ y
         total += 1e-11 * np.diag(np.diag(total))
+        _PENALTIES = 10.0 ** np.arange(T("pen", -6) if len(self.structure.products) else -6, 2)
         n, least = np.sum(shares**2) ** 2 / np.sum(shares**4), np.inf
         for lags in product(seen, acted):
             budget.check_time()
@@ -264,7 +273,8 @@ class _Design:
 
     def _dead_time(self, fit: _Fit) -> int:
         """Return the steps until the slowest action has a good part of its largest direct effect."""
-        rows = np.isin(fit.columns, np.flatnonzero(self.is_action))
+        if not (rows := np.isin(fit.columns, np.flatnonzero(self.is_action))).any():
+            return 0
         effects = np.abs(fit.weights[rows] * reciprocal(self.moves)).sum(axis=1)
         effects = effects.reshape(-1, self.actions.size)
         delays = np.argmax(effects >= 0.4 * effects.max(axis=0), axis=0)

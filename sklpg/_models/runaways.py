@@ -3,23 +3,28 @@
 from dataclasses import replace
 
 import numpy as np
+from gymnasium.spaces import flatten_space
 
-from .._experience import Batch, Log
+from .._experience import Log
 from .._utils import Array
 
 _GROWTH = 4  # from each third of an episode to the next. A cubic ramp grows by less.
+_NO_BOUND = 1e4
 _N_EARLY = 5  # steps, whose sizes are taken for the usual ones
 _FARTHEST = 30  # times those
 
 
 def without_runaways(log: Log) -> Log:
     """Cut each episode that grows exponentially, where it leaves the usual sizes far behind."""
-    batch, lengths = log.batch, steps_before_runaways(log.batch)
+    batch, lengths = log.batch, steps_before_runaways(log)
     return replace(log, batch=batch.shortened(lengths)) if any(lengths < batch.lengths) else log
 
 
-def steps_before_runaways(batch: Batch) -> Array:
-    sizes = np.abs(batch.obs - np.median(batch.obs[batch.starts], axis=0))
+def steps_before_runaways(log: Log) -> Array:
+    """Return how many steps of each episode come before any runaway."""
+    batch, space = log.batch, flatten_space(log.observations.space)
+    has_stops = np.maximum(-space.low, space.high) < _NO_BOUND
+    sizes = np.abs(batch.obs - np.median(batch.obs[batch.starts], axis=0)) * ~has_stops
     usual = np.median([sizes[rows][:_N_EARLY].max(axis=0) for rows in batch.segments], axis=0)
     return np.array([_steps_kept(sizes[rows], usual) for rows in batch.segments])
 

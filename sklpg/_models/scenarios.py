@@ -28,7 +28,7 @@ def draw_scenarios(
     """
     firsts, lengths = np.unique(steps.episodes, return_index=True, return_counts=True)[1:]
     obs, given, horizon = (
-        steps.states[:, : residuals.shape[1]],
+        steps.states[:, : residuals.shape[2]],
         structure.given,
         min(horizon, _LONGEST_TRACK),
     )
@@ -56,14 +56,14 @@ def draw_scenarios(
         given & structure.relevant & ~structure.set_points & (obs != steps.obs).any(axis=0)
     ).any()
     may_flip = not (len(structure.products) or is_driven) and T("flip", 1)
-    tracks = np.empty((N_SCENARIOS, horizon, residuals.shape[1]))
+    tracks = np.empty((N_SCENARIOS, horizon, residuals.shape[2]))
     for i, (starts, counts) in enumerate(zip(*map(np.column_stack, zip((begins, sizes), more)))):
         rows = np.arange(counts.sum()) + (starts - counts.cumsum() + counts).repeat(counts)
         signs = rng.choice([1, -1 if may_flip else 1], len(counts)).repeat(counts)
         signs[:_OPENING] = 1
         is_kept = (steps.t[rows] >= _OPENING) | (np.arange(len(rows)) < counts[0])
         rows, signs = (np.resize(x[is_kept], horizon) for x in (rows, signs))
-        tracks[i] = residuals[rows] * signs[:, None]
+        tracks[i] = residuals[i * len(residuals) // N_SCENARIOS, rows] * signs[:, None]
 
     starts, signals = obs[begins], replayed(begins, sizes, given)
     if not structure.starts_at_set_points(obs[firsts]):
@@ -73,6 +73,13 @@ def draw_scenarios(
         n_variants = (len(varied) - 1 - own) // len(firsts) + 1
         variants = varied[own + len(firsts) * rng.integers(n_variants)]
         starts = np.where((begins == firsts[own])[:, None], variants, starts)
+    if frame := structure.products.frame:  # any angle is as likely as any other
+        angles, lowest = (
+            replayed(*pieces(_spread_over(lengths**2.0, rng)), [frame.angle]),
+            obs[:, frame.angle].min(),
+        )
+        angles += rng.uniform(0, frame.period, (N_SCENARIOS, 1, 1))
+        signals[..., [given[: frame.angle].sum()]] = lowest + angles % frame.period
     starts[:, given], tracks[..., given] = signals[:, 0], np.diff(signals, axis=1)
     if tracks[..., given].any():  # a last step back to the beginning lets the track repeat
         tracks = np.pad(tracks, ((0, 0), (0, 1), (0, 0)))

@@ -199,7 +199,10 @@ class LearnedSimulator(Stored, NamedParts, Simulator):
     def _scenarios(self) -> Any:  # type: ignore[override]
         pays = getattr(learned_of(self).dynamics, "pays", None)
         kind = {Reward: NarxScenarios, Payoffs: SmoothNetworks}.get(type(pays))
-        is_learned = not (self.reward or self.terminated)
+        structure = structure_of(self)
+        is_learned = not (
+            self.reward or self.terminated or (structure and structure.products.frame)
+        )
         return partial(kind, learned_of(self)) if kind and is_learned else None
 
     def initial(self, noise: Array) -> Array:  # type: ignore[override]
@@ -229,18 +232,17 @@ def learned_of(simulator: LearnedSimulator) -> Learned:
     return simulator._learned
 
 
-def left_to_settle(simulator: LearnedSimulator, n_steps: int) -> LearnedSimulator:
-    """A copy for runs of ``n_steps``, in which only an unstable loop keeps moving.
+def left_to_settle(simulator: LearnedSimulator) -> LearnedSimulator:
+    """A copy for long runs, in which only an unstable loop keeps moving.
 
-    The linear model's disturbances stop after one episode, since repeating them would pile up a
+    The `Narx` model's disturbances stop after one episode, since repeating them would pile up a
     load. That model also holds far beyond the logged range. Other models lose their noise.
     """
     learned, settled = learned_of(simulator), copy(simulator)
     if isinstance(dynamics := learned.dynamics, Regressions):
         dynamics = replace(dynamics, noise=None)
         if isinstance(narx := dynamics.moves, Narx):
-            padding = (0, 0), (0, max(n_steps - narx.tracks.shape[1], 0)), (0, 0)
-            dynamics.moves = replace(narx, tracks=np.pad(narx.tracks, padding))
+            dynamics.moves = replace(narx, n_disturbed=narx.tracks.shape[1] - 1)
             room = _ROOM * np.outer([-1, 1], np.ptp(dynamics.obs_range, axis=0))
             dynamics.obs_range = dynamics.obs_range + room
     settled._learned = replace(learned, dynamics=dynamics)

@@ -10,7 +10,9 @@ import numpy as np
 from .._experience import Budget
 from .._maths import reciprocal
 from .._storage import stored
+from .._tune import T
 from .._utils import Array
+from .frames import Frame
 from .inputs import NEXT, Inputs
 
 _MOST_ROWS, _MOST_PRODUCTS, _MOST_FACTORS, _N_LAGS = 2000, 12, 20, 2
@@ -31,15 +33,18 @@ class Products:
     scale: Array
     bounds: Array  # of the whitened factors
     indices: Array  # a row of DEGREE factors for each product, where -1 stands for the number 1
+    frame: Frame | None = None  # it adds factors, from the first ones: the angle and the actions
 
     def __len__(self) -> int:
         return len(self.indices)
 
     def factors(self, x: Array) -> Array:
-        factors = np.ones((*x.shape[:-1], len(self.columns) + 1))
         whitened = (x[..., self.columns] - self.centre) * self.scale
-        factors[..., :-1] = np.minimum(np.maximum(whitened, self.bounds[0]), self.bounds[1])
-        return factors
+        factors = [np.minimum(np.maximum(whitened, self.bounds[0]), self.bounds[1])]
+        if self.frame:
+            actions = whitened[..., 1 : 1 + len(self.frame.axes) // 2]
+            factors.append(self.frame(whitened[..., 0], actions))
+        return np.concatenate([*factors, np.ones((*x.shape[:-1], 1))], axis=-1)
 
     def __call__(self, x: Array) -> Array:
         return self.factors(x)[..., self.indices].prod(axis=-1)
@@ -55,11 +60,15 @@ class Products:
 
     def without(self, is_barred: Array) -> "Products":
         """Return the products that read none of these inputs."""
+        if self.frame:
+            return self
         return self.keeping(~np.append(is_barred[self.columns], False)[self.indices].any(axis=1))
 
     def keeping(self, rows: Array) -> "Products":
         """Return some of the products, with only the factors that they use."""
         indices = self.indices[rows]
+        if self.frame:
+            return replace(self, indices=indices)
         used = np.unique(indices[indices >= 0])
         parts = self.columns[used], self.centre[used], self.scale[used], self.bounds[:, used]
         return Products(*parts, np.where(indices < 0, -1, used.searchsorted(indices)))
@@ -81,6 +90,25 @@ class Structure:
     def set_points(self) -> Array:
         """Tell which components are set points. They are no part of the plant, so move nothing."""
         return np.isin(np.arange(len(self.given)), [x[0] for x in self.tracked]) & self.given
+
+    @property
+    def unread(self) -> Array:
+        """Tell which components are no regressors: the set points, and the angle of a frame."""
+        frame = self.products.frame
+        return self.set_points | (np.arange(len(self.given)) == (frame.angle if frame else -1))
+
+    def at_set_points(self, obs: Array) -> Array:
+        """Return the observations as they would be with every measurement at its set point."""
+        obs = obs.copy()
+        for i, j, offset, ratio in self.tracked:
+            if i is not None and self.given[i]:
+                obs[:, j] = offset + ratio * obs[:, i]
+        return obs
+
+    def with_set_points(self, bounds: Array) -> Array:
+        """Widen each measurement's bounds to those of its set point, which it is meant to reach."""
+        both = np.vstack([bounds, self.at_set_points(bounds)])
+        return np.array([both.min(axis=0), both.max(axis=0)])
 
     def starts_at_set_points(self, starts: Array) -> bool:
         """Tell whether first measurements go with first set points, which then cannot be swapped."""
@@ -135,6 +163,7 @@ def find_structure(
     shares: Array,
     inputs: Inputs,
     roles: tuple[Array, Array, Array],
+    frame: Frame | None,
     budget: Budget,
 ) -> tuple[Array, Products]:
     """Return which components matter, and the products that help to predict their changes ``y``.
@@ -164,32 +193,44 @@ def find_structure(
 
     # Earlier steps could stand in for a sensor of speed, but a policy without memory needs that.
     acted = d + np.arange(inputs.n_outputs)
-    selection.add(np.hstack([z[:, :1] ** 0, of_signals(np.r_[np.flatnonzero(chosen), acted], 0)]))
+    now = x[rows][:, inputs.columns(acted, 0)]
+    now = frame(x[rows, d + frame.angle], now) if frame else of_signals(acted, 0)
+    selection.add(np.hstack([z[:, :1] ** 0, of_signals(np.flatnonzero(chosen), 0), now]))
     while (i := best_signal(~given, 0)[1]) >= 0:
         chosen[i] = True
         selection.add(of_signals(i, 0))
     selection.add(of_signals(np.flatnonzero(chosen), _N_LAGS))
-    left = selection.left[:, chosen & ~given]
-    late = _latest_effects(selection.novel(of_signals(acted, inputs.n_actions)), left, len(acted))
-    selection.add(of_signals(acted, inputs.n_actions))
-
-    columns = np.r_[inputs.columns(np.arange(d), 0), inputs.columns(acted, late)]
+    columns, taken = inputs.columns(np.arange(d), 0), list[tuple[int, ...]]()
+    if frame:
+        columns = np.r_[columns[frame.angle], inputs.columns(acted, 0), columns]
+        centre[columns[:-d]], scale[columns[:-d]] = 0, 1
+        of_actions = len(columns) + np.arange(frame.axes.shape[1])
+        taken = [(-1, -1, i) for i in of_actions.tolist()]
+    else:
+        past, left = of_signals(acted, inputs.n_actions), selection.left[:, chosen & ~given]
+        late = _latest_effects(selection.novel(past), left, len(acted))
+        selection.add(past)
+        columns, of_actions = np.r_[inputs.columns(acted, late), columns], np.arange(len(acted))
+    first = len(columns) - d
     bounds = (
         np.array([x[:, columns].min(axis=0), x[:, columns].max(axis=0)]) - centre[columns]
     ) * scale[columns]
     products = Products(
-        columns, centre[columns], scale[columns], bounds, np.empty((0, DEGREE), int)
+        columns, centre[columns], scale[columns], bounds, np.empty((0, DEGREE), int), frame
     )
     factors, options, novel = (
         products.factors(x[rows]),
         list[tuple[int, ...]](),
         np.empty((len(z), 0)),
     )
-    taken = list[tuple[int, ...]]()
     while True:
         budget.check_time()
-        usable = np.r_[acted, np.flatnonzero(chosen)][:_MOST_FACTORS].tolist()
-        bases = [(-1, -1, i) for i in usable] + [each for each in taken if each[0] < 0]
+        usable = np.r_[
+            of_actions,
+            first + np.flatnonzero(chosen),
+            first + np.flatnonzero(~chosen & ~given & ~barred),
+        ][:_MOST_FACTORS].tolist()
+        bases = [(-1, -1, i) for i in usable] + [each for each in taken if each[0] < 0 <= each[1]]
         new = sorted(
             {tuple(sorted((*base[1:], i))) for base in bases for i in usable} - set(options)
         )
@@ -200,11 +241,18 @@ def find_structure(
             )
         lengths = np.sqrt(np.sum(novel**2, axis=0) + 1e-6 * np.sum(selection.shares**2))
         gains = selection.gains(novel, chosen & ~given).max(axis=1, initial=0) / lengths**2
+        is_known = np.ones(factors.shape[1], bool)
+        is_known[first : first + d] = chosen
+        gains *= np.where(
+            is_known[options].all(axis=1), 1, T("stranger", 0.5)
+        )  # it brings a signal to predict
         gain, i = best_signal(~chosen, _N_LAGS)
         least = max(_PRODUCT_GAIN + selection.chance(1), gain)
         if len(taken) < _MOST_PRODUCTS and gains.max(initial=0) > least:
             taken.append(options[gains.argmax()])
-            axes = selection.add(factors[:, taken[-1:]].prod(axis=2))
+            joining = [j - first for j in taken[-1] if 0 <= j - first < d and not chosen[j - first]]
+            chosen[joining], product = True, factors[:, taken[-1:]].prod(axis=2)
+            axes = selection.add(np.hstack([product, of_signals(joining, _N_LAGS)]))
         elif i >= 0:
             chosen[i], axes = True, selection.add(of_signals(i, _N_LAGS))
         else:
