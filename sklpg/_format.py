@@ -56,14 +56,15 @@ PRIVATE_CLASSES = {
     "baseline": "function limits",
     "regressor_critic": "regressor observations mean std",
     "learned": "terms dynamics starts visited good masks horizon reward_std gain_from_the_past "
-    "n_steps networks_tried_at",
+    "n_steps networks_tried_at contested_at",
     "table_model": "code keys obs paid terminated",
     "regression_model": "observations angles moves noise pays ends fence last_paid "
     "obs_range paid_range move_factor error clocks costs",
     "costs": "n_present is_costly size least",
     "clocks": "columns readings successors",
     "regression": "basis weights members error effects regressor",
-    "narx": "memory members rest tracks error dead_time structure firsts nominal n_disturbed",
+    "narx": "memory members rest tracks error dead_time structure firsts nominal n_disturbed "
+    "gain_from_the_past",
     "structure": "given relevant tracked angles products fewest_lags",
     "products": "columns centre scale bounds indices frame",
     "frame": "angle period axes turning",
@@ -82,7 +83,7 @@ PRIVATE_CLASSES = {
     "diverges",
     "results": "seeds returns costs lengths whole terminated last_rewards checksums starts",
     "forecast": "mean cost error settled radius length",
-    "report": "mean_return interval n_episodes target findings",
+    "report": "mean_return interval n_episodes target findings tracked",
     "finding": "code message",
     "guides": "states actions gains roots",
     "paths": "states obs actions rewards alive",

@@ -19,7 +19,8 @@ from .._models.endings import failure_penalty
 from .._models.learned import Hints
 from .._models.long_runs import LONG, is_one_long_run, rejoined
 from .._models.rewards import rewards_tell_states_apart
-from .._models.simulator import LearnedSimulator, learn, learned_of
+from .._models.simulator import LearnedSimulator, learn, learned_of, tracked_by
+from .._policies.memory import Terms, as_memory
 from .._predictor import training_of
 from .._utils import seeded_clone
 from ..simulators._simulator import ActuatorRanges
@@ -183,9 +184,24 @@ class Campaign:
     def update_report(self, findings: Sequence[Finding] = ()) -> None:
         """The leader's own estimator gets it too, since that is handed to the user."""
         record = self.record
-        report = replace(self.judge.report(record.leader), findings=tuple(findings))
+        report = replace(
+            self.judge.report(record.leader), findings=tuple(findings), tracked=self._tracked()
+        )
         record.report = training_of(record.leader.policy).report = report
         record.n_attempts = self.judge.n_attempts
+
+    def _tracked(self) -> tuple[tuple[Any, Any], ...]:
+        """Return the pairs that the user's memory names, and then those that the model has found."""
+        log, model, memory = self.record.log, self.record.model, as_memory(self.recipe.memory)
+        if log is None:
+            return ()
+        own = Terms(memory, log.observations, log.actions).signals.pairs if memory else []
+        pairs = [(x.set_point, x.measurement, x.constant) for x in own]
+        pairs += [x[:3] for x in tracked_by(model)] if model else []
+        names = log.observations.labels()
+        return tuple(
+            dict.fromkeys((value if i is None else names[i], names[j]) for i, j, value in pairs)
+        )
 
     def note_turn(self, challenger: Candidate, expected: float) -> None:
         """Add a row to the history."""

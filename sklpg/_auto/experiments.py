@@ -13,7 +13,7 @@ from .._utils import Array
 from .real_task import RealTask
 
 _LEAST_SHARE = 0.02
-_HOLDS = 2, 8, 32  # steps, on average. Short ones show quick modes, and long ones slow modes.
+_HOLDS = 2, 8, 32, 128  # steps, on average. Short ones show quick modes, and long ones slow modes.
 
 
 @dataclass
@@ -66,6 +66,7 @@ def excite(
     before, length = -1, longest
     while before < task.budget.spent <= until - 1:
         before, hold = task.budget.spent, _HOLDS[len(record.results) % len(_HOLDS)]
+        hold = min(hold, max(length / 2, 1))
         stepped = Stepped(
             actor, actions, *levels * share, chance * (share if chance < 1 else 1), hold
         )

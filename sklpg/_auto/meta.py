@@ -269,6 +269,16 @@ class MetaSearch(Stored, StandIn, NamedParts):
         return self.report_.mean_return
 
     @property
+    def simulator_(self) -> Any:
+        """The latest `LearnedSimulator`, or None if the fit has learned no model."""
+        return self._recorded().model
+
+    @property
+    def tracked_(self) -> list[tuple[Any, Any]]:
+        """The pairs ``(set_point, measurement)`` that the reward was found to depend on."""
+        return list(self.report_.tracked)
+
+    @property
     def episodes_(self) -> Any:
         """The real episodes, as they were read, up to the latest 100,000 steps."""
         if (log := self._recorded().raw_log) is None:

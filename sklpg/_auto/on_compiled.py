@@ -6,12 +6,13 @@ import numpy as np
 
 from .._judge import Candidate
 from .._models.compiled import Objective
+from .._models.runaways import without_runaways
 from .._models.simulator import learned_of
 from .._policies import LinearPolicy, Memory
 from .._policies.memory import as_memory
 from .._predictor import policy_of
 from .._tune import T
-from .._utils import seeded_clone
+from .._utils import Array, seeded_clone
 from ..features import RotatingFeatures
 from .campaign import Campaign
 from .designs import Designer
@@ -21,18 +22,24 @@ from .paths import with_weights
 from .real_task import RealTask
 from .recipes import candidate_of, held
 
+_LONGEST_WAIT = 0.4
+
 
 def designed(
     campaign: Campaign, origin: str, effort: float, caution: float, is_last: bool
 ) -> Candidate:
     """Return the best linear controller on the latest model, with its forecast."""
     record, learned = campaign.record, learned_of(campaign.model())
-    batch, entry = record.log_for_models().batch, record.entry(origin)
+    batch, entry = without_runaways(record.log_for_models()).batch, record.entry(origin)
     usual = batch.rewards[~batch.terminated | batch.terminated.all()]
     loss = usual.max() - np.quantile(usual, 0.05)
-    objective = Objective(T("limit", 1.0) * loss, T("beyond", 1.0) * loss, T("gain", 0.1))
+    objective = Objective(
+        T("limit", 1.0) * loss,
+        T("beyond", 1.0) * loss,
+        T("gain", 0.1) * (1 + T("gainp", 2) * bool(len(learned.dynamics.moves.products))),
+    )
     applied = np.clip(batch.actions, record.log.actions.low, record.log.actions.high)
-    spread = np.maximum(applied[len(applied) // 2 :].std(axis=0), 1e-6 * record.log.actions.scale)
+    spread = np.maximum(applied.std(axis=0), 1e-6 * record.log.actions.scale)
     n_steps = min(campaign.horizon, int(T("H", 200) * effort))
     designer = Designer(learned, objective, n_steps, spread, effort, record.rng, campaign.budget)
     known = [x.policy for x in record.contenders if x.start != "nothing"] + [entry.design]
@@ -64,51 +71,49 @@ def design_and_excite(
     campaign: Campaign, task: RealTask, proposer: Any, n_steps: float
 ) -> tuple[Candidate, float, bool]:
     """Return the new candidate, the steps in which to try it out, and whether it is the last."""
-    budget, record, total, length = (
-        campaign.budget,
-        campaign.record,
-        task.total_steps,
-        task.trials.length(),
-    )
-    reserve = min(
-        max(T("reserve", 0.15) * total, min(2 * length, 0.4 * total), length), 0.45 * total
-    )
-    if (
-        not record.results.whole[
-            ~record.log_for_models().batch.terminated[record.log.batch.ends]
-        ].any()
-        and False
-    ):
-        reserve = 0.4 * total
-    if campaign.judge.target is None:
+    budget, total, reserve = campaign.budget, task.total_steps, _reserve(campaign, task)
+    if campaign.judge.target is None:  # no turn can be the last before the budget is spent
         n_steps = max(T("growth", 0.6) * n_steps, min(total / 10, 1000))
     is_last = budget.left < reserve + min(n_steps, total / 10) / 2
-    n_steps = budget.left - reserve if budget.left - reserve < 1.5 * n_steps else n_steps
     challenger = proposer.propose(campaign, effort=1 + is_last, is_last=is_last)
     if is_last:
         return challenger, budget.left, True
-    actions, batch, before = record.log.actions, record.log.batch, budget.spent
-    model = campaign.model()
-    run = side_by_side(
-        model, [(challenger, spread_starts(model))], min(campaign.horizon, 200), *campaign.limits()
-    )[0]
-    own, logged = (
-        np.clip(x, actions.low, actions.high).std(axis=0)
-        for x in (run.actions, batch.actions[len(batch) // 2 :])
-    )
-    size = np.minimum(
-        np.maximum(own, T("floor", 0.5) * logged),
-        0.5 * np.where(actions.unbounded, np.inf, actions.scale),
-    )
-    size = size * T("noise", 1.0) * (1 - T("fade", 0.9) * budget.spent / total)
-    size[np.setdiff1d(np.arange(actions.size), np.arange(actions.size)[actions.numeric])] = 1
-    n_noisy = T("noisy", 0.7) * n_steps
-    excite(
-        task,
-        actor_of(challenger),
-        np.outer([-1, 1], size),
-        T("chance", 0.15),
-        n_noisy,
-        max(n_noisy / T("pieces", 2), min(length, n_noisy, 250)),
-    )
-    return challenger, max(n_steps - (budget.spent - before), 1), False
+    n_steps = budget.left - reserve if budget.left - reserve < 1.5 * n_steps else n_steps
+    until, n_noisy = budget.spent + n_steps, T("noisy", 0.7) * n_steps
+    longest = max(n_noisy / 2, min(task.trials.length(), n_noisy, 250))
+    levels = np.outer([-1, 1], _size_of_levels(campaign, challenger, budget.spent / total))
+    excite(task, actor_of(challenger), levels, T("chance", 0.15), n_noisy, longest)
+    return challenger, max(until - budget.spent, 1), False
+
+
+def _reserve(campaign: Campaign, task: RealTask) -> float:
+    """Return the steps to keep for the last policy: two episodes, or one if they are long."""
+    record, total, length = campaign.record, task.total_steps, task.trials.length()
+    if task.is_length_unknown:
+        length = max(length, _LONGEST_WAIT * total)
+    return min(max(T("reserve", 0.15) * total, min(2 * length, 0.4 * total), length), 0.45 * total)
+
+
+def _size_of_levels(campaign: Campaign, challenger: Candidate, progress: float) -> Array:
+    """Return about the spread of the policy's own actions, and less as the budget is spent.
+
+    While the model sees little to gain, that may be because small actions show too little.
+    """
+    record, model, actions = campaign.record, campaign.model(), campaign.record.log.actions
+    runs = [(x, spread_starts(model)) for x in (challenger, record.start or challenger)]
+    run, of_start = side_by_side(model, runs, min(campaign.horizon, 200), *campaign.limits())
+    recent = record.log.batch.actions[len(record.log.batch) // 2 :]
+    own, logged = (np.clip(x, actions.low, actions.high).std(axis=0) for x in (run.actions, recent))
+    size = np.maximum(own, T("floor", 0.25) * logged) * T("noise", 1.0)
+    size = np.minimum(size, np.where(actions.unbounded, np.inf, actions.scale / 2))
+    best = record.log.batch.rewards.max()
+    has_promise = best - run.rewards.mean() < T("promise", 0.7) * (best - of_start.rewards.mean())
+    if (
+        record.start
+        and record.start.start == "nothing"
+        and not (has_promise or of_start.terminated.any())
+    ):
+        size, progress = np.maximum(size, actions.scale), progress / 2
+    for group in actions.groups:
+        size[group] = 1.0  # only the order of a choice's levels counts
+    return size * (1 - T("fade", 0.9) * progress)

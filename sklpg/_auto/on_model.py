@@ -163,7 +163,12 @@ class OnAnyModel(OnModel):
     def searches_compiled(self, campaign: Campaign) -> bool:
         record, learned = campaign.record, learned_of(campaign.model())
         is_plain = campaign.recipe.cost_limit is None and learned.masks is None
-        return is_plain and can_compile(learned) and not campaign.should_explore()
+        if not (is_plain and can_compile(learned)) or campaign.should_explore():
+            return False
+        # A linear policy does not swing anything up. Nor may it be enough where it has failed.
+        structure = learned.dynamics.moves.structure
+        has_failed = record.leader.start and record.entry(self.name).n_misses % 3 == 2
+        return not structure.angles.size and (structure.set_points.any() or not has_failed)
 
     def best_guess(
         self, campaign: Campaign, effort: float, caution: float, is_last: bool

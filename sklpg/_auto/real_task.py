@@ -8,11 +8,14 @@ from time import perf_counter
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from .._base.estimator import extras_of
 from .._base.start import spaces_of_start
 from .._experience import Environments, Extras, Log, OutOfBudget, Tape, resolve
 from .._experience.open_end import DEFAULT_EPISODE_STEPS
 from .._judge import Candidate, Trials
+from .._models.endings import ends_by_the_clock
 from .._policies import Actor
 from .._spaces import same_space
 from .._utils import Array
@@ -69,6 +72,14 @@ class RealTask:
             end.longest = longest if end.is_endless or not was_cut else 0
             end.longest_ended = 0 if was_cut else ended
         return was_cut
+
+    @property
+    def is_length_unknown(self) -> bool:
+        """Tell whether no time limit is declared, and no episode has yet shown one."""
+        results = self.record.results
+        has_shown = np.any(results.whole & ~results.terminated)
+        has_shown |= ends_by_the_clock(results.lengths, results.terminated)
+        return any(not end.is_endless for end in self._open_ends) and not has_shown
 
     def check_spaces(self, log: Log | None) -> None:
         pairs = (

@@ -32,7 +32,7 @@ def penalty_of(gains: Array, spread: Array) -> tuple[Array, Array]:
 
     Such gains rest on details that the model may have wrong.
     """
-    slopes = T("l2", 1e-5) * gains / spread**2
+    slopes = T("l2", 1e-4) * gains / spread**2
     slopes[..., -1] = 0
     return np.sum(slopes * gains, axis=(-2, -1)), 2 * slopes
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
 
@@ -46,6 +47,8 @@ class Report(PublicName):
         does not, or is inconclusive. None if no target was set.
     findings : tuple of Finding
         The problems that were detected. Their messages make up the warning at the end of a fit.
+    tracked : tuple of pairs
+        The ``tracked_`` pairs of `Dyna` and `AutoPolicy`. It is empty for other estimators.
 
     Examples
     --------
@@ -59,6 +62,7 @@ class Report(PublicName):
     n_episodes: int = 0
     target: str | None = None
     findings: tuple[Finding, ...] = ()
+    tracked: tuple[tuple[Any, Any], ...] = ()
 
     def __str__(self) -> str:
         (low, high), episodes = (
@@ -75,6 +79,8 @@ class Report(PublicName):
         else:
             estimate = f"about {self.mean_return:.4g} (unconfirmed; the policy has run {episodes})"
         lines = [f"Mean return: {estimate}.", *[f"Target: {self.target}."] * bool(self.target)]
+        if self.tracked:
+            lines.append(f"Tracked (set point, measurement): {', '.join(map(str, self.tracked))}.")
         return "\n".join(lines + [f"{x.code}: {x.message}" for x in self.findings])
 
 

@@ -23,7 +23,7 @@ from .compiled_policy import CompiledPolicy, Units, affine, clipped, times_waves
 from .endings import Limits, Odds
 from .learned import Learned
 from .narx import N_MEMBERS, N_SCENARIOS, Narx
-from .reward import KNEES, N_SHAPES, SIZE, SLOPE, SQUARE, Reward, costs_of_errors
+from .reward import KNEES, N_SHAPES, SIZE, SQUARE, Reward, costs_of_errors
 
 _N_VISITED = 3000
 _ROOM = 30  # times the logged range, within which a run that diverges still has a slope
@@ -183,9 +183,8 @@ class _Plant:
         )
 
     def _if_positive(self, excess: Array, price: float) -> Array:
-        prices = np.zeros((len(excess), N_SHAPES))
-        prices[:, [SLOPE, SIZE]] = price / 2
-        return self.priced(excess, prices)
+        excess = clipped(self.writer, excess, np.zeros(len(excess)), np.full(len(excess), np.inf))
+        return self.writer.linear(np.full((1, len(excess)), price), excess)
 
 
 class CompiledModel:

@@ -45,7 +45,13 @@ def failure_penalty(batch: Batch, horizon: int) -> float:
     return float(-horizon * rewards[~ended].mean())
 
 
-def fit_endings(obs: Array, ended: Array, rng: np.random.Generator, is_read: Any = True, safe: Array | None = None) -> Any:
+def fit_endings(
+    obs: Array,
+    ended: Array,
+    rng: np.random.Generator,
+    is_read: Any = True,
+    safe: Array | None = None,
+) -> Any:
     """Limits on single components where those explain every ending, and otherwise a regression."""
     if not 0 < ended.mean() < 1:
         return None

@@ -30,8 +30,8 @@ class Identified(NamedTuple):
     ends: Any
 
     @property
-    def needs_no_contest(self) -> bool:
-        """Tell whether the task is one of those that this regression is made for."""
+    def is_regulator(self) -> bool:
+        """Tell whether the task is to keep errors small, which a linear policy can do."""
         structure = self.structure
         is_plain = bool(structure.tracked) or not len(structure.products)
         return bool(self.reward) and is_plain and not structure.angles.size
@@ -81,7 +81,8 @@ def identify(
             min(n for n in OBSERVATION_LAGS if n >= seen),
             min(n for n in ACTION_LAGS if n >= acted),
         )
-        if not reads_everything:
+        is_moved = np.append(~given, np.zeros(actions.size, bool))[inputs.signals[reward.columns]]
+        if is_moved.any() and not reads_everything:
             needed = np.isin(np.arange(d), inputs.signals[reward.columns]) | is_frame
             needed[angles] = True
 
@@ -112,5 +113,7 @@ def identify(
         given, relevant, [tuple(x) for x in tracked], angles, products, fewest_lags
     )
     is_read = relevant & ~given if np.any(relevant & ~given) else True
-    ends = fit_endings(steps.obs, ended, rng, is_read, structure.at_set_points(steps.obs[:: 1 + len(obs) // 500]))
+    ends = fit_endings(
+        steps.obs, ended, rng, is_read, structure.at_set_points(steps.obs[:: 1 + len(obs) // 500])
+    )
     return Identified(structure, reward, error, ends)

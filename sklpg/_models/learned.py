@@ -12,6 +12,7 @@ from .._policies import Memory, Terms
 from .._policies.memory import as_memory
 from .._storage import stored
 from .._training.learner import is_real
+from .._tune import T
 from .._utils import Array, check_size, make_rng, one_thread
 from ..simulators._simulator import ActuatorRanges
 from .dynamics import Regressions, Table
@@ -44,14 +45,18 @@ class Learned:
     masks: Any  # at the visited
     horizon: int
     reward_std: float
-    gain_from_the_past: float = 1.0  # see `Choice`
+    gain_from_the_past: float = 1.0  # see `Narx`
     n_steps: int = 0  # in the log
     networks_tried_at: int = 0  # the steps that it had when they last lost to another model
+    contested_at: int = 0  # and when the models were last compared
 
     @cached_property
     def units(self) -> tuple[Array, Array]:
-        """Return the mean and the deviation of each component of the observation."""
-        return mean_and_std(self.visited[:, : self.terms.source.size])
+        """Return the middle and the typical deviation of each component, in the better episodes."""
+        good, every = (x[:, : self.terms.source.size] for x in (self.good, self.visited))
+        middle = np.median(good, axis=0)
+        sizes = np.quantile(np.abs(good - middle), T("uq", 0.7), axis=0)
+        return middle, np.maximum(sizes, T("ufloor", 0.01) * mean_and_std(every)[1])
 
     @cached_property
     def nearest_masks(self) -> NearestMasks:
@@ -81,6 +86,7 @@ def learned_from(log: Log, simulator: Any, budget: Budget, hints: Hints) -> Lear
     """
     earlier, wants_networks, ranges, is_a_log, half = hints
     n_steps, tried_at = len(log.batch), earlier.networks_tried_at if earlier else 0
+    contested_at = earlier.contested_at if earlier else 0
     is_smooth = is_real(log.actions.space) and not log.observations.fixed_std.any()
     is_smooth &= not (simulator.reward or simulator.terminated)  # those would give no gradients
     may_try_networks = wants_networks and is_smooth and n_steps >= max(FEWEST_STEPS, 2 * tried_at)
@@ -109,7 +115,12 @@ def learned_from(log: Log, simulator: Any, budget: Budget, hints: Hints) -> Lear
             longest = STRETCH if is_in_service else simulator.max_episode_steps or horizon
             reads_everything = bool(simulator.reward or simulator.terminated)
             reads_everything |= log.batch.costs is not None or log.batch.masks is not None
-            options = Options(longest, may_try_networks, reads_everything, ranges)
+            has_won = (
+                bool(known)
+                and isinstance(known.moves, Narx)
+                and n_steps < T("recontest", 3) * contested_at
+            )
+            options = Options(longest, may_try_networks, reads_everything, ranges, has_won)
             choice = choose_model(log, transitions(log), applied, options, rng, budget)
         terms = Terms(choice.memory or Memory(), log.observations, log.actions)
         check_size("The number of inputs", 2 * terms.size, "unknowns", "Use fewer components.")
@@ -143,8 +154,15 @@ def learned_from(log: Log, simulator: Any, budget: Budget, hints: Hints) -> Lear
     starts, good = _with_hidden_columns(dynamics.moves, first, steps, batch, rng)
     good, rows = (rng.permutation(x)[:_MOST_ROWS] for x in (good[steps.focus], rows))
     masks = None if batch.masks is None else batch.masks[rows]
-    spread, gain = float(steps.paid[steps.focus, 0].std()), choice.gain_from_the_past
-    counts = n_steps, n_steps if choice.networks_lost else tried_at
+    spread, gain = (
+        float(steps.paid[steps.focus, 0].std()),
+        choice.narx.gain_from_the_past if choice.narx else 1.0,
+    )
+    counts = (
+        n_steps,
+        n_steps if choice.networks_lost else tried_at,
+        n_steps if choice.was_contested else contested_at,
+    )
     states = starts, batch.obs[rows], good
     return Learned(terms, dynamics, *states, masks, horizon, spread, gain, *counts)
 

@@ -45,6 +45,7 @@ class Narx:
     firsts: Any = None  # the first observation of each scenario
     nominal: Any = None  # if the members are at corners: the same with a gain of 1 and no delay
     n_disturbed: float = math.inf  # steps, after which nothing more happens from outside
+    gain_from_the_past: float = 1.0  # times smaller residuals than without earlier steps
 
     effects = None
 

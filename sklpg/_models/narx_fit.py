@@ -41,7 +41,7 @@ def nearness(steps: Steps, is_counted: Array) -> tuple[Array, Array, Array]:
         ((steps.obs - middle) * reciprocal(unit)) ** 2 @ is_counted / max(is_counted.sum(), 1)
     )
     ages = np.linspace(1, 0, len(obs))
-    return 1 / (1 + distances / 8) / (1 + T("recency", 1.0) * ages), middle, unit
+    return 1 / (1 + distances / 8) / (1 + T("recency", 3.0) * ages), middle, unit
 
 
 def fit_narx(
@@ -190,7 +190,16 @@ class _Design:
     def model(self, horizon: int, rng: np.random.Generator, budget: Budget) -> Narx:
         """The signals that matter are predicted from each other, and the others from all."""
         structure, (least_seen, least_acted) = self.structure, self.structure.fewest_lags
-        seen = [x for x in OBSERVATION_LAGS if least_seen <= x <= min(self.longest.n_observations, max(least_seen, T("maxlag", 8) if len(structure.products) else 8))]
+        seen = [
+            x
+            for x in OBSERVATION_LAGS
+            if least_seen
+            <= x
+            <= min(
+                self.longest.n_observations,
+                max(least_seen, T("maxlag", 2) if len(structure.products) else 8),
+            )
+        ]
         acted = [x for x in ACTION_LAGS if least_acted <= x <= self.longest.n_actions]
         fits = [self._most_evident(structure.relevant, self.outputs, seen, acted, budget)]
         inputs = fits[0].inputs
@@ -200,11 +209,22 @@ class _Design:
         mean, offsets = np.zeros((len(self.matrix), len(self.unit))), 0.0
         for fit in fits:
             draws = fit.spread @ rng.standard_normal((N_MEMBERS // 2, *fit.weights.shape))
-            if T("boot", 0):
+            if T("boot", 1):
                 x = self.x[:, fit.columns]
-                left = (self.y - x @ fit.weights) * fit.weights.any(axis=0) * self.shares[:, None] ** 2
-                signs = rng.choice([-1, 1], (N_MEMBERS // 2, len(x) // 25 + 1)).repeat(25, axis=1)[:, : len(x), None]
-                offsets += T("boot", 0) * self.matrix[:, fit.columns] @ fit.spread @ fit.spread.T @ (x.T @ (signs * left)) * self.unit
+                left = (
+                    (self.y - x @ fit.weights) * fit.weights.any(axis=0) * self.shares[:, None] ** 2
+                )
+                signs = rng.choice([-1, 1], (N_MEMBERS // 2, len(x) // 25 + 1)).repeat(25, axis=1)[
+                    :, : len(x), None
+                ]
+                offsets += (
+                    T("boot", 1)
+                    * self.matrix[:, fit.columns]
+                    @ fit.spread
+                    @ fit.spread.T
+                    @ (x.T @ (signs * left))
+                    * self.unit
+                )
             mean += self.matrix[:, fit.columns] @ fit.weights * self.unit
             offsets += self.matrix[:, fit.columns] @ draws @ fit.noise.T * self.unit
         residuals = self.changes - self.inputs @ mean
@@ -219,7 +239,7 @@ class _Design:
         )[:, 0]
         lasting[self.steps.t < _STRETCH] = 0
         offsets = np.concatenate([offsets, -offsets])
-        residuals = residuals - T("boot", 0) * self.inputs @ offsets
+        residuals = residuals - T("boot", 1) * self.inputs @ offsets
         residuals *= np.minimum(2 * _trust(lasting), 1)[:, None] ** T("shrink", 1)
         chances = (self.nearness * _trust(lasting)) ** 2
         tracks, firsts = draw_scenarios(self.steps, residuals, chances, structure, horizon, rng)
@@ -238,7 +258,14 @@ class _Design:
             self._dead_time(fits[0]),
             structure,
             firsts,
+            gain_from_the_past=self._gain_from_the_past(fits[0], budget),
         )
+
+    def _gain_from_the_past(self, fit: _Fit, budget: Budget) -> float:
+        plain = self._most_evident(self.structure.relevant, self.outputs, [0], [0], budget)
+        without, with_ = (np.linalg.norm(x.noise[self.outputs], axis=1) for x in (plain, fit))
+        floor = T("gfloor", 0.1) * self.moves[self.outputs]
+        return float(np.max((without + floor) / (with_ + floor), initial=1.0))
 
     def _most_evident(
         self, is_read: Array, live: Array, seen: list[int], acted: list[int], budget: Budget

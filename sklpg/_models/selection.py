@@ -25,8 +25,6 @@ from .steps import Steps, inputs_of
 
 _MOST_ROWS, _FEWEST_ROWS = 9000, 60
 _STRETCH, _ONE_IN, _RUN, _MOST_RUNS = 20, 4, 10, 300  # one stretch in four is held out
-_ROWS_PER_LAG, _FEWEST_LAGS, _MOST_LAGS = 300, 2, 8
-_MOST_COMPONENTS = 12  # beyond these, the past would bring more unknowns than few steps can fix
 HIDDEN_STATE = 1.6  # times less error with the past than without
 _NEARLY_EXACT = 0.02  # an error that no other model need mend
 _CLEAR_GAIN, _WORTH_THE_GRADIENTS = 1.15, 2.0  # times less error, to beat a plain or a linear model
@@ -36,11 +34,11 @@ _ON_A_REGULATOR = 1 / _CLEAR_GAIN  # times the best error, which the networks mu
 class Choice(NamedTuple):
     memory: Memory | None = None
     narx: Narx | None = None
-    gain_from_the_past: float = 1.0  # times less error than without memory
     networks: Networks | None = None  # to go on training, with all the steps
     networks_lost: bool = False
     reward: Reward | None = None
     ends: Any = None
+    was_contested: bool = False
 
 
 class Options(NamedTuple):
@@ -48,6 +46,7 @@ class Options(NamedTuple):
     may_try_networks: bool
     reads_everything: bool  # whether costs, masks or the user's functions may read any signal
     ranges: ActuatorRanges | None
+    has_won: bool  # whether the `Narx` regression has won a contest on half these steps or more
 
 
 def choose_model(
@@ -58,78 +57,69 @@ def choose_model(
     rng: np.random.Generator,
     budget: Budget,
 ) -> Choice:
-    """Return the `Narx` regression, or what predicts far better where it may not fit.
+    """Return the `Narx` regression, or what predicts far better where that does not fit.
 
-    It needs no contest on a task that holds set points, or on a linear plant. Otherwise it and the
-    networks may predict less well than the general regression, since they give gradients.
+    It needs no contest on a task with set points. Otherwise it and the networks may predict less
+    well than the general regression does, since they give gradients.
     """
     d, rows = log.observations.size, np.arange(len(batch))
     # The first steps were taken to explore, and the latest are those of the best policies.
     rows = rows[(rows < _MOST_ROWS / 3) | (rows >= len(rows) - 2 * _MOST_ROWS / 3)]
     steps = Steps.of(batch, applied, d, rows)
-    is_held_out, angles = rows // _STRETCH % _ONE_IN == 2, find_angles(steps.states)
+    is_held_out = rows // _STRETCH % _ONE_IN == 2
     never_moves = np.all((steps.obs == steps.states)[~is_held_out])
     if len(rows) < _FEWEST_ROWS or steps.t.max() < 2 or never_moves:
         return Choice()
+    if log.observations.fixed_std.any():  # only the general regression draws categories
+        return Choice()
     long = steps.with_lags(Inputs.longest(d, log.actions.size).memory, batch, applied)
-    found, given = None, np.zeros(d, bool)
-    if not log.observations.fixed_std.any():
-        found = identify(long, log.actions, options.reads_everything, rng, budget)
-        given = found.structure.given
-    clocks = Clocks.of(steps.states, steps.obs)
-    is_known = given | np.isin(np.arange(d), clocks.columns if clocks else [])
+    found = identify(long, log.actions, options.reads_everything, rng, budget)
+    structure, angles = found.structure, find_angles(steps.states)
 
-    def error_of(moves: Any, memory: Memory, turning: Array = angles) -> float:
+    def with_narx() -> Choice:
+        task = log.actions, structure, options.horizon, options.ranges
+        narx = fit_narx_with_spread(long, *task, rng, budget)
+        return Choice(narx.memory, narx, reward=found.reward_for(narx), ends=found.ends)
+
+    if structure.set_points.any() or (options.has_won and found.reward):
+        return with_narx()
+    clocks = Clocks.of(steps.states, steps.obs)
+    is_known = structure.given | np.isin(np.arange(d), clocks.columns if clocks else [])
+
+    def error_of(moves: Any, memory: Memory, turning: Array) -> float:
         terms = Terms(memory, log.observations, log.actions)
         runs = steps.with_lags(memory, batch, applied), is_held_out
         return _free_run_error(moves, terms, *runs, turning, is_known) + _NEARLY_EXACT
 
-    def error_of_regression(memory: Memory) -> float:
-        known = steps.with_lags(memory, batch, applied).take(~is_held_out)
-        return error_of(fit_moves(known, log.observations, angles, None, rng, budget)[0], memory)
-
-    def with_narx(found: Identified) -> Choice:
-        task = log.actions, found.structure, options.horizon, options.ranges
-        narx = fit_narx_with_spread(long, *task, rng, budget)
-        return Choice(narx.memory, narx, reward=found.reward_for(narx), ends=found.ends)
-
-    if found and found.needs_no_contest:
-        return with_narx(found)
-    plain = best = error_of_regression(Memory())
-    choice, of_narx = Choice(), np.inf
-    if found and not found.structure.angles.size:
-        narx = fit_narx(long.take(~is_held_out), log.actions, found.structure, 1, rng, budget)
-        best = min(plain, of_narx := error_of(narx, narx.memory, found.structure.angles))
-    if best > 2 * _NEARLY_EXACT and d <= _MOST_COMPONENTS and np.isinf(of_narx):
-        lags = int(np.clip(len(batch) // _ROWS_PER_LAG, _FEWEST_LAGS, _MOST_LAGS))
-        error = error_of_regression(memory := Memory(n_observations=lags, n_actions=lags))
-        if error < plain / _CLEAR_GAIN:
-            choice, best = Choice(memory, None, plain / error), min(best, error)
-    # Gradients need a reward with a slope, and know nothing of a goal that ends an episode.
-    has_slope = rewards_tell_states_apart(batch, log.actions)
-    has_slope &= ends_by_failing(batch) or not batch.terminated.any()
-    allowance = _WORTH_THE_GRADIENTS if has_slope else 1.0
+    known = steps.take(~is_held_out)
+    general = fit_moves(known, log.observations, angles, None, rng, budget)[0]
+    narx = fit_narx(long.take(~is_held_out), log.actions, structure, 1, rng, budget)
+    of_general = error_of(general, Memory(), angles)
+    of_narx = error_of(narx, narx.memory, structure.angles)
+    best, choice = min(of_general, of_narx), Choice(was_contested=True)
     # No sum of errors describes a reward that is at its lowest on most steps.
-    lacks_errors = not (found and found.reward) or np.median(batch.rewards) == batch.rewards.min()
-    if tries_networks := options.may_try_networks and (
-        lacks_errors
-        or of_narx > _CLEAR_GAIN * best
-        or T("nets", 1)
-        and len(found.structure.products) >= 12
-    ):
-        known = steps.take(~is_held_out)
+    is_regulator = found.is_regulator and np.median(batch.rewards) > batch.rewards.min()
+    if options.may_try_networks and (not is_regulator or of_narx > _CLEAR_GAIN * best):
         networks = Networks.of(known, angles, None, n_updates_for(len(known.t)), rng, budget)
         # They see no past, so their gradients do not make up for a state that is hidden.
-        error, is_hidden = error_of(networks, Memory()), best < plain / HIDDEN_STATE
-        tolerated = _CLEAR_GAIN if is_hidden else _WORTH_THE_GRADIENTS
-        # A loop that holds a set point needs precise gains, which the other models give better.
-        if np.isfinite(of_narx) and not lacks_errors:
-            tolerated = _ON_A_REGULATOR
-        if error <= best * tolerated:
-            choice, best = Choice(networks=networks), min(best, error)
-    if found and of_narx <= allowance * best and not (choice.networks and lacks_errors):
-        choice = with_narx(found)._replace(gain_from_the_past=plain / of_narx)
-    return choice._replace(networks_lost=tries_networks and not choice.networks)
+        is_hidden = of_narx < of_general / HIDDEN_STATE and narx.gain_from_the_past > HIDDEN_STATE
+        bar = _CLEAR_GAIN * best if is_hidden else _WORTH_THE_GRADIENTS * of_general
+        # A loop that holds a set point needs precise gains, which the regression gives better.
+        error = error_of(networks, Memory(), angles)
+        if error <= (_ON_A_REGULATOR * best if is_regulator else bar):
+            choice, best = choice._replace(networks=networks), min(best, error)
+        else:
+            choice = choice._replace(networks_lost=True)
+    # Gradients need a reward with a slope, and know nothing of a goal that ends an episode.
+    has_slope = bool(found.reward) and not structure.angles.size
+    has_slope &= rewards_tell_states_apart(batch, log.actions)
+    has_slope &= ends_by_failing(batch) or not batch.terminated.any()
+    allowance = _WORTH_THE_GRADIENTS if has_slope else T("allow", 1.0)
+    if of_narx <= allowance * best and (is_regulator or not choice.networks):
+        return with_narx()._replace(
+            networks_lost=bool(choice.networks) or choice.networks_lost, was_contested=True
+        )
+    return choice
 
 
 def _free_run_error(

@@ -201,7 +201,9 @@ class LearnedSimulator(Stored, NamedParts, Simulator):
         kind = {Reward: NarxScenarios, Payoffs: SmoothNetworks}.get(type(pays))
         structure = structure_of(self)
         is_learned = not (
-            self.reward or self.terminated or (structure and structure.products.frame)
+            self.reward
+            or self.terminated
+            or (structure and (structure.products.frame or structure.angles.size))
         )
         return partial(kind, learned_of(self)) if kind and is_learned else None
 

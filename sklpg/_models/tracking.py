@@ -21,7 +21,8 @@ _EXACT = 1e-7  # of the costs' variance, as a rounded table leaves
 _MOST_WEIGHTS = 400  # of general errors
 _N_REWEIGHTINGS, _OUTLIER, _NEARLY_ALL = 5, 1e-3, 0.85
 _NEAR, _EVIDENCE = 10, 20
-_MAJOR, _WORST = 0.2, 10
+_BOTH_SIDES, _CLOSE, _ROUGH = 0.1, 0.3, 0.5
+_MAJOR, _WORST = 0.1, 10
 _ALIKE = 0.05  # the relative difference within which two signals have the same units
 _RISING = np.arange(N_SHAPES) != SLOPE
 
@@ -77,7 +78,7 @@ def find_reward(
             product = candidates.select(sample, budget)
             if error_of(product, other) < _CLEARLY * error_of(fit, scale):
                 fit, scale = product, other
-    tracked = _tracked(fit, z, mean, std, inputs, given)
+    tracked = _tracked(fit, z, mean, std, inputs, given, error_of(fit, scale))
     if fit.loss >= _EXACT:
         has_set_points = any(x.set_point is not None and given[x.set_point] for x in tracked)
         sample = scale.sample(z, rewards, shares)
@@ -163,16 +164,16 @@ class _Candidates:
             plain.append(differences[:, is_near])
             loose.append((eye[:, a] - eye[:, b])[:, given[i] & (std[a] > 0)])  # for other units
         forms, n_plain = np.hstack(plain + loose), sum(x.shape[1] for x in plain)
-        sizes = np.abs(forms.T @ z.T).astype(np.float32)
+        sizes = np.abs(forms.T @ z.T)
         typical = np.quantile(sizes[:, ::4], 0.8, axis=1)
         self.forms = forms[:, typical > 0] / typical[typical > 0]
-        self.sizes = sizes[typical > 0] / typical[typical > 0, None]
+        self.sizes = np.float32(np.minimum(sizes[typical > 0] / typical[typical > 0, None], 1e3))
         self.is_plain = np.flatnonzero(typical > 0) < n_plain
         self.needed = min(_NOTICEABLY, 1 - _EVIDENCE / len(z))
 
     def select(self, sample: Sample, budget: Budget) -> Fit:
         """Add the candidate that helps most, for as long as one does, and drop the needless."""
-        probes = _probes(self.sizes) * sample.shares.astype(np.float32)
+        probes = _probes(self.sizes) * np.float32(sample.shares / sample.shares.max())
         fit = Fit.of(self.forms[:, :0], np.empty((0, N_SHAPES), bool), sample)
         for _ in range(_MOST_ERRORS):
             budget.check_time()
@@ -189,10 +190,10 @@ class _Candidates:
         """Only the candidates that correlate best with what is left are fitted in full."""
         known = np.vstack([sample.costs**0, _probes(np.abs(fit.forms.T @ sample.x.T))])
         basis = np.linalg.qr((known * sample.shares).T)[0].astype(np.float32)
-        left = ((sample.costs - fit(sample.x)) * sample.shares).astype(np.float32)
+        left = np.float32((sample.costs - fit(sample.x)) * sample.shares)
         totals = np.einsum("kn,kn->k", probes, probes)
         novelty = (totals - np.sum((probes @ basis) ** 2, axis=1)).clip(0) + 1e-4 * totals
-        scores = probes @ (left - basis @ (basis.T @ left)) / np.sqrt(novelty)
+        scores = probes @ (left - basis @ (basis.T @ left)) / np.sqrt(novelty + 1e-30)
         order, best = np.argsort(-scores.reshape(3, -1).max(axis=0), kind="stable"), fit
         for is_plain in True, False:
             finalists = np.sort(order[self.is_plain[order] == is_plain][:_N_FINALISTS])
@@ -308,17 +309,22 @@ def _general(
 
 
 def _tracked(
-    fit: Fit, z: Array, mean: Array, std: Array, inputs: Inputs, given: Array
+    fit: Fit, z: Array, mean: Array, std: Array, inputs: Inputs, given: Array, error_share: float
 ) -> list[Tracked]:
     """Return the errors that are of observations alone, and that have been on both sides of 0."""
     errors, found = z @ fit.forms, dict[int, Tracked]()
     costs = np.array([np.mean(fit.keeping([i])(z)) for i in range(len(fit.prices))]) - fit.constant
+    is_good = (totals := fit(z)) <= np.quantile(totals, 0.25)
     for i in np.argsort(costs)[::-1]:
         columns = np.flatnonzero(fit.forms[:-1, i])
         columns = columns[
             np.argsort(given.take(inputs.signals[columns], mode="clip"), kind="stable")
         ]
-        if inputs.is_action[columns].any() or not errors[:, i].min() < 0 < errors[:, i].max():
+        has_set_point = given.take(inputs.signals[columns], mode="clip").any()
+        is_reached = (
+            has_set_point or _BOTH_SIDES < np.mean(errors[is_good, i] > 0) < 1 - _BOTH_SIDES
+        )
+        if inputs.is_action[columns].any() or not is_reached:
             continue
         slopes, signals = fit.forms[columns, i] / std[columns], inputs.signals[columns].tolist()
         offset = (slopes @ mean[columns] - fit.forms[-1, i]) / slopes[0]
@@ -330,12 +336,15 @@ def _tracked(
             is_plain = (
                 abs(ratio - 1) < _ALIKE and abs(offset + (ratio - 1) * mean[columns[1]]) < size
             )
-            if not (is_plain or (given[signals[1]] and costs[i] > _MAJOR * costs.sum())):
-                continue  # such a difference is more likely a part of some general error
+            if not is_plain and not (has_set_point and error_share < _CLOSE):
+                continue
             error = Tracked(
                 signals[1], signals[0], *(() if is_plain else (float(offset), float(ratio)))
             )
-        found.setdefault(error.measurement, error)
+        # Other errors are often only parts of some general error, or patches for a poor fit.
+        is_expected = error[2:] == (0, 1) and (has_set_point or error.set_point is None)
+        if is_expected or (costs[i] > _MAJOR * costs.sum() and error_share < _ROUGH):
+            found.setdefault(error.measurement, error)
     return list(found.values())
 
 

@@ -139,6 +139,15 @@ class Layout:
     def flat_names(self) -> list[str]:
         return self.column_names(self.component_names())
 
+    def labels(self) -> list[str | int]:
+        """Return each flat column's component as a user would name it: by name, or by position."""
+        names = self.component_names()
+        has_names = self.names or any(isinstance(key, str) for x in self.leaves for key in x.path)
+        widths = np.concatenate(
+            [[1] * x.size if x.choices is None else x.choices for x in self.leaves]
+        )
+        return [names[i] if has_names else i for i in np.arange(len(names)).repeat(widths).tolist()]
+
     def columns_in(self, other: "Layout") -> Array | None:
         """Where our flat columns are among another's, if keys or column names tell."""
         if self.names and other.names and set(self.names) & set(other.names):
