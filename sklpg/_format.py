@@ -202,7 +202,7 @@ def _record_of(public: dict[str, Any], campaign: dict[str, Any]) -> dict[str, An
 
 
 def from_format_3(kind: str, base: str, saved: dict[str, Any]) -> dict[str, Any]:
-    """Format 3 had a linear model and a distance, which are cases of today's regression and reward."""
+    """Format 3 had a linear model and a distance, which are special cases of today's."""
     private = saved["private"]
     if learned := private.get("learned"):
         upgrades = {"linear": _narx_of, "distance": _reward_of}
@@ -216,8 +216,8 @@ def from_format_3(kind: str, base: str, saved: dict[str, Any]) -> dict[str, Any]
 
 def _narx_of(linear: dict[str, Any]) -> dict[str, Any]:
     """It kept the effect that the action at rest had on each first step, and not that action."""
-    narx, memory = linear | {TAG: "narx"}, linear["memory"]
-    openings, members = narx.pop("openings"), linear["members"]
+    openings, members, memory = linear["openings"], linear["members"], linear["memory"]
+    narx = {key: x for key, x in linear.items() if key != "openings"} | {TAG: "narx"}
     d, n_lags = members.shape[2], len(openings) - 1
     m = (members.shape[1] - 1 - d * (1 + memory.n_observations)) // (1 + memory.n_actions)
     fitted = members if linear.get("nominal") is None else linear["nominal"]
@@ -234,7 +234,7 @@ def _narx_of(linear: dict[str, Any]) -> dict[str, Any]:
 
 def _reward_of(distance: dict[str, Any]) -> dict[str, Any]:
     """Its errors had one price, on their size or on their square. There are 15 shapes to price."""
-    reward = distance | {TAG: "reward"}
+    reward: dict[str, Any] = distance | {TAG: "reward"}
     power, bend = reward.pop("power"), reward.pop("bend")
     prices = np.zeros((reward["weights"].shape[1], 15))
     prices[:, power] = bend or 1.0

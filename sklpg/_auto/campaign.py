@@ -14,8 +14,8 @@ from .._declared import differ
 from .._experience import MOST_STEPS, NO_SEED, Budget, Extras, Log, OutOfBudget, Results
 from .._judge import Candidate, Finding, Judge
 from .._judge.judge import FEWEST_PAIRS, estimate
-from .._models.glitches import mended
 from .._models.endings import failure_penalty
+from .._models.glitches import mended
 from .._models.learned import Hints
 from .._models.long_runs import LONG, is_one_long_run, rejoined
 from .._models.rewards import rewards_tell_states_apart
@@ -191,7 +191,7 @@ class Campaign:
         record.n_attempts = self.judge.n_attempts
 
     def _tracked(self) -> tuple[tuple[Any, Any], ...]:
-        """Return the pairs that the user's memory names, and then those that the model has found."""
+        """Return the pairs that the user's memory names, and then those that the model found."""
         log, model, memory = self.record.log, self.record.model, as_memory(self.recipe.memory)
         if log is None:
             return ()

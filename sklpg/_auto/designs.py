@@ -1,8 +1,7 @@
 """Designing a linear controller on a compiled model: its terms, and then its gains."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,16 +9,21 @@ from sklearn.base import clone
 
 from .._experience import Budget
 from .._models.compiled import CompiledModel, Objective
-from .._models.compiled_policy import CompiledPolicy
+from .._models.compiled_policy import components_of
 from .._models.learned import Learned
-from .._models.tracking import Tracked
+from .._models.narx import Narx
+from .._models.structure import Tracked
 from .._policies import LinearPolicy, Memory, Terms
-from .._tune import T
+from .._policies.signals import Pair
 from .._utils import Array
-from .search import descend, evolve, penalty_of, without_term
+from .search import Search
 
-_HANDICAP = 0.02  # of the cost, which a richer memory must save
+_HANDICAP = 0.02  # of the cost, which each richer memory must save
+_WORTH_A_SUM = 0.01  # likewise, for the sum of an error whose set point is a constant
+_MOST_OBSERVATIONS, _MOST_ACTIONS = 3, 4  # earlier ones, beside the actions within a dead time
 _MOST_GROWTH = 5  # of an unstable model, over the first and shortest runs
+_N_ROUNDS, _N_GENERATIONS = 3, 60
+_LONGEST_EVOLUTION = 150  # steps of an episode, since CMA-ES runs far more episodes
 
 
 class Design(NamedTuple):
@@ -29,166 +33,143 @@ class Design(NamedTuple):
 
 @dataclass
 class Designer:
-    """Searches on one model. ``effort`` is 1 for a trial, and more for a policy that may stay."""
+    """Searches on one model. It takes more care over a policy that ``is_final``."""
 
     learned: Learned
     objective: Objective
     n_steps: int
     spread: Array  # of each logged action
-    effort: float
+    is_final: bool
     rng: np.random.Generator
     budget: Budget
 
-    @cached_property
-    def _narx(self) -> Any:
+    @property
+    def _narx(self) -> Narx:
         return self.learned.dynamics.moves
+
+    def with_memory(self, memory: Memory, earlier: list[LinearPolicy]) -> LinearPolicy:
+        """Return the best policy with the user's own memory."""
+        terms = self._terms(memory)
+        return self._design(terms, self._reads(terms), earlier, True).policy
 
     def with_chosen_memory(self, earlier: list[LinearPolicy]) -> LinearPolicy:
         """Try ever richer memories, each from the last, and keep the simplest that does as well."""
-        designs = list[Design]()
-        for memory in self._memories():
+        designs, is_unstable = list[Design](), len(self._lengths()) > 1
+        for terms in map(self._terms, self._memories()):
             starts = [x.policy for x in designs[-1:]] + earlier
-            designs.append(
-                self.design(
-                    memory,
-                    starts,
-                    from_nothing=len(designs) < T("scratch", 2) or len([*self._lengths()]) > 1,
-                    is_chosen=True,
-                )
-            )
-        handicaps = (1 + T("handicap", _HANDICAP)) ** np.arange(len(designs))
+            from_nothing = is_unstable or len(designs) < 2
+            designs.append(self._design(terms, self._own_reads(terms), starts, from_nothing))
         costs = np.array([x.cost for x in designs])
-        return self._with_few_sums(
-            designs[np.argmin(costs + np.abs(costs) * (handicaps - 1))]
-        ).policy
+        handicaps = _HANDICAP * np.arange(len(designs)) * np.abs(costs.min())
+        return self._with_few_sums(designs[np.argmin(costs + handicaps)])
 
     def _memories(self) -> Iterator[Memory]:
-        structure, narx = self._narx.structure, self._narx
-        sums = [item for error in structure.tracked for item in _sums_for(Tracked(*error))]
-        moved = np.flatnonzero(structure.relevant & ~structure.given).tolist()
-        yield Memory(sums=sums or False)
-        if narx.memory.n_observations or narx.memory.n_actions:  # or the observation is the state
-            yield Memory(sums=sums or False, differences=moved)
-            if structure.products.frame:  # earlier actions were in other frames
-                return
-            n_observations = min(max(narx.memory.n_observations, 1), T("nobs", 3))
-            n_actions = min(max(narx.memory.n_actions, 1), narx.dead_time + T("nact", 4))
-            yield Memory(
-                sums=sums or False,
-                differences=moved,
-                n_observations=n_observations * (n_observations > 1),
-                n_actions=n_actions,
-            )
+        """Give the sums of the errors, then differences too, and then earlier steps too."""
+        structure, known = self._narx.structure, self._narx.memory
+        sums = [item for error in structure.errors for item in _sums_for(error)] or False
+        yield Memory(sums=sums)
+        if not (known.n_observations or known.n_actions):  # the observation is the whole state
+            return
+        pid = Memory(sums=sums, differences=np.flatnonzero(structure.simulated).tolist())
+        yield pid
+        if not structure.products.frame:  # or earlier actions were in other frames
+            n_seen = min(known.n_observations, _MOST_OBSERVATIONS) * (known.n_observations > 1)
+            n_acted = min(max(known.n_actions, 1), self._narx.dead_time + _MOST_ACTIONS)
+            yield clone(pid).set_params(n_observations=n_seen, n_actions=n_acted)
 
-    def design(
-        self,
-        memory: Memory,
-        starts: list[LinearPolicy],
-        from_nothing: bool = True,
-        is_chosen: bool = False,
+    def _terms(self, memory: Memory) -> Terms:
+        return Terms(memory, self.learned.terms.source, self.learned.terms.actions)
+
+    def _search(self, terms: Terms, reads: Array, is_smoothed: bool = False) -> Search:
+        objective = self.objective._replace(is_smoothed=is_smoothed)
+        model = CompiledModel(self.learned, terms, reads, self.n_steps, objective)
+        return Search(
+            model, self.n_steps, (self.spread / terms.actions.scale)[:, None], self.budget
+        )
+
+    def _design(
+        self, terms: Terms, reads: Array, starts: list[LinearPolicy], from_nothing: bool
     ) -> Design:
-        """Improve the best of the ``starts``, and compare that with a search from no gains at all."""
-        terms = Terms(memory, self.learned.terms.source, self.learned.terms.actions)
-        reads, n_steps, actions = self._reads(terms, is_chosen), self.n_steps, terms.actions
-        model = CompiledModel(self.learned, terms, reads, n_steps, self.objective)
-        is_sharp = bool(actions.groups) or self.learned.dynamics.pays.is_sharp
-        smooth = model
-        if is_sharp and (from_nothing or actions.groups):
-            smooth = CompiledModel(
-                self.learned, terms, reads, n_steps, self.objective._replace(is_smoothed=True)
-            )
-        starts = [x for x in starts if bool(x.turning) == bool(model.policy.turning)]
-        spread, found = (self.spread / actions.scale)[:, None], []
-        n_rounds = T("rounds", 3)
-        if from_nothing or not starts:
-            gains = np.zeros((actions.size, len(model.policy.inputs) + 1))
+        """Improve the best of the ``starts``, and of a search that begins with no gains at all."""
+        search, has_choices = self._search(terms, reads), bool(terms.actions.groups)
+        policy, is_rough = search.model.policy, self._narx.nominal is None  # corners all count
+        starts = [x for x in starts if bool(x.turning) == bool(policy.turning)]
+        found = [policy.gains_of(x.in_terms(terms)) for x in starts]
+        from_nothing |= not found
+        is_smoothed = has_choices or (from_nothing and self.learned.dynamics.pays.is_sharp)
+        smooth = self._search(terms, reads, True) if is_smoothed else search
+        if from_nothing:
+            gains = np.zeros((terms.actions.size, len(policy.inputs)))
             for length in self._lengths():
-                gains = descend(
-                    smooth,
-                    gains,
-                    spread,
-                    length,
-                    n_rounds if length == n_steps else 2,
-                    self.budget,
-                    True,
-                )
+                gains = replace(smooth, n_steps=length).descend(gains, _N_ROUNDS, is_rough)
             found.append(gains)
-        found += [model.policy.gains_of(x.in_terms(terms)) for x in starts]
-        if actions.groups and not from_nothing:
-            found.append(descend(smooth, found[0], spread, n_steps, n_rounds, self.budget, True))
-        gains = found[np.argmin(self._costs(model, np.array(found), spread))]
-        if actions.groups:
-            gains = evolve(model, gains, min(n_steps, 150), self.effort, self.rng, self.budget)
+        elif has_choices:
+            found.append(smooth.descend(found[0], _N_ROUNDS, is_rough))
+        gains = search.best_of(found)
+        if has_choices:
+            short = replace(search, n_steps=min(self.n_steps, _LONGEST_EVOLUTION))
+            gains = short.evolve(gains, _N_GENERATIONS * (1 + self.is_final), self.rng)
         else:
-            found = [gains, descend(model, gains, spread, n_steps, n_rounds, self.budget, True)]
-            gains = found[np.argmin(self._costs(model, np.array(found), spread))]
-            if self.effort > 1 or T("polish", 0):
-                gains = descend(model, gains, spread, n_steps, T("fine", 2), self.budget, False)
-        return Design(model.policy.policy_of(gains), self._costs(model, gains[None], spread)[0])
+            gains = search.best_of([gains, search.descend(gains, _N_ROUNDS, is_rough)])
+            gains = search.descend(gains, _N_ROUNDS - 1, False) if self.is_final else gains
+        return Design(policy.policy_of(gains), search.costs(gains[None])[0])
 
-    def _costs(self, model: CompiledModel, gains: Array, spread: Array) -> Array:
-        costs = model.costs(gains, self.n_steps)
-        if self.learned.terms.actions.groups:  # only the ratios of a choice's gains count
-            return costs
-        return costs + np.abs(costs) * penalty_of(gains, spread)[0]
-
-    def _lengths(self) -> Iterator[int]:
+    def _lengths(self) -> list[int]:
         """Once a run has diverged it says little, so an unstable model's runs begin short."""
-        growth = self._narx.growth()
+        growth, lengths = self._narx.growth(), []
         length = np.log(_MOST_GROWTH) / np.log(growth) if growth > 1 else np.inf
         length = max(length, 4) + self._narx.dead_time
         while 2 * length < self.n_steps:
-            yield int(length)
+            lengths.append(int(length))
             length *= 2
-        yield self.n_steps
+        return [*lengths, self.n_steps]
 
-    def _reads(self, terms: Terms, is_chosen: bool) -> Array:
-        """Tell which terms get gains. Sensors that do not matter get none, nor do old set points."""
-        structure, d, n = self._narx.structure, terms.source.size, terms.size
+    def _reads(self, terms: Terms) -> Array:
+        """Tell which terms get gains: not sensors that do not matter, nor old set points."""
+        structure, d, memory = self._narx.structure, terms.source.size, terms.memory
         varies = np.ptp(self.learned.visited[:, :d], axis=0) > 0
-        first_action = n - terms.memory.n_actions * terms.actions.size
-        first_lag, reads = first_action - terms.memory.n_observations * d, np.ones(n, bool)
-        reads[:d] = structure.relevant & varies & (structure.set_points | ~structure.unread)
-        reads[first_lag:first_action] = np.tile(
-            reads[:d] & ~structure.given, terms.memory.n_observations
-        )
-        if is_chosen and terms.memory.n_observations:  # the differences have the latest of them
-            reads[first_lag : first_lag + d] = False
-        for i in range(d, first_lag):
-            reads[i] = structure.relevant[CompiledPolicy.components(terms, np.arange(n) == i)].all()
+        now = structure.relevant & varies & (structure.set_points | ~structure.unread)
+        past = np.tile(now & ~structure.given, memory.n_observations)
+        past = np.append(past, np.ones(memory.n_actions * terms.actions.size, bool))
+        each = np.eye(terms.size, dtype=bool)[d : terms.size - len(past)]
+        others = [structure.relevant[components_of(terms, x)].all() for x in each]
+        return np.concatenate([now, np.array(others, bool), past])
+
+    def _own_reads(self, terms: Terms) -> Array:
+        """In a memory of `_memories`, the differences already hold the previous observation."""
+        reads, memory, d = self._reads(terms), terms.memory, terms.source.size
+        first = terms.size - memory.n_observations * d - memory.n_actions * terms.actions.size
+        reads[first : first + d * bool(memory.n_observations)] = False
         return reads
 
-    def _with_few_sums(self, design: Design) -> Design:
-        """Keep the sums of set points' errors, and of the others those that pay.
+    def _with_few_sums(self, design: Design) -> LinearPolicy:
+        """Keep the sums of the errors from set points, and of the others those that pay.
 
         Each sum forces its error to 0 in the long run, which takes an actuator of its own.
         """
-        terms, (policy, least) = design.policy.terms, design
-        errors = [Tracked(*x) for x in self._narx.structure.tracked]
-        n_actuators = terms.actions.n_numeric + len(terms.actions.groups)
-        spare = [x for x in errors if x.set_point is None]
+        (policy, least), errors = design, self._narx.structure.errors
+        terms, spare = policy.terms, [x for x in errors if x.set_point is None]
         if not spare or policy.turning:
-            return design
-        reads = self._reads(terms, True)
-        model = CompiledModel(self.learned, terms, reads, self.n_steps, self.objective)
-        gains, kept = model.policy.gains_of(policy), list(terms.memory.sums)
-        columns = {x: reads[: terms.sums.start + kept.index(_sums_for(x)[0])].sum() for x in spare}
-        spread = (self.spread / terms.actions.scale)[:, None]
+            return policy
+        search = self._search(terms, reads := self._own_reads(terms))
+        gains, pairs = search.model.policy.gains_of(policy), terms.signals.pairs
+        places = {x: terms.sums.start + pairs.index(Pair(*x[:3])) for x in spare}
+        columns = {x: reads[:place].sum() for x, place in places.items()}
+        n_too_many = len(errors) - terms.actions.n_numeric - len(terms.actions.groups)
+        dropped = list[Tracked]()
         while spare:
-            smaller = np.array(
-                [without_term(model, gains, columns[x], self.n_steps) for x in spare]
-            )
-            costs = self._costs(model, smaller, spread)
-            i = int(costs.argmin())
-            if len(errors) <= n_actuators and costs[i] > least + T("sumworth", 0.01) * abs(least):
+            smaller = np.array([search.without(gains, columns[x]) for x in spare])
+            i = int((costs := search.costs(smaller)).argmin())
+            if len(dropped) >= n_too_many and costs[i] > least + _WORTH_A_SUM * abs(least):
                 break
             gains = smaller[i]
-            errors.remove(dropped := spare.pop(i))
-            kept.remove(_sums_for(dropped)[0])
-        if len(kept) == len(terms.memory.sums):
-            return design
-        memory = clone(terms.memory).set_params(sums=kept or False)
-        return self.design(memory, [model.policy.policy_of(gains)], False, True)
+            dropped.append(spare.pop(i))
+        if not dropped:
+            return policy
+        kept = [item for x in errors if x not in dropped for item in _sums_for(x)]
+        terms = self._terms(clone(terms.memory).set_params(sums=kept or False))
+        start = search.model.policy.policy_of(gains)
+        return self._design(terms, self._own_reads(terms), [start], False).policy
 
 
 def _sums_for(error: Tracked) -> list[Any]:

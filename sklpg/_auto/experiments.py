@@ -1,6 +1,7 @@
 """Experiments that show a model how the plant answers: random levels, held for random times."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import cycle
 
 import numpy as np
 
@@ -8,24 +9,24 @@ from .._models.endings import without_time_limit
 from .._models.runaways import steps_before_runaways
 from .._policies import Act, Actor, LinearActor
 from .._spaces import Actions
-from .._tune import T
 from .._utils import Array
 from .real_task import RealTask
 
-_LEAST_SHARE = 0.02
 _HOLDS = 2, 8, 32, 128  # steps, on average. Short ones show quick modes, and long ones slow modes.
+_FIRST_SHARE, _LEAST_SHARE, _WIDENING = 0.1, 0.02, 2.5  # of the levels, from piece to piece
+_MOST_PIECES = 40  # of an experiment. Episodes that are shorter than that allows run in groups.
+_N_RECENT = 12  # episodes, beside which the latest is examined
 
 
 @dataclass
 class Stepped(Actor):
-    """Adds a level from ``low`` to ``high`` to each number, and takes some choices at random."""
+    """Adds a random level to each number, and takes some choices at random."""
 
     actor: Actor
     actions: Actions
-    low: Array
-    high: Array
+    levels: Array  # the lowest and the highest, for each output
     chance: float  # that a category is chosen at random
-    hold: float
+    hold: float = 1.0  # steps, on average
 
     def start(self, n_lanes: int, rng: np.random.Generator) -> Act:
         act, numeric = self.actor.start(n_lanes, rng), self.actions.numeric
@@ -36,7 +37,7 @@ class Stepped(Actor):
             left[:] -= 1
             if (is_due := left <= 0).any():
                 left[is_due] = rng.geometric(1 / self.hold, is_due.sum())
-                levels[:, is_due] = rng.uniform(self.low, self.high, shape)[:, is_due]
+                levels[:, is_due] = rng.uniform(self.levels[0], self.levels[1], shape)[:, is_due]
                 is_random[:, is_due] = rng.random(shape)[:, is_due] < self.chance
             outputs, n = act(obs, episodes), len(obs)
             outputs[:, numeric] += levels[:n, numeric]  # in place, so that a memory holds it too
@@ -48,38 +49,32 @@ class Stepped(Actor):
         return stepped
 
 
-def excite(
-    task: RealTask,
-    actor: Actor,
-    levels: Array,
-    chance: float,
-    n_steps: float,
-    longest: float,
-    share: float = 1.0,
-) -> None:
-    """Run a policy with a ``share`` of the ``levels`` added, in pieces of at most ``longest`` steps.
+def excite(task: RealTask, stepped: Stepped, n_steps: float, longest: float, share: float) -> None:
+    """Run it with a ``share`` of its levels, in pieces of at most ``longest`` steps.
 
     The share grows while the plant bears it, and shrinks when an episode fails or runs away. The
     next piece after a runaway is also shorter, since its later steps would show nothing.
     """
-    actions, record, until = task.envs.actions, task.record, task.budget.spent + n_steps
-    before, length = -1, longest
+    record, until = task.record, task.budget.spent + n_steps
+    before, length, n_episodes, holds = -1, longest, 1, cycle(np.roll(_HOLDS, -len(record.results)))
     while before < task.budget.spent <= until - 1:
-        before, hold = task.budget.spent, _HOLDS[len(record.results) % len(_HOLDS)]
-        hold = min(hold, max(length / 2, 1))
-        stepped = Stepped(
-            actor, actions, *levels * share, chance * (share if chance < 1 else 1), hold
+        before, hold = task.budget.spent, min(next(holds), max(length / 2, 1))
+        chance = stepped.chance if stepped.chance == 1 else share * stepped.chance
+        actor = replace(stepped, levels=share * stepped.levels, chance=chance, hold=hold)
+        task.play_briefly(actor, min(until - before, n_episodes * length), n_episodes)
+        numbers = np.arange(len(record.log.batch.starts))[-_N_RECENT:]
+        batch = without_time_limit(record.log.batch.select(numbers))
+        n_taken, n_kept = (
+            batch.lengths[-1],
+            steps_before_runaways(replace(record.log, batch=batch))[-1],
         )
-        task.play_briefly(stepped, min(until - before, length))
-        batch = record.log.batch
-        n_taken, n_kept = batch.lengths[-1], steps_before_runaways(record.log)[-1]
-        has_failed = without_time_limit(batch).terminated[-1] and n_taken < batch.lengths.max() / 2
-        share = (
-            max(share / 2, _LEAST_SHARE)
-            if has_failed or n_kept < n_taken
-            else min(T("widen", 2.5) * share, 1.0)
+        is_too_much = n_kept < n_taken or (
+            batch.terminated[-1] and n_taken < batch.lengths.max() / 2
         )
+        share = max(share / 2, _LEAST_SHARE) if is_too_much else min(_WIDENING * share, 1.0)
         length = min(n_kept if n_kept < n_taken else 1.2 * length, longest)
+        has_ended = record.results.whole[-1] and n_kept == n_taken
+        n_episodes = max(int(n_steps / _MOST_PIECES / n_taken), 1) if has_ended else 1
 
 
 def feel_the_way(task: RealTask, idle: Actor, n_steps: float, longest: float) -> None:
@@ -88,16 +83,7 @@ def feel_the_way(task: RealTask, idle: Actor, n_steps: float, longest: float) ->
     middle = np.zeros(actions.size)
     middle[actions.numeric] = (actions.centre - actions.zero)[actions.numeric]
     if results.terminated[-1] and results.lengths[-1] < longest:  # doing nothing is not safe either
-        idle = LinearActor(
-            actions, None, np.zeros((task.envs.source.size, actions.size)), actions.zero + middle
-        )
-        middle = 0 * middle
-    excite(
-        task,
-        idle,
-        middle + np.outer([-1, 1], actions.scale),
-        1.0,
-        n_steps,
-        longest,
-        T("first", 0.1),
-    )
+        no_gains = np.zeros((task.envs.source.size, actions.size))
+        idle, middle = LinearActor(actions, None, no_gains, actions.zero + middle), 0 * middle
+    stepped = Stepped(idle, actions, middle + np.outer([-1, 1], actions.scale), 1.0)
+    excite(task, stepped, n_steps, longest, _FIRST_SHARE)

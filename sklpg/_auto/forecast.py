@@ -70,8 +70,9 @@ def side_by_side(
     deadline: float,
 ) -> list[Batch]:
     """The episodes of each candidate from its own starts. All meet the same noise."""
-    learned, policies = learned_of(model), [LinearPolicy.of(policy_of(x.policy)) for x, _ in runs]
-    if can_play(learned) and all(policies) and not (model.reward or model.terminated):
+    learned = learned_of(model)
+    policies = [x for each, _ in runs if (x := LinearPolicy.of(policy_of(each.policy)))]
+    if can_play(learned) and len(policies) == len(runs) and not (model.reward or model.terminated):
         Budget(deadline=deadline).check_time()
         return [play(learned, x, starts, horizon) for x, (_, starts) in zip(policies, runs)]
     (candidates, beginnings), lanes = zip(*runs), np.arange(_N_EPISODES)

@@ -12,14 +12,13 @@ from .._algorithms.npg import NPG
 from .._declared import differ
 from .._judge import Candidate
 from .._judge.judge import estimate
-from .._models.compiled import can_compile
-from .._models.simulator import dead_time_of, has_networks, learned_of
+from .._models.simulator import dead_time_of, has_networks
 from .._policies.memory import Memory, Terms, as_memory
 from .._predictor import policy_of
 from ..simulators._simulator import scenarios_of
 from .campaign import Campaign
 from .finishing import Finisher
-from .on_compiled import designed
+from .on_compiled import designed, suits
 from .probes import needs_a_probe, probe
 from .pruning import with_fewest_sums
 from .recipes import (
@@ -161,20 +160,13 @@ class OnAnyModel(OnModel):
         self.name = f"Dyna({', '.join(dict.fromkeys(type(x).__name__ for x in recipes))})"
 
     def searches_compiled(self, campaign: Campaign) -> bool:
-        record, learned = campaign.record, learned_of(campaign.model())
-        is_plain = campaign.recipe.cost_limit is None and learned.masks is None
-        if not (is_plain and can_compile(learned)) or campaign.should_explore():
-            return False
-        # A linear policy does not swing anything up. Nor may it be enough where it has failed.
-        structure = learned.dynamics.moves.structure
-        has_failed = record.leader.start and record.entry(self.name).n_misses % 3 == 2
-        return not structure.angles.size and (structure.set_points.any() or not has_failed)
+        return suits(campaign, self.name)
 
     def best_guess(
         self, campaign: Campaign, effort: float, caution: float, is_last: bool
     ) -> Candidate:
         if self.searches_compiled(campaign):
-            return designed(campaign, self.name, effort, caution, is_last)
+            return designed(campaign, self.name, is_last)
         return super().best_guess(campaign, effort, caution, is_last)
 
     def suited(self, campaign: Campaign) -> dict[int, Any]:

@@ -111,11 +111,10 @@ class RealTask:
         finally:
             self._take_off_the_tape(self.tape, candidate)
 
-    def play_briefly(self, actor: Actor, n_steps: float) -> None:
-        """Run one new episode, for ``n_steps`` at most. The tasks of a list take turns."""
-        seeds = self.trials.new_seeds(1)
-        seed = seeds[[len(self.record.results) % len(seeds)]]
-        self.within(n_steps, lambda: self.play(actor, seed))
+    def play_briefly(self, actor: Actor, n_steps: float, n_episodes: int = 1) -> None:
+        """Run new episodes, for ``n_steps`` at most. The tasks of a list take turns."""
+        seeds = np.roll(self.trials.new_seeds(n_episodes), -len(self.record.results))
+        self.within(n_steps, lambda: self.play(actor, seeds[:n_episodes]))
 
     def _run(self, candidate: Candidate, seeds: Array) -> None:
         self.play(actor_of(candidate), seeds, candidate)

@@ -10,7 +10,7 @@ from .._experience import OutOfBudget
 from .._judge.judge import FEWEST_PAIRS, estimate
 from .._models.simulator import learned_of
 from .campaign import Campaign
-from .on_compiled import design_and_excite
+from .compiled_turn import design_and_excite
 from .on_model import OnModel
 from .on_task import OnTask
 from .real_task import RealTask

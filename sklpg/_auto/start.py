@@ -28,7 +28,7 @@ from .forecast import actor_of
 from .real_task import RealTask
 from .record import with_spaces
 
-_MOST_FIRST_STEPS, _N_FIRST_EPISODES = 300, 6
+_MOST_FIRST_STEPS, _LONG_EXPERIMENT, _N_FIRST_EPISODES = 300, 1000, 6
 _CLEARLY_LESS = 0.97  # of a plain gain's error, for a logged controller to count as a PID
 
 
@@ -53,7 +53,7 @@ def take_first_steps(campaign: Campaign, task: RealTask, excite: bool) -> None:
             if is_given:
                 run_briefly(task, Jolted.around(actor, record.log), first_steps(task))
             else:  # with a target, a fit may be over long before a tenth of its budget
-                n_steps = min(tenth, 1000) if campaign.judge.target is None else first_steps(task)
+                n_steps = (long_experiment if campaign.judge.target is None else first_steps)(task)
                 feel_the_way(task, actor, n_steps, n_steps / _N_FIRST_EPISODES)
     finally:
         if record.log and not record.leader:
@@ -63,6 +63,11 @@ def take_first_steps(campaign: Campaign, task: RealTask, excite: bool) -> None:
 def first_steps(task: RealTask) -> float:
     """Those of an experiment from which a first model is fitted."""
     return min(task.total_steps / 10, _MOST_FIRST_STEPS)
+
+
+def long_experiment(task: RealTask) -> float:
+    """Return the steps of an experiment in a fit that has no target, and so takes all its steps."""
+    return min(task.total_steps / 10, _LONG_EXPERIMENT)
 
 
 def run_briefly(task: RealTask, actor: Actor, n_steps: float) -> None:

@@ -104,7 +104,7 @@ class Judge:
                 return bounded is new
         gaps, handicap = self.gaps(new, old), self._handicap(new, old)
         if len(gaps) < FEWEST_PAIRS and new.forecast and old.forecast:
-            # A forecast allows for what the model has got wrong, but the user's start gets a margin.
+            # Forecasts allow for the model's mistakes, but the user's start gets a margin too.
             error = abs(new.forecast.error) + abs(old.forecast.error) if old.start == "given" else 0
             if old.start == "nothing" and new.forecast.error > 0 and len(new.episodes) > 1:
                 # A model that underrates a policy is no reason to doubt its real episodes.

@@ -29,6 +29,9 @@ class Units(NamedTuple):
     def ago(self, lag: int) -> "Units":
         return self._replace(columns=earlier(self.columns, lag))
 
+    def on_the_tape(self, bounds: Array) -> Array:
+        return ((bounds - self.centre) / self.scale).clip(-1e30, 1e30)
+
     def raw(self, values: Array) -> Array:
         return self.centre + self.scale * values
 
@@ -55,12 +58,27 @@ def times_waves(writer: Writer, obs: Units, angle: int, period: float, columns: 
     return writer.apply(Operation.PRODUCT, waves, np.tile(columns, 2))
 
 
+def _changes(writer: Writer, obs: Units, weights: Array, smoothing: float) -> Array:
+    """Write the filtered change of ``obs @ weights`` since the previous step."""
+    changes, slopes = writer.promise(weights.shape[1]), (1 - smoothing) * weights.T * obs.scale
+    matrix = np.hstack([slopes, -slopes, smoothing * np.eye(len(changes))])
+    past = np.r_[obs.columns, earlier(obs.columns), earlier(changes)]
+    return writer.keep(changes, writer.linear(matrix, past))
+
+
+def components_of(terms: Terms, reads: Array) -> Array:
+    """Tell which components of the observation some terms are computed from."""
+    n_seen = terms.size - terms.memory.n_actions * terms.actions.size
+    uses = np.hstack([np.eye(terms.source.size), terms.signals.matrix])
+    return np.count_nonzero(uses[:, terms.column[:n_seen][reads[:n_seen]]], axis=1) > 0
+
+
 class CompiledPolicy:
     """Writes the policy's part of a step, and converts between a `LinearPolicy` and its *gains*.
 
-    These are a matrix, from the terms that it ``reads`` and a constant to the outputs, all in the
-    units of the tape. With ``is_smoothed``, a category is split among its choices, which gives
-    on/off actions a gradient.
+    These are a matrix from its ``inputs`` to the outputs, all in the units of the tape. The inputs
+    are the terms that it ``reads``, times the waves if it is ``turning``, and then a constant. With
+    ``is_smoothed``, a category is split among its choices, which gives on/off actions a gradient.
     """
 
     def __init__(
@@ -71,7 +89,7 @@ class CompiledPolicy:
         obs: Units,
         rest: Array,
         is_smoothed: bool,
-        turning: Any,
+        turning: tuple[int, float] | None,
     ) -> None:
         actions, memory, m = terms.actions, terms.memory, terms.actions.size
         self.of_memory, self.reads, self.turning = terms, reads, turning
@@ -79,79 +97,52 @@ class CompiledPolicy:
         centre[actions.numeric] = rest[actions.numeric]
         self.outputs = Units(writer.promise(m), centre, actions.scale)
         self.applied = Units(writer.promise(m), centre, actions.scale)
-        writer.begin_at(self.applied.columns, -centre / actions.scale)
+        writer.begin_at(self.applied.columns, -centre / actions.scale)  # a memory begins at 0
 
         # The weights lead from the observation and a constant to each signal of the memory.
         signals, d = terms.signals, len(obs.columns)
-        weights = np.block([[np.eye(d), signals.matrix], [np.zeros(d), signals.offset]])
         scales, changed = obs.scale[signals.measured], signals.chosen["differences"]
-        weights /= scales
-        parts = [
-            obs,
-            self._sums(writer, affine(writer, weights[:, terms.summed], obs), scales[terms.summed]),
-        ]
-        changes = Units(writer.promise(len(changed)), 0.0 * changed, scales[changed])
-        slopes = (1 - memory.smoothing) * weights[:-1, changed].T * obs.scale
-        matrix = np.hstack([slopes, -slopes, memory.smoothing * np.eye(len(changed))])
-        past = np.r_[obs.columns, earlier(obs.columns), earlier(changes.columns)]
-        parts.append(
-            changes._replace(columns=writer.keep(changes.columns, writer.linear(matrix, past)))
-        )
-        parts += [obs.ago(1 + lag) for lag in range(memory.n_observations)]
-        parts += [self.applied.ago(1 + lag) for lag in range(memory.n_actions)]
-        self.terms = Units.joined_by(*parts).take(reads)
-
-        self.inputs = self.terms.columns
+        weights = np.block([[np.eye(d), signals.matrix], [np.zeros(d), signals.offset]]) / scales
+        steps = affine(writer, weights[:, terms.summed], obs)
+        sums = Units(self._sums(writer, steps), 0.0 * terms.summed, scales[terms.summed])
+        changes = _changes(writer, obs, weights[:-1, changed], memory.smoothing)
+        past = [obs.ago(1 + lag) for lag in range(memory.n_observations)]
+        past += [self.applied.ago(1 + lag) for lag in range(memory.n_actions)]
+        every = obs.joined_by(sums, Units(changes, 0.0 * changed, scales[changed]), *past)
+        self.terms = every.take(reads)
+        self.inputs = np.r_[self.terms.columns, writer.one]
         if turning:
-            self.inputs = times_waves(writer, obs, *turning, np.r_[self.inputs, writer.one])
-        outputs = writer.keep(
-            self.outputs.columns, writer.weighted(m, np.r_[self.inputs, writer.one])
-        )
-        applied, bounds = (
-            outputs.copy(),
-            (np.array([actions.low, actions.high]) - centre) / actions.scale,
-        )
-        applied[actions.numeric] = clipped(
-            writer, outputs[actions.numeric], *bounds[:, actions.numeric]
-        )
+            self.inputs = np.r_[times_waves(writer, obs, *turning, self.inputs), writer.one]
+        outputs = writer.keep(self.outputs.columns, writer.weighted(m, self.inputs))
+        writer.keep(self.applied.columns, self._applied(writer, outputs, is_smoothed))
+
+    def _applied(self, writer: Writer, outputs: Array, is_smoothed: bool) -> Array:
+        """Write the action that the outputs stand for."""
+        actions, applied = self.of_memory.actions, outputs.copy()
+        bounds = self.outputs.on_the_tape(np.array([actions.low, actions.high]))
+        numeric = actions.numeric
+        applied[numeric] = clipped(writer, outputs[numeric], *bounds[:, numeric])
         for group in actions.groups:
             if is_smoothed:
                 n = group.stop - group.start
-                shares = writer.linear(
-                    np.c_[np.eye(n) - 1 / n, np.full(n, 1 / n)], np.r_[outputs[group], writer.one]
-                )
+                matrix = np.column_stack([np.eye(n) - 1 / n, np.full(n, 1 / n)])
+                shares = writer.linear(matrix, np.r_[outputs[group], writer.one])
                 applied[group] = clipped(writer, shares, np.zeros(n), np.ones(n))
             else:
                 applied[group] = writer.apply(Operation.LARGEST, outputs[group])
-        self.applied = self.applied._replace(columns=writer.keep(self.applied.columns, applied))
+        return applied
 
-    def _sums(self, writer: Writer, steps: Array, scales: Array) -> Units:
+    def _sums(self, writer: Writer, steps: Array) -> Array:
         """Write `AntiWindup.summed`. Its two matrices come first in a policy's weights."""
-        terms, outputs, sums = self.of_memory, self.outputs, writer.promise(len(steps))
-        self.windup, self.sum_scales = terms.anti_windup(None), scales
-        if self.windup:
-            bounds = (
-                np.array([self.windup.low, self.windup.high]) - outputs.centre
-            ) / outputs.scale
-            pushes = writer.weighted(len(outputs.columns), steps)
-            blocked = writer.apply(
-                Operation.BLOCKED,
-                earlier(outputs.columns),
-                pushes,
-                numbers=bounds.clip(-1e30, 1e30),
-            )
-            held = writer.weighted(len(steps), np.r_[blocked, writer.one])
-            new = writer.apply(Operation.SUM, earlier(sums), steps, held)
-        else:
-            new = writer.linear(np.eye(len(steps)), steps, earlier(sums))
-        return Units(writer.keep(sums, new), 0 * scales, scales)
-
-    @staticmethod
-    def components(terms: Terms, reads: Array) -> Array:
-        """Return the components of the observation that these terms are computed from."""
-        n_seen = terms.size - terms.memory.n_actions * terms.actions.size
-        uses = np.hstack([np.eye(terms.source.size), terms.signals.matrix])
-        return np.flatnonzero(uses[:, terms.column[:n_seen][reads[:n_seen]]].any(axis=1))
+        outputs, sums = self.outputs, writer.promise(len(steps))
+        self.windup = self.of_memory.anti_windup(None)
+        if not self.windup:
+            return writer.keep(sums, writer.linear(np.eye(len(steps)), steps, earlier(sums)))
+        bounds = outputs.on_the_tape(np.array([self.windup.low, self.windup.high]))
+        pushes = writer.weighted(len(outputs.columns), steps)
+        blocked = writer.apply(Operation.BLOCKED, earlier(outputs.columns), pushes, numbers=bounds)
+        held = writer.weighted(len(steps), np.r_[blocked, writer.one])
+        return writer.keep(sums, writer.apply(Operation.SUM, earlier(sums), steps, held))
 
     def gains_of(self, policy: LinearPolicy) -> Array:
         slopes, (_, centre, scale) = policy.slopes[..., self.reads], self.outputs

@@ -177,7 +177,7 @@ class Regressions:
         if ends and paid[:, 0].min() > 0:  # or a policy could lean on the range's edge
             is_fenced = moving & (not _categories(observations))
             if isinstance(moves, Narx):
-                is_fenced &= moves.structure.relevant & ~moves.structure.given
+                is_fenced &= moves.structure.simulated
             fence = Limits(*np.where(is_fenced, _widened(seen), [[-np.inf], [np.inf]]))
             fence.low[angles], fence.high[angles] = -np.inf, np.inf
         parts = moves, noise, pays, ends, fence, last_paid, obs_range, _paid_range(paid)

@@ -16,7 +16,7 @@ _FALSE_ALARMS, _MOST_ALARMS = 1.0, 0.002  # for each ending, and as a share of t
 
 
 def ends_by_the_clock(lengths: Array, terminated: Array) -> bool:
-    """Tell whether the task reports its time limit as a termination, which no state would explain."""
+    """Tell whether the task reports its time limit as a termination, as some do."""
     longest = terminated[lengths == lengths.max()]
     return bool(len(longest) > 1 and longest.all() and lengths.max() > 1)
 

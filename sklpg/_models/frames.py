@@ -36,7 +36,7 @@ def _turned(radians: Array, actions: Array) -> Array:
 
 
 def find_frame(obs: Array, actions: Array, following: Array) -> Frame | None:
-    """Try each component that wraps round, and return the frame in which the actions act, if any."""
+    """Try each component that wraps round as the angle of a frame in which the actions act."""
     rows = slice(None, None, 1 + len(obs) // _MOST_ROWS)
     for angle, period in _periods(following - obs, np.ptp(obs, axis=0)):
         turned = _turned(2 * np.pi / period * obs[rows, angle], actions[rows])

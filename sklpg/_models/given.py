@@ -6,11 +6,11 @@ from .._maths import mean_and_std, whiten
 from .._utils import Array
 from .inputs import NEXT, Inputs
 
-_MOSTLY = 0.8  # of the steps, on which a signal that jumps stands still
+_MOSTLY = 0.8  # of the steps, on which a signal of jumps or ramps goes on as before
 _PLAINLY = 0.5  # of such a signal's changes, which must be explained for it to count as moved
 _N_LAGS, _STEPS_AHEAD = 4, 6
 _EVIDENCE = 3.0  # times the gain that as many meaningless regressors would bring
-_ROUNDING = 1e-5
+_ROUNDING = 1e-5  # of the largest change, within which two changes are the same
 _LEAST_GAIN, _EXACT = 0.02, 1e-5  # as shares of a sum of squares
 _MOST_ROWS = 4000
 
@@ -25,10 +25,8 @@ def find_given(x: Array, t: Array, inputs: Inputs, turned: Array) -> Array:
     d, m = inputs.n_observed, inputs.n_outputs
     steps = x[:, :d] - x[:, d : 2 * d]
     stands_still = np.mean(steps == 0, axis=0)
-    is_steady = (
-        np.mean(np.abs(np.diff(steps, axis=0)) <= _ROUNDING * np.abs(steps).max(0), axis=0)
-        > _MOSTLY
-    )
+    goes_on = np.abs(np.diff(steps, axis=0)) <= _ROUNDING * np.abs(steps).max(axis=0)
+    is_steady = goes_on.mean(axis=0) > _MOSTLY
     rows = np.flatnonzero(t >= min(_N_LAGS, np.median(t) // 2))  # the first steps have no past
     rows = rows[:: 1 + len(rows) // _MOST_ROWS]
     later = np.minimum(rows + _STEPS_AHEAD - 1, len(x) - 1)
@@ -49,13 +47,11 @@ def find_given(x: Array, t: Array, inputs: Inputs, turned: Array) -> Array:
         weights = np.linalg.solve(gram[np.ix_(used, used)] + 1e-11 * np.eye(len(used)), moments)
         return np.maximum(1 - np.sum(weights * moments, axis=0) / totals, 0) + _EXACT
 
-    is_moved, n_rows = (
-        np.repeat([False, True], [d, m]),
-        np.minimum(len(z), len(x) / np.array([1, _STEPS_AHEAD / 2])),
-    )
+    is_moved = np.repeat([False, True], [d, m])
+    n_rows = np.minimum(len(z), len(x) / np.array([1, _STEPS_AHEAD / 2]))  # longer changes overlap
     for _ in range(d):
         found = []
-        for i in np.flatnonzero(~is_moved[:d] & (stands_still < 1)):
+        for i in np.flatnonzero(~is_moved[:d] & (stands_still < 1)).tolist():
             own = ~is_moved[signals] & ((signals == i) | (lags == 0))
             more = is_moved[signals] & ((signals >= d) | (lags <= 1))
             gains = np.log(left(own, i) / left(own | more, i))

@@ -10,23 +10,25 @@ from .._spaces import Actions
 from .._utils import Array
 from .angles import changes, find_angles
 from .endings import find_limits, fit_endings
+from .forward_selection import ForwardSelection, Roles
 from .frames import find_frame
 from .given import find_given
 from .inputs import ACTION_LAGS, OBSERVATION_LAGS, Inputs
 from .narx import Narx
 from .narx_fit import nearness
+from .products import Products
 from .reward import Reward
 from .steps import Steps, inputs_of
-from .structure import Products, Structure, find_structure
-from .tracking import find_reward
+from .structure import Structure, set_points_among
+from .tracking import explain_rewards
 
 _OF_SOME_USE = 0.9  # the share of the rewards' spread that their model may leave unexplained
+_MOST_SET_POINTS = 500  # rows, at whose set points an episode is taken not to end
 
 
 class Identified(NamedTuple):
     structure: Structure
     reward: Reward | None  # it reads the longest inputs
-    reward_error: float
     ends: Any
 
     @property
@@ -37,21 +39,21 @@ class Identified(NamedTuple):
         return bool(self.reward) and is_plain and not structure.angles.size
 
     def reward_for(self, narx: Narx) -> Reward | None:
+        if self.reward is None:
+            return None
         longest = Inputs.longest(narx.inputs.n_observed, narx.inputs.n_outputs)
-        return self.reward and replace(
-            self.reward, columns=longest.moved_to(narx.inputs, self.reward.columns)
-        )
+        return replace(self.reward, columns=longest.moved_to(narx.inputs, self.reward.columns))
 
 
 def identify(
     steps: Steps, actions: Actions, reads_everything: bool, rng: np.random.Generator, budget: Budget
 ) -> Identified:
-    """The states of the steps are the terms of the longest memory.
+    """Find the structure and the reward. The states of the steps are those of the longest memory.
 
     Only the signals that bear on the rewards and the endings matter, unless some other part of the
     model ``reads_everything``.
     """
-    d, ended, rewards = steps.obs.shape[1], steps.terminated, steps.paid[:, 0]
+    d, ended = steps.obs.shape[1], steps.terminated
     inputs, obs = Inputs.longest(d, actions.size), steps.states[:, :d]
     x = np.hstack([steps.obs, inputs_of(steps.states, steps.actions, d)])
     x = inputs.filled(x, steps.t, steps.actions.mean(axis=0))
@@ -62,58 +64,46 @@ def identify(
     # The plant behaves alike at every angle of its frame, so that angle need not be predicted.
     is_frame = np.arange(d) == (frame.angle if frame else -1)
     given[angles], given[is_frame] = False, True
+
     # A last step may be fined, and the change of a first action is not known.
     is_usual = ~ended & (steps.t > 0)
     is_usual |= is_usual.mean() < 0.5
-    reward, tracked, error = None, [], 1.0
-    if np.ptp(rewards[is_usual]):
-        reward, tracked, error = find_reward(
-            x[is_usual], rewards[is_usual], inputs, given, rng, budget
-        )
-    if not (reward and len(reward.columns) and error < _OF_SOME_USE):
-        reward, tracked = None, []
-    is_set_point = np.isin(np.arange(d), [x.set_point for x in tracked]) & given
-    needed, fewest_lags = np.ones(d, bool), (0, 0)
-    if reward:
-        lags, is_action = inputs.lags[reward.columns], inputs.is_action[reward.columns]
-        seen, acted = lags[~is_action].max(initial=0), lags[is_action].max(initial=0)
-        fewest_lags = (
-            min(n for n in OBSERVATION_LAGS if n >= seen),
-            min(n for n in ACTION_LAGS if n >= acted),
-        )
-        is_moved = np.append(~given, np.zeros(actions.size, bool))[inputs.signals[reward.columns]]
-        if is_moved.any() and not reads_everything:
-            needed = np.isin(np.arange(d), inputs.signals[reward.columns]) | is_frame
-            needed[angles] = True
+    found = explain_rewards(x[is_usual], steps.paid[is_usual, 0], inputs, given, rng, budget)
+    reward, tracked = found[:2] if found and found.error < _OF_SOME_USE else (None, [])
+    columns = reward.columns if reward else np.empty(0, int)
+    needed = np.isin(np.arange(d), inputs.signals[columns])
+    if reads_everything or not np.any(needed & ~given):
+        needed[:] = True
+    needed[angles], needed[is_frame] = True, True
+    barred = is_frame | set_points_among(tracked, given)
 
-    def structure_for(needed: Array) -> tuple[Array, Products]:
+    def select(needed: Array) -> tuple[Array, Products]:
+        roles = Roles(given, needed, barred | frame.turning & ~needed if frame else barred)
         shares, y = nearness(steps, needed & ~given)[0], changes(obs, steps.obs, angles)
-        roles = (
-            given,
-            needed,
-            is_set_point | is_frame | (frame.turning & ~needed if frame else False),
-        )
-        chosen, products = find_structure(x, y, shares, inputs, roles, frame, budget)
-        return chosen | needed, products
+        return ForwardSelection(x, y, shares, inputs, roles).run(frame, budget)
 
-    relevant, products = structure_for(needed)
-    # A limit may be on a signal that the reward does not depend on.
-    if (
-        ended.any()
-        and not ended.all()
-        and not (frame or find_limits(steps.obs * (relevant & ~given), ended))
-    ):
-        limits = find_limits(steps.obs * ~given, ended)
-        is_read = (
-            np.isfinite([limits.low, limits.high]).any(axis=0) if limits else ~given & (not tracked)
-        )
-        if np.any(is_read & ~relevant):
-            relevant, products = structure_for(relevant | is_read)
-    structure = Structure(
-        given, relevant, [tuple(x) for x in tracked], angles, products, fewest_lags
-    )
-    is_read = relevant & ~given if np.any(relevant & ~given) else True
-    ends = fit_endings(
-        steps.obs, ended, rng, is_read, structure.at_set_points(steps.obs[:: 1 + len(obs) // 500])
-    )
-    return Identified(structure, reward, error, ends)
+    relevant, products = select(needed)
+    if not frame and (more := _limited(steps, relevant, given, bool(tracked))).any():
+        relevant, products = select(relevant | more)
+    lags = _fewest_lags(inputs, columns)
+    structure = Structure(given, relevant, [tuple(x) for x in tracked], angles, products, lags)
+    is_read = structure.simulated | ~structure.simulated.any()
+    safe = structure.at_set_points(steps.obs[~ended][:: 1 + len(obs) // _MOST_SET_POINTS])
+    return Identified(structure, reward, fit_endings(steps.obs, ended, rng, is_read, safe))
+
+
+def _limited(steps: Steps, relevant: Array, given: Array, is_tracking: bool) -> Array:
+    """Return the further signals that endings depend on, although the reward does not."""
+    obs, ended = steps.obs * ~given, steps.terminated
+    if not 0 < ended.mean() < 1 or find_limits(obs * relevant, ended):
+        return np.zeros(len(given), bool)
+    if limits := find_limits(obs, ended):
+        return np.isfinite([limits.low, limits.high]).any(axis=0) & ~relevant
+    return ~given & ~relevant & (not is_tracking)
+
+
+def _fewest_lags(inputs: Inputs, columns: Array) -> tuple[int, int]:
+    """Return the shortest memory of observations and of actions that holds these inputs."""
+    lags, is_action = inputs.lags[columns], inputs.is_action[columns]
+    seen, acted = lags[~is_action].max(initial=0), lags[is_action].max(initial=0)
+    return min(n for n in OBSERVATION_LAGS if n >= seen), min(n for n in ACTION_LAGS if n >= acted)

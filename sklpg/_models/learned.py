@@ -12,7 +12,6 @@ from .._policies import Memory, Terms
 from .._policies.memory import as_memory
 from .._storage import stored
 from .._training.learner import is_real
-from .._tune import T
 from .._utils import Array, check_size, make_rng, one_thread
 from ..simulators._simulator import ActuatorRanges
 from .dynamics import Regressions, Table
@@ -30,6 +29,7 @@ from .starts import more_starts
 from .steps import Steps, applied_in
 
 _MOST_ROWS = 20_000
+_BETWEEN_CONTESTS = 3  # times the steps, until a `Narx` that has won is compared with others again
 
 
 @stored("learned")
@@ -55,8 +55,11 @@ class Learned:
         """Return the middle and the typical deviation of each component, in the better episodes."""
         good, every = (x[:, : self.terms.source.size] for x in (self.good, self.visited))
         middle = np.median(good, axis=0)
-        sizes = np.quantile(np.abs(good - middle), T("uq", 0.7), axis=0)
-        return middle, np.maximum(sizes, T("ufloor", 0.01) * mean_and_std(every)[1])
+        sizes = np.quantile(np.abs(good - middle), 0.7, axis=0)
+        sizes = np.maximum(sizes, 0.01 * mean_and_std(every)[1])
+        sizes[sizes == 0] = 1.0
+        middle[self.dynamics.angles], sizes[self.dynamics.angles] = 0.0, 1.0
+        return middle, sizes
 
     @cached_property
     def nearest_masks(self) -> NearestMasks:
@@ -118,7 +121,7 @@ def learned_from(log: Log, simulator: Any, budget: Budget, hints: Hints) -> Lear
             has_won = (
                 bool(known)
                 and isinstance(known.moves, Narx)
-                and n_steps < T("recontest", 3) * contested_at
+                and n_steps < _BETWEEN_CONTESTS * contested_at
             )
             options = Options(longest, may_try_networks, reads_everything, ranges, has_won)
             choice = choose_model(log, transitions(log), applied, options, rng, budget)
@@ -170,7 +173,7 @@ def learned_from(log: Log, simulator: Any, budget: Budget, hints: Hints) -> Lear
 def _of_the_same_kind(
     model: Learned, log: Log, batch: Batch, half: Array, rng: np.random.Generator, budget: Budget
 ) -> Choice:
-    """Only the weights of the dynamics are fitted again. A `Reward` has too few numbers to differ."""
+    """Fit only the weights of the dynamics again. A `Reward` has too few numbers to differ."""
     whole, pays = model.dynamics.moves, model.dynamics.pays
     if not isinstance(whole, Narx):
         return Choice(model.terms.memory)

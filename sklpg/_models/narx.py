@@ -15,7 +15,8 @@ from .._storage import stored
 from .._utils import Array
 from ..simulators._simulator import ActuatorRanges
 from .inputs import Inputs
-from .structure import Products, Structure
+from .products import Products
+from .structure import Structure
 
 N_MEMBERS = 4
 N_SCENARIOS = N_MEMBERS * LANES
@@ -93,7 +94,7 @@ class Narx:
         d, m = mean.shape[1], len(self.rest)
         newest = np.vstack([mean[:d] + np.eye(d), mean[d + m : d + m + n_lags * d]]).T
         companion = np.vstack([newest, np.eye(n_lags * d, (1 + n_lags) * d)])
-        matters = np.tile(self.structure.relevant & ~self.structure.given, 1 + n_lags)
+        matters = np.tile(self.structure.simulated, 1 + n_lags)
         return float(np.abs(np.linalg.eigvals(companion[matters][:, matters])).max(initial=0))
 
     def filled(self, x: Array, hidden: Array) -> Array:

@@ -19,29 +19,32 @@ from .narx import N_MEMBERS, Narx
 from .scenarios import draw_scenarios
 from .steps import Steps, inputs_of
 from .structure import Structure
-from .._tune import T
 
 _PENALTIES = 10.0 ** np.arange(-6, 2)
 _PRIOR, _DECAY = 0.3, 0.7  # the expected size of a weight, and its fall with each earlier change
 _OUTLIER = 3  # in typical residuals
 _EXACT = 0.003  # of a typical change, which is the least that a typical residual is taken for
 _STRETCH = 9  # steps, most of which must be outliers for the model to have failed there
+_GOOD = 0.7  # the quantile of the rewards above which a step shows where a good policy will be
+_RECENCY = 4.0  # times the weight of the oldest step, which the latest has
+_BLOCK = 25  # steps whose residuals are resampled together, since neighbours are alike
+# With more earlier observations, a nonlinear plant's model follows the trend and not the actions.
+_MOST_LAGS_WITH_PRODUCTS = 2
+_NEGLIGIBLE = 0.1  # of a typical change, below which residuals say nothing of a hidden state
 
 
 def nearness(steps: Steps, is_counted: Array) -> tuple[Array, Array, Array]:
-    """Return each step's weight, which falls far from the better ones, and their middle and size."""
+    """Return each step's weight, and the middle and the spread of the better observations.
+
+    The weight falls with the distance from those observations, and with the step's age.
+    """
     obs, rewards = steps.states[:, : steps.obs.shape[1]], steps.paid[:, 0]
-    middle, near = (
-        np.median(obs, axis=0),
-        (rewards >= np.quantile(rewards, T("near", 0.7))) | (steps.t < 3),
-    )
-    spread = np.sqrt(np.mean((obs[near] - middle) ** 2, axis=0))
+    middle, is_good = np.median(obs, axis=0), rewards >= np.quantile(rewards, _GOOD)
+    spread = np.sqrt(np.mean((obs[is_good | (steps.t < 3)] - middle) ** 2, axis=0))
     unit = np.maximum(spread, 0.03 * mean_and_std(obs)[1])
-    distances = (
-        ((steps.obs - middle) * reciprocal(unit)) ** 2 @ is_counted / max(is_counted.sum(), 1)
-    )
-    ages = np.linspace(1, 0, len(obs))
-    return 1 / (1 + distances / 8) / (1 + T("recency", 3.0) * ages), middle, unit
+    squares = ((steps.obs - middle) * reciprocal(unit)) ** 2
+    distances = squares @ is_counted / max(is_counted.sum(), 1)
+    return 1 / (1 + distances / 8) / np.linspace(_RECENCY, 1, len(obs)), middle, unit
 
 
 def fit_narx(
@@ -52,7 +55,7 @@ def fit_narx(
     rng: np.random.Generator,
     budget: Budget,
 ) -> Narx:
-    """The states of the steps are the terms of the longest memory."""
+    """Fit it on steps whose states are the terms of the longest memory."""
     return _best_design(steps, actions, structure).model(horizon, rng, budget)
 
 
@@ -113,12 +116,12 @@ class _Design:
         d, m = steps.obs.shape[1], actions.size
         self.longest = longest = Inputs.longest(d, m)
         self.n_seen = d * (1 + longest.n_observations)
-        self.nearness, middle, self.unit = nearness(steps, structure.relevant & ~structure.given)
+        self.nearness, middle, self.unit = nearness(steps, structure.simulated)
         factor, obs = reciprocal(self.unit), steps.states[:, :d]
         self.changes = changes(obs, steps.obs, structure.angles)
         self.y = self.changes * factor
         self.moves = np.sqrt(np.average(self.y**2, axis=0, weights=self.nearness**2))
-        self.outputs = structure.relevant & ~structure.given & (self.moves > 0)
+        self.outputs = structure.simulated & (self.moves > 0)
 
         # One matrix leads from the model's inputs to the regressors, and so the weights back.
         self.signals, self.lags = signals, lags = longest.signals[d:], longest.lags[d:]
@@ -157,7 +160,7 @@ class _Design:
         ]
 
     def _sizes_of_residuals(self, x: Array) -> tuple[Array, float]:
-        """Return each step's residual in typical ones, by a robust fit, and their mean logarithm."""
+        """Return each step's residual of a robust fit, in typical ones, and the fit's loss."""
         if not self.outputs.any():
             return np.zeros(len(x)), 0.0
         x, y = x * self.nearness[:, None], self.y[:, self.outputs] * self.nearness[:, None]
@@ -189,82 +192,54 @@ class _Design:
 
     def model(self, horizon: int, rng: np.random.Generator, budget: Budget) -> Narx:
         """The signals that matter are predicted from each other, and the others from all."""
-        structure, (least_seen, least_acted) = self.structure, self.structure.fewest_lags
-        seen = [
-            x
-            for x in OBSERVATION_LAGS
-            if least_seen
-            <= x
-            <= min(
-                self.longest.n_observations,
-                max(least_seen, T("maxlag", 2) if len(structure.products) else 8),
-            )
-        ]
-        acted = [x for x in ACTION_LAGS if least_acted <= x <= self.longest.n_actions]
-        fits = [self._most_evident(structure.relevant, self.outputs, seen, acted, budget)]
-        inputs = fits[0].inputs
+        structure, longest, d = self.structure, self.longest, len(self.unit)
+        least_seen, least_acted = structure.fewest_lags
+        most_seen = _MOST_LAGS_WITH_PRODUCTS if len(structure.products) else longest.n_observations
+        most_seen = min(max(most_seen, least_seen), longest.n_observations)
+        seen = [x for x in OBSERVATION_LAGS if least_seen <= x <= most_seen]
+        acted = [x for x in ACTION_LAGS if least_acted <= x <= longest.n_actions]
+        fits = [main := self._most_evident(structure.relevant, self.outputs, seen, acted, budget)]
         if (others := ~structure.relevant & ~structure.given & (self.moves > 0)).any():
-            lags = [inputs.n_observations], [inputs.n_actions]
-            fits.append(self._most_evident(others | True, others, *lags, budget))
-        mean, offsets = np.zeros((len(self.matrix), len(self.unit))), 0.0
-        for fit in fits:
-            draws = fit.spread @ rng.standard_normal((N_MEMBERS // 2, *fit.weights.shape))
-            if T("boot", 1):
-                x = self.x[:, fit.columns]
-                left = (
-                    (self.y - x @ fit.weights) * fit.weights.any(axis=0) * self.shares[:, None] ** 2
-                )
-                signs = rng.choice([-1, 1], (N_MEMBERS // 2, len(x) // 25 + 1)).repeat(25, axis=1)[
-                    :, : len(x), None
-                ]
-                offsets += (
-                    T("boot", 1)
-                    * self.matrix[:, fit.columns]
-                    @ fit.spread
-                    @ fit.spread.T
-                    @ (x.T @ (signs * left))
-                    * self.unit
-                )
-            mean += self.matrix[:, fit.columns] @ fit.weights * self.unit
-            offsets += self.matrix[:, fit.columns] @ draws @ fit.noise.T * self.unit
-        residuals = self.changes - self.inputs @ mean
-        error = (
-            np.abs(residuals).sum(0) * reciprocal(np.abs(self.changes).sum(0)) * ~structure.given
-        )
-        # Stretches against a stop are not the noise that a good policy will meet. A single jump is.
-        lasting = median_filter(
-            (self.sizes / self.nearness * np.median(self.nearness))[:, None],
-            (_STRETCH, 1),
-            mode="nearest",
-        )[:, 0]
-        lasting[self.steps.t < _STRETCH] = 0
-        offsets = np.concatenate([offsets, -offsets])
-        residuals = residuals - T("boot", 1) * self.inputs @ offsets
-        residuals *= np.minimum(2 * _trust(lasting), 1)[:, None] ** T("shrink", 1)
-        chances = (self.nearness * _trust(lasting)) ** 2
+            lags = [main.inputs.n_observations], [main.inputs.n_actions]
+            fits.append(self._most_evident(np.ones(d, bool), others, *lags, budget))
+        members = sum(self.matrix[:, x.columns] @ self._members(x, rng) for x in fits) * self.unit
+        residuals = self.changes - self.inputs @ members
+        error = np.abs(residuals.mean(axis=0)).sum(axis=0) * ~structure.given
+        error *= reciprocal(np.abs(self.changes).sum(axis=0))
+        trust = self._trust_in_stretches()
+        residuals *= np.minimum(2 * trust, 1)[:, None]
+        chances = (self.nearness * trust) ** 2
         tracks, firsts = draw_scenarios(self.steps, residuals, chances, structure, horizon, rng)
-        kept = np.r_[
-            inputs.moved_to(self.longest, np.arange(len(self.unit), len(inputs.lags)))
-            - len(self.unit),
-            len(self.lags) : len(self.matrix),
-        ]
-        members = (mean + offsets)[:, kept]
-        return Narx(
-            inputs.memory,
-            members,
-            self.rest,
-            tracks,
-            error,
-            self._dead_time(fits[0]),
-            structure,
-            firsts,
-            gain_from_the_past=self._gain_from_the_past(fits[0], budget),
-        )
+        kept = main.inputs.moved_to(longest, np.arange(d, len(main.inputs.lags))) - d
+        members = members[:, np.r_[kept, len(self.lags) : len(self.matrix)]]
+        parts = members, self.rest, tracks, error, self._dead_time(main), structure, firsts
+        gain = self._gain_from_the_past(main, budget)
+        return Narx(main.inputs.memory, *parts, gain_from_the_past=gain)
+
+    def _members(self, fit: _Fit, rng: np.random.Generator) -> Array:
+        """Draw pairs of weights about the fitted ones.
+
+        The posterior says what the data leave open, and a wild bootstrap (Wu, 1986) of blocks of
+        residuals adds what the model's own misfit does.
+        """
+        x, n = self.x[:, fit.columns], N_MEMBERS // 2
+        left = (self.y - x @ fit.weights) * fit.weights.any(axis=0) * self.shares[:, None] ** 2
+        signs = rng.choice([-1, 1], (n, len(x) // _BLOCK + 1, 1))[:, np.arange(len(x)) // _BLOCK]
+        draws = rng.standard_normal((n, *fit.weights.shape)) @ fit.noise.T
+        offsets = fit.spread @ (draws + fit.spread.T @ (x.T @ (signs * left)))
+        return fit.weights + np.concatenate([offsets, -offsets])
+
+    def _trust_in_stretches(self) -> Array:
+        """A stretch against a stop is not the noise that a good policy will meet. One jump is."""
+        sizes = self.sizes / self.nearness * np.median(self.nearness)
+        # As a column, since SciPy 1.15 aborts Python on a short one-dimensional array.
+        lasting = median_filter(sizes[:, None], (_STRETCH, 1), mode="nearest")[:, 0]
+        return _trust(lasting * (self.steps.t >= _STRETCH))
 
     def _gain_from_the_past(self, fit: _Fit, budget: Budget) -> float:
         plain = self._most_evident(self.structure.relevant, self.outputs, [0], [0], budget)
         without, with_ = (np.linalg.norm(x.noise[self.outputs], axis=1) for x in (plain, fit))
-        floor = T("gfloor", 0.1) * self.moves[self.outputs]
+        floor = _NEGLIGIBLE * self.moves[self.outputs]
         return float(np.max((without + floor) / (with_ + floor), initial=1.0))
 
     def _most_evident(
@@ -278,7 +253,6 @@ class _Design:
         x, y = self.x[:, every] * shares, self.y[:, live] * shares
         gram, moments, total = x.T @ x, x.T @ y, y.T @ y
         total += 1e-11 * np.diag(np.diag(total))
-        _PENALTIES = 10.0 ** np.arange(T("pen", -6) if len(self.structure.products) else -6, 2)
         n, least = np.sum(shares**2) ** 2 / np.sum(shares**4), np.inf
         for lags in product(seen, acted):
             budget.check_time()
@@ -299,7 +273,7 @@ class _Design:
         return _Fit(inputs, columns, weights, vectors * inverse**0.5, noise)
 
     def _dead_time(self, fit: _Fit) -> int:
-        """Return the steps until the slowest action has a good part of its largest direct effect."""
+        """Return the steps until the slowest action has a good part of its largest effect."""
         if not (rows := np.isin(fit.columns, np.flatnonzero(self.is_action))).any():
             return 0
         effects = np.abs(fit.weights[rows] * reciprocal(self.moves)).sum(axis=1)
@@ -309,4 +283,4 @@ class _Design:
 
 
 def _trust(sizes: Array) -> Array:
-    return 1 / np.sqrt(1 + np.minimum(sizes / _OUTLIER, 1e9) ** T("trust", 4))
+    return 1 / np.sqrt(1 + np.minimum(sizes / _OUTLIER, 1e9) ** 4)

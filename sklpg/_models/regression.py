@@ -77,6 +77,14 @@ class Basis:
             phi[second:] = 0.1 * np.cos(waves, out=waves)
         return phi.T
 
+    def on_plain_terms(self, weights: Array) -> Array:
+        """Turn weights on the terms up to second order into ones on those terms without scaling."""
+        plain, (linear, second) = weights.copy(), self.sizes[:2]
+        crossed = linear + self.pairs.shape[1]
+        plain[0] -= weights[crossed:second] @ np.abs(self.mean.dot(self.kinks))
+        plain[linear:crossed] *= 0.1
+        return plain
+
     @cached_property
     def _waves(self) -> Array:
         return np.vstack([self.phases, self.frequencies]).T.astype(np.float32)

@@ -1,21 +1,25 @@
 """Fitting the errors and the prices of a `Reward`, once it is known what each error may read."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.optimize import nnls
 
 from .._maths import reciprocal
 from .._utils import Array
-from .reward import N_SHAPES, SIZE, SLOPE, SQUARE, costs_of_errors, shapes, slopes_of_costs
+from .reward import N_SHAPES, SIZE, SLOPE, costs_of_errors, shapes, slopes_of_costs
 
+EXACT = 1e-7  # the loss that rounding leaves in a table of rewards
 _LEAST_PROGRESS = 0.01  # of the loss, in an iteration
-_COUPLING, _N_PROJECTIONS = 0.02, 60
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Whitened inputs with a constant last, the costs to explain, and each row's weight."""
+    """Whitened inputs with a constant last, the costs to explain, and each row's weight.
+
+    The weights make the loss of a constant 1.
+    """
 
     x: Array
     costs: Array
@@ -64,13 +68,13 @@ class Fit:
     def with_forms(self, forms: Array, sample: Sample) -> "Fit":
         return Fit.of(forms, self.allowed, sample)
 
-    def keeping(self, is_kept: Array) -> "Fit":
+    def keeping(self, is_kept: Any) -> "Fit":
         """Return some of the errors, at the prices that they have."""
         parts = {name: getattr(self, name)[is_kept] for name in ("allowed", "prices")}
         return replace(self, forms=self.forms[:, is_kept], **parts)
 
     def joined_by(self, forms: Array, allowed: Array, sample: Sample) -> "Fit":
-        """Add errors. The present ones keep their shapes, so call `with_forms` once it is chosen."""
+        """Add errors. The present ones keep their shapes, until `with_forms` is called."""
         new = np.broadcast_to(allowed, (forms.shape[1], N_SHAPES))
         every, tried = (np.vstack([x, new]) for x in (self.allowed, self.prices > 0))
         return Fit.of(np.hstack([self.forms, forms]), every, sample, tried)
@@ -106,30 +110,3 @@ class Fit:
             if progress < _LEAST_PROGRESS:
                 break
         return fit if fit is self else fit.with_forms(fit.forms, sample)
-
-
-def quadratic_fit(is_used: Array, sample: Sample) -> Fit:
-    """Fit a convex quadratic function of some inputs, as the squares of its main axes.
-
-    That is least squares over positive semi-definite matrices, solved by ADMM (Boyd et al., 2011).
-    """
-    x, shares = sample.x[:, is_used], sample.shares
-    variances, axes = np.linalg.eigh((x.T * shares) @ x / shares.sum())
-    axes = axes[:, variances > 1e-8] / variances[variances > 1e-8] ** 0.5
-    white, (i, j) = axes.T @ x.T, np.triu_indices(axes.shape[1])
-    lengths = np.where(i == j, 1, 2**0.5)  # so that a vector's length is that of its matrix
-    phi = np.vstack([white[i] * white[j] * lengths[:, None], sample.costs])
-    phi = (phi - (phi @ shares**2 / (shares @ shares))[:, None]) * shares
-    gram, pull = (phi @ phi.T)[:-1, :-1], phi[:-1] @ phi[-1]
-    damping = _COUPLING * gram.trace() / len(gram)
-    inverse, matrix = np.linalg.inv(gram + damping * np.eye(len(gram))), np.zeros((len(white),) * 2)
-    convex, gap = np.zeros((2, len(gram)))
-    for _ in range(_N_PROJECTIONS):
-        free = inverse @ (pull + damping * (convex - gap)) + gap
-        matrix[j, i] = free / lengths
-        values, vectors = np.linalg.eigh(matrix)
-        convex = (vectors * values.clip(0) @ vectors.T)[i, j] * lengths
-        gap = free - convex
-    forms = np.zeros((len(is_used), np.sum(is_kept := values > 1e-6 * np.abs(values).max())))
-    forms[is_used] = axes @ vectors[:, is_kept]
-    return Fit.of(forms, np.tile(np.arange(N_SHAPES) == SQUARE, (is_kept.sum(), 1)), sample)

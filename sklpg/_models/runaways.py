@@ -1,15 +1,16 @@
 """An unstable plant with no stops grows without limit, and those steps would swamp all others."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
-from gymnasium.spaces import flatten_space
+from gymnasium.spaces import Box, flatten_space
 
 from .._experience import Log
 from .._utils import Array
 
 _GROWTH = 4  # from each third of an episode to the next. A cubic ramp grows by less.
-_NO_BOUND = 1e4
+_NO_BOUND = 1e4  # a component whose space is narrower than this cannot run away
 _N_EARLY = 5  # steps, whose sizes are taken for the usual ones
 _FARTHEST = 30  # times those
 
@@ -22,7 +23,7 @@ def without_runaways(log: Log) -> Log:
 
 def steps_before_runaways(log: Log) -> Array:
     """Return how many steps of each episode come before any runaway."""
-    batch, space = log.batch, flatten_space(log.observations.space)
+    batch, space = log.batch, cast(Box, flatten_space(log.observations.space))
     has_stops = np.maximum(-space.low, space.high) < _NO_BOUND
     sizes = np.abs(batch.obs - np.median(batch.obs[batch.starts], axis=0)) * ~has_stops
     usual = np.median([sizes[rows][:_N_EARLY].max(axis=0) for rows in batch.segments], axis=0)

@@ -1,8 +1,9 @@
 """What happens to a model's episodes from outside: logged residuals, and the given signals."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from .._tune import T
 from .._utils import Array
 from .narx import N_SCENARIOS
 from .starts import more_starts
@@ -13,81 +14,96 @@ _LONGEST_TRACK = 1000
 _OPENING = 4  # steps, whose residuals tell of an episode's hidden first state
 
 
+class _Pieces(NamedTuple):
+    """Parts of logged episodes, none longer than the horizon."""
+
+    episodes: Array
+    begins: Array  # their first rows
+    sizes: Array
+
+
+class _Replay:
+    """Draws pieces of the logged steps, and plays them for as long as the horizon."""
+
+    def __init__(self, steps: Steps, horizon: int, rng: np.random.Generator) -> None:
+        self.steps, self.horizon, self.rng = steps, horizon, rng
+        self.obs = steps.states[:, : steps.obs.shape[1]]
+        _, self.firsts, self.lengths = np.unique(
+            steps.episodes, return_index=True, return_counts=True
+        )
+
+    def pieces(self, chances: Array, n: int = N_SCENARIOS) -> _Pieces:
+        """Each episode comes as often as its chance says. Of a long one, any part may come."""
+        points = (self.rng.permutation(n) + self.rng.random()) / n * chances.sum()
+        episodes = np.minimum(chances.cumsum().searchsorted(points), len(chances) - 1)
+        spare = np.maximum(self.lengths[episodes] - self.horizon, 0)
+        is_later = self.rng.random(n) > self.horizon / self.lengths[episodes]
+        begins = self.firsts[episodes] + is_later * self.rng.integers(spare + 1)
+        return _Pieces(episodes, begins, self.lengths[episodes] - spare)
+
+    def signals(self, pieces: _Pieces, columns: Array) -> Array:
+        """A short piece is played forth and back, since a signal must stay within its range."""
+        period = 2 * pieces.sizes[:, None]
+        t = np.minimum(t := np.arange(self.horizon + 1) % period, period - t)
+        both = np.concatenate([self.obs[:, columns], self.steps.obs[:, columns]])
+        return both[pieces.begins[:, None] + t + (t > 0) * (len(self.obs) - 1)]
+
+    def residuals(self, own: _Pieces, residuals: Array, chances: Array, may_flip: bool) -> Array:
+        """Follow each scenario's own piece by others, which are drawn without their openings."""
+        n_more = int(2 * self.horizon * chances.sum() / (chances @ self.lengths)) + 2
+        more = self.pieces(chances, N_SCENARIOS * n_more)
+        begins = np.column_stack([own.begins, more.begins.reshape(N_SCENARIOS, -1)])
+        sizes = np.column_stack([own.sizes, more.sizes.reshape(N_SCENARIOS, -1)])
+        tracks = np.empty((N_SCENARIOS, self.horizon, residuals.shape[2]))
+        for i, (first, size) in enumerate(zip(begins, sizes)):
+            rows = np.arange(size.sum()) + (first - size.cumsum() + size).repeat(size)
+            signs = self.rng.choice([1, -1 if may_flip else 1], len(size)).repeat(size)
+            signs[:_OPENING] = 1
+            is_kept = (self.steps.t[rows] >= _OPENING) | (np.arange(len(rows)) < size[0])
+            rows, signs = (np.resize(x[is_kept], self.horizon) for x in (rows, signs))
+            tracks[i] = residuals[i * len(residuals) // N_SCENARIOS, rows] * signs[:, None]
+        return tracks
+
+    def varied_starts(self, own: _Pieces) -> Array:
+        """Return each piece's first observation, or one like it if the piece opens an episode."""
+        n, varied = len(self.firsts), more_starts(self.obs[self.firsts], self.obs, self.rng)
+        variants = own.episodes + n * self.rng.integers((len(varied) - 1 - own.episodes) // n + 1)
+        is_opening = own.begins == self.firsts[own.episodes]
+        return np.where(is_opening[:, None], varied[variants], self.obs[own.begins])
+
+
 def draw_scenarios(
     steps: Steps,
     residuals: Array,
-    chances: Array,
+    shares: Array,
     structure: Structure,
     horizon: int,
     rng: np.random.Generator,
 ) -> tuple[Array, Array]:
-    """Return the track and the first observation of each scenario.
+    """Return the track and the first observation of each scenario, from each member's residuals.
 
     A scenario replays one logged episode (Abbeel, Quigley and Ng, 2006), or a part of a long one.
     It gets the set points of another where it can, or a policy would learn them by heart.
     """
-    firsts, lengths = np.unique(steps.episodes, return_index=True, return_counts=True)[1:]
-    obs, given, horizon = (
-        steps.states[:, : residuals.shape[2]],
-        structure.given,
-        min(horizon, _LONGEST_TRACK),
-    )
-    chances = np.add.reduceat(chances, firsts)
-
-    def pieces(episodes: Array) -> tuple[Array, Array]:
-        """Return the first rows and the lengths of parts that are no longer than the horizon."""
-        spare = np.maximum(lengths[episodes] - horizon, 0)
-        offsets = rng.integers(spare + 1) * (rng.random(spare.shape) > horizon / lengths[episodes])
-        return firsts[episodes] + offsets, lengths[episodes] - spare
-
-    def replayed(begins: Array, sizes: Array, columns: Array) -> Array:
-        """A short piece is played forth and back, since a signal must stay within its range."""
-        t = np.arange(horizon + 1) % (2 * sizes[:, None])
-        t = np.minimum(t, 2 * sizes[:, None] - t)
-        before, after = obs[:, columns], steps.obs[:, columns]
-        return np.concatenate([before, after])[begins[:, None] + t + (t > 0) * (len(obs) - 1)]
-
-    own = _spread_over(chances, rng)
-    begins, sizes = pieces(own)
-    n_more = int(2 * horizon * chances.sum() / (chances @ lengths)) + 2
-    more = pieces(rng.choice(len(firsts), (N_SCENARIOS, n_more), p=chances / chances.sum()))
+    replay, given = _Replay(steps, min(horizon, _LONGEST_TRACK), rng), structure.given
+    obs, chances = replay.obs, np.add.reduceat(shares, replay.firsts)
+    own, by_length = replay.pieces(chances), replay.lengths**2.0
     # On a linear plant that nothing else drives, a disturbance is as likely as its opposite.
-    is_driven = (
-        given & structure.relevant & ~structure.set_points & (obs != steps.obs).any(axis=0)
-    ).any()
-    may_flip = not (len(structure.products) or is_driven) and T("flip", 1)
-    tracks = np.empty((N_SCENARIOS, horizon, residuals.shape[2]))
-    for i, (starts, counts) in enumerate(zip(*map(np.column_stack, zip((begins, sizes), more)))):
-        rows = np.arange(counts.sum()) + (starts - counts.cumsum() + counts).repeat(counts)
-        signs = rng.choice([1, -1 if may_flip else 1], len(counts)).repeat(counts)
-        signs[:_OPENING] = 1
-        is_kept = (steps.t[rows] >= _OPENING) | (np.arange(len(rows)) < counts[0])
-        rows, signs = (np.resize(x[is_kept], horizon) for x in (rows, signs))
-        tracks[i] = residuals[i * len(residuals) // N_SCENARIOS, rows] * signs[:, None]
-
-    starts, signals = obs[begins], replayed(begins, sizes, given)
-    if not structure.starts_at_set_points(obs[firsts]):
-        others = pieces(_spread_over(lengths**2.0, rng))
-        signals[..., structure.set_points[given]] = replayed(*others, structure.set_points)
-        varied = more_starts(obs[firsts], obs, rng)
-        n_variants = (len(varied) - 1 - own) // len(firsts) + 1
-        variants = varied[own + len(firsts) * rng.integers(n_variants)]
-        starts = np.where((begins == firsts[own])[:, None], variants, starts)
+    drives = given & structure.relevant & ~structure.set_points & (obs != steps.obs).any(axis=0)
+    tracks = replay.residuals(
+        own, residuals, chances, not (len(structure.products) or drives.any())
+    )
+    starts, signals = obs[own.begins], replay.signals(own, given)
+    if not structure.starts_at_set_points(obs[replay.firsts]):
+        starts, swapped = replay.varied_starts(own), structure.set_points
+        signals[..., swapped[given]] = replay.signals(replay.pieces(by_length), swapped)
     if frame := structure.products.frame:  # any angle is as likely as any other
-        angles, lowest = (
-            replayed(*pieces(_spread_over(lengths**2.0, rng)), [frame.angle]),
-            obs[:, frame.angle].min(),
-        )
+        is_angle = np.arange(len(given)) == frame.angle
+        angles = replay.signals(replay.pieces(by_length), is_angle)
         angles += rng.uniform(0, frame.period, (N_SCENARIOS, 1, 1))
-        signals[..., [given[: frame.angle].sum()]] = lowest + angles % frame.period
+        signals[..., is_angle[given]] = obs[:, frame.angle].min() + angles % frame.period
     starts[:, given], tracks[..., given] = signals[:, 0], np.diff(signals, axis=1)
     if tracks[..., given].any():  # a last step back to the beginning lets the track repeat
         tracks = np.pad(tracks, ((0, 0), (0, 1), (0, 0)))
         tracks[:, -1, given] = signals[:, 0] - signals[:, -1]
     return tracks, starts
-
-
-def _spread_over(chances: Array, rng: np.random.Generator) -> Array:
-    """Draw an episode for each scenario, with each one as often as its chance says."""
-    points = (rng.permutation(N_SCENARIOS) + rng.random()) / N_SCENARIOS
-    return np.minimum(chances.cumsum().searchsorted(points * chances.sum()), len(chances) - 1)

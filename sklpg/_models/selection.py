@@ -13,11 +13,10 @@ from .angles import changed, find_angles
 from .clocks import Clocks
 from .dynamics import fit_moves
 from .endings import ends_by_failing
-from .identification import Identified, identify
+from .identification import identify
 from .inputs import Inputs
 from .narx import Narx
 from .narx_fit import fit_narx, fit_narx_with_spread
-from .._tune import T
 from .networks import Networks, n_updates_for
 from .reward import Reward
 from .rewards import rewards_tell_states_apart
@@ -46,7 +45,7 @@ class Options(NamedTuple):
     may_try_networks: bool
     reads_everything: bool  # whether costs, masks or the user's functions may read any signal
     ranges: ActuatorRanges | None
-    has_won: bool  # whether the `Narx` regression has won a contest on half these steps or more
+    has_won: bool  # whether the `Narx` regression has won a contest not long ago
 
 
 def choose_model(
@@ -114,7 +113,7 @@ def choose_model(
     has_slope = bool(found.reward) and not structure.angles.size
     has_slope &= rewards_tell_states_apart(batch, log.actions)
     has_slope &= ends_by_failing(batch) or not batch.terminated.any()
-    allowance = _WORTH_THE_GRADIENTS if has_slope else T("allow", 1.0)
+    allowance = _WORTH_THE_GRADIENTS if has_slope else 1.0
     if of_narx <= allowance * best and (is_regulator or not choice.networks):
         return with_narx()._replace(
             networks_lost=bool(choice.networks) or choice.networks_lost, was_contested=True

@@ -22,16 +22,15 @@ from .._utils import Array, warn
 from ..simulators import Simulator
 from .dynamics import Guess, Regressions, pick
 from .excitation import lacks_excitation
-from .gradients import NarxScenarios
 from .glitches import describe, find_glitches, mended
+from .gradients import NarxScenarios
 from .learned import Hints, Learned, learned_from
 from .narx import Narx
 from .networks import Payoffs
 from .reward import Reward
 from .smooth import SmoothNetworks
 from .steps import Steps, applied_in, episodes_of_rows
-from .structure import Structure
-from .tracking import Tracked
+from .structure import Structure, Tracked
 
 _STEPS_AHEAD = 10
 _ROOM = 100  # times the logged range, on each side, for a run that may diverge
@@ -259,7 +258,7 @@ def structure_of(simulator: LearnedSimulator) -> Structure | None:
 def tracked_by(simulator: LearnedSimulator) -> list[Tracked]:
     """Return the errors that the reward was found to depend on."""
     structure = structure_of(simulator)
-    return [Tracked(*x) for x in structure.tracked] if structure else []
+    return structure.errors if structure else []
 
 
 def dead_time_of(simulator: LearnedSimulator) -> int:
