@@ -28,7 +28,7 @@ def with_general_errors(
 ) -> Fit:
     """Return the fit of simple errors, or a more general one if that predicts other rows better."""
     is_held_out = np.arange(len(sample.x)) % _ONE_IN == 0
-    known, unknown = sample.take(~is_held_out), sample.take(is_held_out & (sample.shares > 0))
+    known, unknown = sample.take(~is_held_out), sample.take(is_held_out)
     floor = np.quantile(sample.costs, _SMALL) + 1e-6 * sample.costs.mean()
 
     def deviance(fit: Fit) -> float:
@@ -38,7 +38,7 @@ def with_general_errors(
 
     def quadratic(is_used: Array, expected: Array) -> Fit:
         """The noise in a cost grows with it. Weights by the noisy cost would favour lucky steps."""
-        shares = (known.shares > 0) / (expected.clip(0) + _SMALL * known.costs + floor)
+        shares = 1 / (expected.clip(0) + _SMALL * known.costs + floor)
         shares /= np.std(known.costs * shares) or 1.0
         return quadratic_fit(is_used, replace(known, shares=shares))
 

@@ -22,7 +22,7 @@ from .steps import Steps, inputs_of
 from .structure import Structure, set_points_among
 from .tracking import explain_rewards
 
-_OF_SOME_USE = 0.9  # the share of the rewards' spread that their model may leave unexplained
+_RARELY = 0.1  # of the steps, at which a signal that moves in jumps does so
 _MOST_SET_POINTS = 500  # rows, at whose set points an episode is taken not to end
 
 
@@ -65,11 +65,14 @@ def identify(
     is_frame = np.arange(d) == (frame.angle if frame else -1)
     given[angles], given[is_frame] = False, True
 
-    # A last step may be fined, and the change of a first action is not known.
-    is_usual = ~ended & (steps.t > 0)
+    # A last step may be fined, the change of a first action is not known, and a reward may be
+    # computed from a new set point a step before the observation shows it.
+    jumps = (steps.obs != obs)[:, given]
+    is_before_a_jump = np.roll(jumps[:, jumps.mean(axis=0) < _RARELY].any(axis=1), -1)
+    is_usual = ~ended & (steps.t > 0) & ~is_before_a_jump
     is_usual |= is_usual.mean() < 0.5
     found = explain_rewards(x[is_usual], steps.paid[is_usual, 0], inputs, given, rng, budget)
-    reward, tracked = found[:2] if found and found.error < _OF_SOME_USE else (None, [])
+    reward, tracked = found or (None, [])
     columns = reward.columns if reward else np.empty(0, int)
     needed = np.isin(np.arange(d), inputs.signals[columns])
     if reads_everything or not np.any(needed & ~given):

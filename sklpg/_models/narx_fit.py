@@ -206,6 +206,8 @@ class _Design:
         residuals = self.changes - self.inputs @ members
         error = np.abs(residuals.mean(axis=0)).sum(axis=0) * ~structure.given
         error *= reciprocal(np.abs(self.changes).sum(axis=0))
+        if not len(structure.products):  # or large experiments would lend their size to the noise
+            residuals = residuals.mean(axis=0, keepdims=True)
         trust = self._trust_in_stretches()
         residuals *= np.minimum(2 * trust, 1)[:, None]
         chances = (self.nearness * trust) ** 2

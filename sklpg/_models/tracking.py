@@ -1,9 +1,9 @@
 """Finding what a reward tracks: the few errors whose sizes explain it."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.stats import spearmanr
 
 from .._experience import Budget
 from .._maths import mean_and_std, reciprocal
@@ -17,7 +17,9 @@ from .structure import Tracked, set_points_among
 
 _FEW, _MOST_ROWS = slice(1000), 3000  # the rows for simple errors, and for general ones
 _CLEARLY = 0.8  # of the error of a sum of costs, which that of a product of scores must be below
-_N_REWEIGHTINGS, _OUTLIER, _NEARLY_ALL = 5, 1e-3, 0.85  # see `_exact_rows`
+# A reward's model is of use if it leaves at most this share of the rewards' spread, or, where the
+# rewards are very noisy, if its ranks correlate with theirs by at least that.
+_OF_SOME_USE, _RANK_CORRELATION = 0.9, 0.5
 _BOTH_SIDES = 0.1  # of the good steps, that lie on each side of a constant set point
 _ALIKE = 0.05  # the relative difference within which two signals have the same units
 # An unusual error counts as tracked if it has this share of the cost, in a fit that leaves at most
@@ -28,7 +30,6 @@ _MAJOR, _CLOSE = 0.1, 0.3
 class Explanation(NamedTuple):
     reward: Reward
     tracked: list[Tracked]  # the costliest first
-    error: float  # the share of the rewards' spread that it leaves unexplained
 
 
 class _Scale(NamedTuple):
@@ -78,10 +79,7 @@ def explain_rewards(
         return left / spread if spread else 1.0
 
     scale = _Scale(top, np.quantile(shortfalls, 0.75) or shortfalls.max(), False)
-    fit = errors.select((sample := scale.sample(z, rewards, shares)).take(_FEW), budget)
-    if fit.loss >= EXACT and (is_exact := _exact_rows(fit, sample)).mean() > _NEARLY_ALL:
-        shares = shares * is_exact
-        fit = errors.select(scale.sample(z, rewards, shares).take(_FEW), budget)
+    fit = errors.select(scale.sample(z, rewards, shares).take(_FEW), budget)
     if fit.loss >= EXACT:
         # A product of scores has the errors that their sum would, so those tell whether to try it.
         other = _Scale(top, 1.001 * shortfalls.max(), True)
@@ -96,20 +94,11 @@ def explain_rewards(
         sample = scale.sample(z, rewards, shares)
         fit = with_general_errors(fit, sample, inputs, given, has_set_points, budget)
     reward = scale.reward(fit.keeping(fit.prices.any(axis=1)), mean, std)
-    return Explanation(reward, tracked, missed(fit, scale)) if len(reward.columns) else None
-
-
-def _exact_rows(fit: Fit, sample: Sample) -> Array:
-    """Tell on which rows the errors explain the costs exactly, once outliers count for little.
-
-    The outliers may be steps at which a set point has changed before the observation shows it.
-    """
-    few = sample.take(_FEW)
-    for _ in range(_N_REWEIGHTINGS):
-        sizes = np.abs(fit(sample.x) - sample.costs) * sample.shares
-        trust = 1 / (1 + sizes[_FEW] / (np.median(sizes) + 1e-12))
-        fit = fit.with_forms(fit.forms, replace(few, shares=few.shares * trust))
-    return sizes < _OUTLIER
+    if not len(reward.columns) or not np.ptp(costs := fit(z)):
+        return None
+    is_useful = missed(fit, scale) < _OF_SOME_USE
+    is_useful |= spearmanr(costs, shortfalls).statistic > _RANK_CORRELATION
+    return Explanation(reward, tracked) if is_useful else None
 
 
 def _tracked(
