@@ -195,17 +195,12 @@ class Dyna(MetaSearch):
         return self._fitted()
 
     @property
-    def simulator_(self) -> LearnedSimulator:
-        if (model := self._recorded().model) is None:
+    def expected_return_(self) -> Any:
+        if (model := self.simulator_) is None:
             raise AttributeError(
                 "No model is available, because the fit ended before one was learned. The "
                 "episodes that were collected are in episodes_."
             )
-        return model
-
-    @property
-    def expected_return_(self) -> Any:
-        model = self.simulator_
         n_steps = model.max_episode_steps
         return evaluate(self._fitted(), model, n_episodes=100, max_episode_steps=n_steps)
 

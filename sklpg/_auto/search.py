@@ -34,7 +34,7 @@ class Search:
         costs = self.model.costs(gains, self.n_steps)
         if self.model.policy.of_memory.actions.groups:  # only the ratios of a choice's gains count
             return costs
-        return costs + np.abs(costs) * self._price(gains)[0]
+        return costs * (1 + np.sign(costs) * self._price(gains)[0])
 
     def best_of(self, policies: list[Array]) -> Array:
         return policies[self.costs(np.array(policies)).argmin()]

@@ -88,7 +88,7 @@ def identify(
     relevant, products = select(needed)
     if not frame and (more := _limited(steps, relevant, given, bool(tracked))).any():
         relevant, products = select(relevant | more)
-    lags = _fewest_lags(inputs, columns)
+    lags = _fewest_lags(inputs, np.r_[columns, products.columns])
     structure = Structure(given, relevant, [tuple(x) for x in tracked], angles, products, lags)
     is_read = structure.simulated | ~structure.simulated.any()
     safe = structure.at_set_points(steps.obs[~ended][:: 1 + len(obs) // _MOST_SET_POINTS])

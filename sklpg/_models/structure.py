@@ -39,7 +39,9 @@ class Structure:
     tracked: list[tuple]  # the `errors` as plain tuples, which a pickle can hold
     angles: Array
     products: Products  # of the longest `Inputs`
-    fewest_lags: tuple[int, int]  # of observations and of actions, which the reward reads
+    fewest_lags: tuple[
+        int, int
+    ]  # of observations and of actions, which the reward or a product reads
 
     @property
     def errors(self) -> list[Tracked]:

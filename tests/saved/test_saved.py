@@ -30,10 +30,11 @@ def test_a_saved_object(name):
     entry = SAVED[name]
     loaded = pickle.loads(entry["pickle"])
     results = call(loaded, entry["method"], entry["obs"]), entry["result"]
-    if entry["task"] is None:
+    if entry["task"] is None and entry["method"] == "predict":
         space = batch_space(loaded.action_space_, len(entry["obs"]))
         results = [flatten(space, result) for result in results]
-    assert_allclose(*results, rtol=1e-6, atol=1e-6)
+    # The learned rewards of format 3 rounded off the kink of an absolute error.
+    assert_allclose(*results, rtol=1e-4 if "absolute error" in name else 1e-6, atol=1e-6)
     loaded = loaded.policy if isinstance(loaded, Controller) else loaded
     assert loaded.get_params()
     if hasattr(loaded, "best_return_"):

@@ -18,6 +18,7 @@ from problems import Toy
 import sklpg
 from sklpg import critics, features
 from sklpg._format import FORMAT
+from sklpg._models.simulator import advance
 
 SHORT = {"total_steps": 3000, "max_episode_steps": 5, "random_state": 0}
 
@@ -78,7 +79,18 @@ def call(fitted, method, obs):
     """A Controller takes rows of observations one after another, so that its memory shows."""
     if method == "__call__" and np.ndim(obs) == 2:
         return np.array([fitted(x) for x in obs])
+    if method == "step":
+        return steps_of(fitted, obs)
     return getattr(fitted, method)(obs)
+
+
+def steps_of(simulator, actions):
+    """Return a model's mean observations and rewards. The actions have a row for each step."""
+    states, rows = simulator.initial(np.linspace(-1, 1, actions.shape[1])[:, None]), []
+    for action in actions:
+        states, guess = advance(simulator, states, action, None)
+        rows.append(np.hstack([guess.obs, guess.paid]))
+    return np.array(rows)
 
 
 def entry(fitted, method, task, obs):
