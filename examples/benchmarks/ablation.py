@@ -33,7 +33,7 @@ from sklpg._auto import (
 )
 from sklpg._auto.campaign import Campaign
 from sklpg._auto.regulator import Regulator
-from sklpg._models import learned, linear, selection
+from sklpg._models import learned, narx, narx_fit, selection
 from sklpg._models.clocks import Clocks
 from sklpg._pathwise import windows
 from sklpg.simulators import LQR
@@ -65,10 +65,6 @@ def is_linear(name, where):
         return estimator.features == "linear" and estimator.memory is None
 
     return lambda row: named(name, where)(row) and is_plain(row.estimator)
-
-
-def has_a_long_memory(row):
-    return bool(getattr(row.estimator.memory, "n_actions", 0))
 
 
 def replacing(module, name, value):
@@ -105,9 +101,6 @@ def has_features(where):
 
 RULES = {
     "nothing": nullcontext,
-    "the linear model": replacing(selection, "_WORTH_THE_GRADIENTS", 0),
-    "SVG": in_the_portfolio(named("SVG", "model")),
-    "SVG's long memory": in_the_portfolio(has_a_long_memory),
     "the choice of sums": keeping_all_sums,
     "real episodes in a forecast": replacing(forecast, "_correct", lambda *_: None),
     "the penalty for failing": replacing(training, "failure_penalty", lambda *_: 0.0),
@@ -115,14 +108,13 @@ RULES = {
     "rounds with noise": replacing(scheduler, "practise", lambda *_: None),
     "windows that go on": replacing(windows, "_GOING_ON", 0.0),
     "clocks": replacing(Clocks, "of", lambda *_: None),
-    "the regression's memory": replacing(selection, "_MOST_COMPONENTS", 0),
     "seeking new states": replacing(Campaign, "should_explore", lambda _: False),
     "CMAES on the model": in_the_portfolio(named("CMAES", "model")),
     "RBF features on the model": in_the_portfolio(has_features("model")),
     "SARSA": in_the_portfolio(named("SARSA", "task")),
     "leaving out runaways": replacing(learned, "without_runaways", lambda log: log),
     "short runs first": replacing(training, "_MOST_GROWTH", np.inf),
-    "a floor under the residuals": replacing(linear, "_EXACT", 1e-12),
+    "a floor under the residuals": replacing(narx_fit, "_EXACT", 1e-12),
     "a regulator's bar for networks": replacing(selection, "_ON_A_REGULATOR", 2.0),
     "the price of computing": replacing(scheduler, "_PRICE", 0.0),
     "NPG on the model": in_the_portfolio(is_linear("NPG", "model")),
@@ -130,21 +122,19 @@ RULES = {
     "NPG from the leader": in_the_portfolio(named("NPG", "leader")),
     "CMAES from the start": in_the_portfolio(named("CMAES", "task")),
     "CMAES from the leader": in_the_portfolio(named("CMAES", "leader")),
-    "the margin on the gain": replacing(linear, "_MARGIN", 1.0),
-    "the corners": replacing(linear.Linear, "_at_the_corners", lambda model, *_: model),
+    "the margin on the gain": replacing(narx, "_MARGIN", 1.0),
+    "the corners": replacing(narx.Narx, "at_the_corners", lambda model, *_: model),
     "the check for divergence": replacing(finishing.Finisher, "bounded", lambda _, x, rivals: x),
     "NPG with memory": in_the_portfolio(lambda row: row.where == "task" and row.estimator.memory),
     "NPG with features": in_the_portfolio(has_features("task")),
     "the regulator": replacing(Regulator, "is_due", lambda *_: False),
 }
-ON_PLANTS = list(RULES)[:6]
+ON_PLANTS = list(RULES)[:3]
 # Rules that the generated plants seldom call on: a task, its budget, its seeds, and the rules.
 ON_TASKS = [
     ("cartpole-swingup", 12_500, 1, ["the networks", "rounds with noise", "windows that go on"]),
     ("reacher-easy", 12_500, 1, ["the networks", "rounds with noise"]),
     ("Office", 5000, 1, ["the networks", "clocks"]),
-    ("Servo", 3000, 2, ["the regression's memory"]),
-    ("Pendulum-v1, no speed", 3000, 2, ["the regression's memory"]),
     ("Pendulum-v1", 900, 3, ["RBF features on the model"]),
     ("InvertedDoublePendulum-v5", 900, 3, ["CMAES on the model"]),
     ("Acrobot-v1", 1000, 3, ["seeking new states"]),

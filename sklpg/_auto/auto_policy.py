@@ -66,9 +66,9 @@ class AutoPolicy(MetaSearch):
         policy.
     memory : "auto", "pid", Memory or None, default=None
         Gives the policy inputs that are computed from earlier steps; see `Memory`. With ``"auto"``,
-        the fit decides whether to use memory, so run the result with a `Controller`. With None, the
-        policy has no memory and ``predict`` always works; a warning may then suggest memory, if
-        earlier steps seem to carry information.
+        the fit chooses the terms, such as the sum of each error in ``tracked_``, so run the result
+        with a `Controller`. With None, the policy has no memory and ``predict`` always works; a
+        warning may then suggest memory, if earlier steps seem to carry information.
     cost_limit : float, default=None
         An upper limit on the mean cost of an episode, which is the sum of ``info["cost"]`` over its
         steps.
@@ -95,6 +95,11 @@ class AutoPolicy(MetaSearch):
         ``target_return``, and any problems that the fit detected. See :doc:`/reports`.
     best_return_ : float
         The same as ``report_.mean_return``.
+    tracked_ : list of pairs
+        The errors ``(set_point, measurement)`` that your `Memory` names, and then those that the
+        reward was found to depend on. See :doc:`/reports`.
+    simulator_ : LearnedSimulator or None
+        The latest model of the environment, or None if the fit has learned none.
     leaderboard_ : dict
         A table of the candidates as a dict of columns, with the winner in the first row. The
         columns are ``candidate``, the ``steps`` that it used, and its best ``return``.

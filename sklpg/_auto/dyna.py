@@ -73,8 +73,11 @@ class Dyna(MetaSearch):
         ``target_return``, and any problems that the fit detected. See :doc:`/reports`.
     best_return_ : float
         The same as ``report_.mean_return``.
-    simulator_ : LearnedSimulator
-        The model, fitted on ``episodes_``.
+    tracked_ : list of pairs
+        The errors ``(set_point, measurement)`` that your `Memory` names, and then those that the
+        reward was found to depend on. See :doc:`/reports`.
+    simulator_ : LearnedSimulator or None
+        The model, fitted on ``episodes_``, or None if the fit ended before one was learned.
     episodes_ : Episodes
         The recorded episodes of the real environment, up to the latest 100,000 steps. They are
         available even if the fit was interrupted by an exception or by Ctrl-C.

@@ -61,9 +61,11 @@ class LearnedSimulator(Stored, NamedParts, Simulator):
     memory : "auto", "pid", Memory or None, default=None
         Gives the model inputs from earlier steps, for tasks whose observation is not the whole
         state. The model then also estimates a constant disturbance in each episode, such as a load,
-        if the logs show one. ``"auto"`` chooses among the regression with and without earlier
-        steps, a linear model with a longer history, and an ensemble of small neural networks. It
-        compares them by their multi-step predictions on held-out parts of the logs.
+        if the logs show one. ``"auto"`` chooses among the default regression, an ensemble of small
+        neural networks, and a lagged regression. That one reads earlier steps and products of its
+        inputs, replays signals that the actions do not move, and explains the reward by errors. It
+        is taken if the observation shows a set point. Otherwise the models are compared by their
+        multi-step predictions on held-out parts of the logs. See :doc:`/few_steps`.
     max_episode_steps : int, default=None
         The length of an episode, by default that of the longest logged one. The
         ``max_episode_steps`` of an estimator or of `~sklpg.rollout` replaces it, and may be longer.
@@ -262,7 +264,7 @@ def tracked_by(simulator: LearnedSimulator) -> list[Tracked]:
 
 
 def dead_time_of(simulator: LearnedSimulator) -> int:
-    """Only the linear model finds one."""
+    """Only the `Narx` regression finds one."""
     return getattr(learned_of(simulator).dynamics.moves, "dead_time", 0)
 
 
