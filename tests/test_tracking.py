@@ -143,8 +143,8 @@ def small_auto(memory=None):
 
 @pytest.mark.parametrize("make", [small_auto, small_dyna])
 def test_the_pairs_of_the_users_memory_come_first(make):
-    estimator = make(Memory(sums=[(0.5, 2)], differences=[0])).fit(tank())
-    assert_tracks(pickle.loads(pickle.dumps(estimator)), [(0.5, 2), (1, 0)])
+    estimator = make(Memory(sums=[(1.0, 0)], differences=[0])).fit(tank())
+    assert_tracks(pickle.loads(pickle.dumps(estimator)), [(1.0, 0), (1, 0)])
     assert estimator.coef_.shape == (1, 6)
 
 

@@ -236,11 +236,9 @@ def on_a_task(task, n_steps, rule, seed):
         env = env.as_env()
     else:
         env = SuiteTask(task) if task in SUITE else gym.make(task)
-    if variant == "no speed":
-        env = gym.wrappers.TransformObservation(env, lambda x: x[:2], gym.spaces.Box(-1, 1, (2,)))
     auto = AutoPolicy(
         total_steps=n_steps,
-        memory="auto" if plant in suite.HIDDEN or variant == "no speed" else None,
+        memory="auto" if plant in suite.HIDDEN else None,
         max_time=10 if variant == "in 10 seconds" else None,
         random_state=200 + seed,
     )

@@ -199,9 +199,8 @@ class Campaign:
         pairs = [(x.set_point, x.measurement, x.constant) for x in own]
         pairs += [x[:3] for x in tracked_by(model)] if model else []
         names = log.observations.labels()
-        return tuple(
-            dict.fromkeys((value if i is None else names[i], names[j]) for i, j, value in pairs)
-        )
+        named = [(value if i is None else names[i], names[j]) for i, j, value in pairs]
+        return tuple({repr(x): x for x in named}.values())  # the constant 1.0 is not position 1
 
     def note_turn(self, challenger: Candidate, expected: float) -> None:
         """Add a row to the history."""

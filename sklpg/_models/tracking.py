@@ -107,7 +107,7 @@ def _tracked(
     """Return the errors of observations alone, whose set point is given or has been reached."""
     errors, totals, found = z @ fit.forms, fit(z), dict[int, Tracked]()
     costs = np.array([np.mean(fit.keeping([i])(z)) for i in range(len(fit.prices))]) - fit.constant
-    above = np.mean(errors[totals <= np.quantile(totals, 0.25)] > 0, axis=0)
+    is_crossed = _crossed(errors, totals <= np.quantile(totals, 0.25))
     for i in np.argsort(costs)[::-1]:
         columns = np.flatnonzero(fit.forms[:-1, i])
         if inputs.is_action[columns].any() or not len(columns):
@@ -127,10 +127,23 @@ def _tracked(
         is_usual = is_plain and (has_set_point or error.set_point is None)
         is_major = is_close and costs[i] > _MAJOR * costs.sum()
         is_possible = is_plain or has_set_point or error.set_point is None
-        is_reached = has_set_point or _BOTH_SIDES < above[i] < 1 - _BOTH_SIDES
+        is_reached = has_set_point or is_crossed[i]
         if is_reached and (is_usual or (is_major and is_possible)):
             found.setdefault(error.measurement, error)
     return list(found.values())
+
+
+def _crossed(errors: Array, is_good: Array) -> Array:
+    """Tell which errors take both signs on the good steps.
+
+    One that a controller holds almost at 0 may keep one sign there, so its larger values decide.
+    """
+    sizes = np.abs(errors)
+    is_tiny = sizes <= _ALIKE * sizes.mean(axis=0)
+    is_counted = ~is_tiny & (is_tiny[is_good].mean(axis=0) > 0.5)
+    above = np.sum(is_counted & (errors > 0), axis=0) / np.maximum(is_counted.sum(axis=0), 1)
+    shares = np.array([np.mean(errors[is_good] > 0, axis=0), above])
+    return np.any((shares > _BOTH_SIDES) & (shares < 1 - _BOTH_SIDES), axis=0)
 
 
 def _rounded(value: float, tolerance: float) -> float:
