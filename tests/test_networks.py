@@ -152,7 +152,7 @@ def test_the_networks_keep_the_plants_noise():
 
 @pytest.mark.parametrize("error, are_chosen", [(0.6, False), (0.4, True)])
 def test_on_a_regulator_the_networks_must_predict_clearly_better(error, are_chosen, monkeypatch):
-    errors = {"Linear": 1.5, "Regression": 0.5, "Networks": error}
+    errors = {"Narx": 1.5, "Regression": 0.5, "Networks": error}
     monkeypatch.setattr(
         "sklpg._models.selection._free_run_error", lambda moves, *_: errors[type(moves).__name__]
     )

@@ -53,9 +53,10 @@ class _Scale(NamedTuple):
         slopes = fit.forms[:-1] * reciprocal(std)[:, None]
         columns = np.flatnonzero(slopes.any(axis=1))
         weights = np.vstack([slopes[columns], fit.forms[-1] - mean @ slopes])
-        top = float(self.rewards(np.array(fit.constant)))
-        unit = self.unit + (top - self.top) * self.levels_off
-        return Reward(columns, weights, fit.prices, self.levels_off, top, unit)
+        # Errors that are never 0 together can leave a constant far below 0, which is no runaway.
+        unit = self.unit * (np.exp(min(-fit.constant, 30)) if self.levels_off else 1)
+        top = self.top + (unit - self.unit if self.levels_off else -unit * fit.constant)
+        return Reward(columns, weights, fit.prices, self.levels_off, float(top), float(unit))
 
 
 def explain_rewards(
@@ -82,7 +83,7 @@ def explain_rewards(
     fit = errors.select(scale.sample(z, rewards, shares).take(_FEW), budget)
     if fit.loss >= EXACT:
         # A product of scores has the errors that their sum would, so those tell whether to try it.
-        other = _Scale(top, 1.001 * shortfalls.max(), True)
+        other = _Scale(top, (1 + 1e-6) * shortfalls.max(), True)
         sample = other.sample(z, rewards, shares).take(_FEW)
         if missed(fit.with_forms(fit.forms, sample), other) < missed(fit, scale):
             product = errors.select(sample, budget)

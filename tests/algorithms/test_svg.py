@@ -5,7 +5,7 @@ import pytest
 from everyone import short_fits
 from gymnasium.spaces import Box
 from numpy.testing import assert_allclose
-from test_linear_model import late_tank, logs_of, model_of
+from test_narx import late_tank, logs_of, model_of
 from test_pairs import tank_model
 
 from sklpg import SVG, Memory, Simulator, evaluate

@@ -1,4 +1,4 @@
-"""The linear model with a long memory, its reward, and the choice among the models."""
+"""The regression with lags and products, its reward, and the choice among the models."""
 
 import pickle
 
@@ -13,9 +13,10 @@ from sklearn.linear_model import Ridge
 
 from sklpg import NPG, SVG, AutoPolicy, Dyna, Episodes, Simulator, evaluate, rollout
 from sklpg._experience import Budget
-from sklpg._models.distance import Distance
-from sklpg._models.linear import Linear
+from sklpg._models.inputs import Inputs
+from sklpg._models.narx import Narx
 from sklpg._models.simulator import learned_of, steps_to_grow
+from sklpg._models.tracking import explain_rewards
 from sklpg.simulators import LQR, LearnedSimulator
 from sklpg.wrappers import Perturb
 
@@ -102,16 +103,16 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_a_distance_finds_the_shape_and_the_goal(shape):
+def test_the_model_of_a_reward_finds_the_shape_and_the_goal(shape):
     rng = np.random.default_rng(0)
-    x, new = rng.normal([100, 100, 0, 0], 1, (2, 400, 4))
+    # A measurement and its set point after a step, the same before it, and the action.
+    x, new = rng.normal([100, 100, 100, 100, 0], 1, (2, 400, 5))
 
     def reward(x):
-        return SHAPES[shape](x[:, 0] - x[:, 1] + 0.3, x[:, 3])
+        return SHAPES[shape](x[:, 0] - x[:, 1] + 0.3, x[:, 4])
 
-    choices = [np.array([1, 2, 3]), np.array([0, 1, 3])]
-    distance = Distance.of(x, reward(x), choices, 3, rng, Budget())
-    assert_allclose(distance(new)[:, 0], reward(new), atol=0.02 * reward(new).std())
+    found = explain_rewards(x, reward(x), Inputs(2, 1, 0, 0), np.arange(2) == 1, rng, Budget())
+    assert_allclose(found.reward(new)[:, 0], reward(new), atol=0.02 * reward(new).std())
 
 
 def test_a_plant_that_is_far_from_linear_gets_the_regression():
@@ -121,7 +122,7 @@ def test_a_plant_that_is_far_from_linear_gets_the_regression():
     spaces = Box(-9, 9, (1,), float), Box(-0.3, 0.3, (1,), float)
     plant = Simulator(*spaces, initial=lambda z: z, step=step, max_episode_steps=10)
     model = model_of(logs_of(plant, 60))
-    assert not isinstance(learned_of(model).dynamics.moves, Linear)
+    assert not isinstance(learned_of(model).dynamics.moves, Narx)
 
 
 def test_a_regressor_of_the_users_is_doubted_far_from_its_data():
@@ -168,15 +169,15 @@ def test_dyna_refuses_at_once_what_no_model_would_allow_and_gets_by_without_grad
 
 def effects_of_an_action(model):
     """For each member, the weights of the present action and of the earlier ones."""
-    linear = learned_of(model).dynamics.moves
-    return np.delete(linear.members[:, 1:-1, 0], 1 + np.arange(linear.memory.n_observations), 1)
+    narx = learned_of(model).dynamics.moves
+    return np.delete(narx.members[:, 1:-1, 0], 1 + np.arange(narx.memory.n_observations), 1)
 
 
 def test_gains_and_delays_that_differ_between_episodes_give_the_corners():
     logs = logs_of(Perturb(late_tank(), gain=(0.5, 1), delay=(0, 1)), n_episodes=40)
     effects = effects_of_an_action(model := model_of(logs))
-    linear = learned_of(model).dynamics.moves
-    assert linear.disagreement(np.ones((1, linear.members.shape[1] - 1))) < 0.01
+    narx = learned_of(model).dynamics.moves
+    assert narx.disagreement(np.ones((1, narx.members.shape[1] - 1))) < 0.01
     assert effects.argmax(axis=1).tolist() == [DEAD_TIME, DEAD_TIME + 1] * 2
     assert_allclose(effects.max(axis=1), 0.2 * np.repeat([0.5 / 1.15, 1.15], 2), rtol=0.15)
 
