@@ -34,7 +34,8 @@ class Roles(NamedTuple):
 class _Basis:
     """The chosen regressors as an orthonormal basis, and what they leave of the outputs."""
 
-    def __init__(self, y: Array, shares: Array) -> None:
+    def __init__(self, y: Array, shares: Array, budget: Budget) -> None:
+        self.budget = budget
         self.shares, self.left, self.axes = shares[:, None], y * shares[:, None], y[:, :0]
         self.floor, self.total = _EXACT * np.sum(self.left**2, axis=0) + 1e-300, shares @ shares
         self.n_rows = self.total**2 / np.sum(shares**4)
@@ -45,6 +46,7 @@ class _Basis:
 
     def axes_of(self, x: Array) -> Array:
         """Return an orthonormal basis of what is new in these regressors."""
+        self.budget.check_time()
         values, vectors = np.linalg.eigh((novel := self.novel(x)).T @ novel)
         is_new = values > 1e-9 * self.total
         return novel @ (vectors[:, is_new] / values[is_new] ** 0.5)
@@ -68,18 +70,21 @@ class _Basis:
 class ForwardSelection:
     """Explains the changes ``y`` of the needed components, and of those that it chooses."""
 
-    def __init__(self, x: Array, y: Array, shares: Array, inputs: Inputs, roles: Roles) -> None:
+    def __init__(
+        self, x: Array, y: Array, shares: Array, inputs: Inputs, roles: Roles, budget: Budget
+    ) -> None:
         rows = slice(None, None, 1 + len(x) // _MOST_ROWS)
         self.x, self.inputs, self.roles = x[rows], inputs, roles
         self.range = np.array([x.min(axis=0), x.max(axis=0)])
         self.centre = np.average(self.x, axis=0, weights=shares[rows] ** 2)
         spread = np.average((self.x - self.centre) ** 2, axis=0, weights=shares[rows] ** 2) ** 0.5
         self.scale = reciprocal(spread * (spread > 1e-12 * np.abs(self.centre)))
-        self.z, self.basis = (self.x - self.centre) * self.scale, _Basis(y[rows], shares[rows])
+        self.z = (self.x - self.centre) * self.scale
+        self.basis = _Basis(y[rows], shares[rows], budget)
         self.chosen = roles.needed & ~roles.barred
         self.acted = inputs.n_observed + np.arange(inputs.n_outputs)
 
-    def run(self, frame: Frame | None, budget: Budget) -> tuple[Array, Products]:
+    def run(self, frame: Frame | None) -> tuple[Array, Products]:
         """Return which components matter, and the products that help to predict them."""
         inputs, basis = self.inputs, self.basis
         actions = self._lagged(self.acted, 0)
@@ -91,7 +96,7 @@ class ForwardSelection:
         while (i := self._best_signal(~self.roles.given, 0)[1]) >= 0:
             self._choose([i], 0)
         basis.add(self._lagged(np.flatnonzero(self.chosen), _N_LAGS))
-        products = self._with_products(self._factors(frame), budget)
+        products = self._with_products(self._factors(frame))
         return self.chosen | self.roles.needed, products
 
     @property
@@ -142,14 +147,13 @@ class ForwardSelection:
         bounds = (self.range[:, columns] - centre) * scale
         return Products(columns, centre, scale, bounds, indices, frame)
 
-    def _with_products(self, every: Products, budget: Budget) -> Products:
+    def _with_products(self, every: Products) -> Products:
         """Add the best product or the best signal, for as long as either helps."""
         basis, factors, d = self.basis, every.factors(self.x), self.inputs.n_observed
         first, taken = len(every.columns) - d, [tuple(x) for x in every.indices.tolist()]
         actions = every.indices[:, -1] if every.frame else np.arange(first)
         options, novel = list[tuple[int, ...]](), factors[:, :0]
         while True:
-            budget.check_time()
             others = ~(self.chosen | self.roles.given | self.roles.barred)
             usable = np.r_[
                 actions, first + np.r_[np.flatnonzero(self.chosen), np.flatnonzero(others)]

@@ -83,7 +83,7 @@ def identify(
     def select(needed: Array) -> tuple[Array, Products]:
         roles = Roles(given, needed, barred | frame.turning & ~needed if frame else barred)
         shares, y = nearness(steps, needed & ~given)[0], changes(obs, steps.obs, angles)
-        return ForwardSelection(x, y, shares, inputs, roles).run(frame, budget)
+        return ForwardSelection(x, y, shares, inputs, roles, budget).run(frame)
 
     relevant, products = select(needed)
     if not frame and (more := _limited(steps, relevant, given, bool(tracked))).any():

@@ -70,7 +70,7 @@ class Inputs:
     def filled(self, x: Array, t: Array, rest: Array) -> Array:
         """Put the action at ``rest`` where a row has one from before its episode's start."""
         n = self.n_actions * self.n_outputs
-        if not n or t.min() >= self.n_actions:
+        if not n or t.min(initial=self.n_actions) >= self.n_actions:
             return x
         x, is_before = x.copy(), self.lags[-n:] > t[:, None]
         x[:, -n:] = np.where(is_before, np.tile(rest, self.n_actions), x[:, -n:])

@@ -35,5 +35,5 @@ def _steps_kept(sizes: Array, usual: Array) -> int:
         return len(sizes)
     first, second, third = (x.max(axis=0) for x in np.array_split(sizes, 3))
     grows = (second > _GROWTH * first) & (third > _GROWTH * second) & (usual > 0)
-    is_far = grows.any() & (sizes > _FARTHEST * usual)[:, grows].all(axis=1)
+    is_far = (sizes > _FARTHEST * usual)[:, grows].any(axis=1)
     return max(int(is_far.argmax()), _N_EARLY) if is_far.any() else len(sizes)
