@@ -7,6 +7,7 @@ from .._judge import Candidate
 from .._maths import reciprocal
 from .._models.steps import applied_in
 from .._predictor import policy_of
+from .._utils import Array
 from .campaign import Campaign
 from .forecast import side_by_side, spread_starts, totals
 from .paths import action_unit, on_the_way, with_weights
@@ -25,6 +26,18 @@ def within_the_evidence(campaign: Campaign, proposal: Candidate) -> Candidate:
     trial = steps[is_safe.argmax()] if is_safe.any() else leader_again(campaign, proposal.origin)
     campaign.forecast([trial])
     return trial
+
+
+def bounds_of_trials(campaign: Campaign) -> Array | None:
+    """Return the observations that are within reach, if trials must be safe.
+
+    A proposal that aims far beyond them would leave no room for a step towards it.
+    """
+    if not campaign.must_be_safe:
+        return None
+    seen = campaign.record.log.batch.all_obs
+    margins = np.outer([-_REACH, _REACH], np.ptp(seen, axis=0))
+    return np.array([seen.min(axis=0), seen.max(axis=0)]) + margins
 
 
 def leader_again(campaign: Campaign, origin: str) -> Candidate:

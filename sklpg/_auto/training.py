@@ -16,6 +16,7 @@ from .._models.practice import Variant, curiosity, practice
 from .._models.simulator import has_networks, steps_to_grow
 from .campaign import Campaign
 from .recipes import starting_from
+from .safe_trials import bounds_of_trials
 from .stability import long_run
 
 _N_LANES = 128  # on a model, where more lanes cost little more
@@ -54,7 +55,8 @@ def train(estimator: Any, campaign: Campaign, effort: float, caution: float) -> 
     if is_new and (short := steps_to_grow(model, _MOST_GROWTH)) < horizon:
         _fit(estimator, practice(model, math.ceil(short), caution, penalty), campaign, effort)
         starting_from(estimator, deepcopy(estimator).set_params(initial_policy=None))
-    _fit(estimator, practice(model, horizon, caution, penalty), campaign, effort)
+    task = practice(model, horizon, caution, penalty, bounds_of_trials(campaign))
+    _fit(estimator, task, campaign, effort)
 
 
 def train_to_settle(estimator: Any, campaign: Campaign, caution: float, n_lengths: int) -> None:

@@ -3,10 +3,11 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import ndtr
 
-from .._maths import mean_and_std, whiten
+from .._maths import mean_and_std, reciprocal, whiten
 from .._utils import Array
 from ..simulators import Simulator
 from ..simulators._simulator import names_of, scenarios_of
@@ -14,6 +15,7 @@ from .dynamics import pick
 from .simulator import LearnedSimulator, has_networks, learned_of
 
 _MOST_KNOWN = 256  # logged states, drawn at random, from which novelty is measured
+_FAR = 0.05  # of the width of some bounds, beyond which a step costs a deviation of the rewards
 
 
 class Variant(Simulator):
@@ -61,11 +63,18 @@ def curiosity(model: LearnedSimulator, horizon: int) -> Variant:
     return task
 
 
-def practice(model: LearnedSimulator, horizon: int, caution: float, penalty: float) -> Variant:
+def practice(
+    model: LearnedSimulator,
+    horizon: int,
+    caution: float,
+    penalty: float,
+    bounds: Array | None = None,
+) -> Variant:
     """Where the data do not support a step, ``caution`` deviations come off its reward.
 
     That is as in Yu et al. (2020). An ending costs a further ``penalty``: or else a poor policy
-    learns to fail at once, and never finds its way back.
+    learns to fail at once, and never finds its way back. Observations beyond any ``bounds`` cost
+    more the further out they are.
     """
     learned = learned_of(model)
     terms = learned.terms
@@ -76,6 +85,10 @@ def practice(model: LearnedSimulator, horizon: int, caution: float, penalty: flo
         if caution:
             doubt = learned.dynamics.doubt(states[:, : terms.size], terms.actions.flatten(actions))
             rewards = rewards - caution * learned.reward_std * doubt
+        if bounds is not None:
+            obs, (low, high) = following[:, : terms.source.size], bounds
+            beyond = np.maximum(low - obs, obs - high).clip(0) * reciprocal(high - low)
+            rewards = rewards - learned.reward_std * beyond.max(axis=1) / _FAR
         return following, rewards - penalty * ended, ended, *rest
 
     task = Variant(model, model.initial, step, horizon)
