@@ -25,6 +25,8 @@ _MOST_GROWTH = 5  # of an unstable model, over the first and shortest runs
 _N_ROUNDS, _N_GENERATIONS = 3, 60
 _LONGEST_EVOLUTION = 150  # steps of an episode, since CMA-ES runs far more episodes
 
+_LONGEST_IN_FULL = 400  # steps of a run, beyond which polishing meets one member at a time
+
 
 class Design(NamedTuple):
     policy: LinearPolicy
@@ -62,6 +64,14 @@ class Designer:
         costs = np.array([x.cost for x in designs])
         handicaps = _HANDICAP * np.arange(len(designs)) * np.abs(costs.min())
         return self._with_few_sums(designs[np.argmin(costs + handicaps)])
+
+    def polished(self, policy: LinearPolicy, has_chosen_memory: bool) -> LinearPolicy:
+        """Improve a design in a few quick rounds, with the terms that it has."""
+        reads = (self._own_reads if has_chosen_memory else self._reads)(policy.terms)
+        search = self._search(policy.terms, reads)
+        gains, is_rough = search.model.policy.gains_of(policy), self.n_steps > _LONGEST_IN_FULL
+        better = search.descend(gains, _N_ROUNDS - 1, is_rough)
+        return search.model.policy.policy_of(search.best_of([gains, better]))
 
     def _memories(self) -> Iterator[Memory]:
         """Give the sums of the errors, then differences too, and then earlier steps too."""

@@ -12,7 +12,7 @@ from .._models.glitches import describe, find_glitches
 from .._models.selection import HIDDEN_STATE
 from .._models.simulator import learned_of
 from .campaign import Campaign
-from .stability import is_from_a_model, mark_divergence
+from .stability import growing_by_themselves, is_from_a_model, mark_divergence
 
 
 def conclude(
@@ -39,6 +39,13 @@ def conclude(
 def _slow_divergence(campaign: Campaign) -> list[Finding]:
     """A verdict of divergence may be an earlier model's, so the latest one has the last word."""
     leader = campaign.record.leader
+    if is_from_a_model(leader) and (growing := growing_by_themselves(campaign)):
+        message = (
+            f"The observation {growing[0]!r} grows exponentially in the episodes, and the actions "
+            "do not seem to affect that. It may run away when the policy runs for much longer "
+            "than an episode. Check whether it needs an actuator of its own."
+        )
+        return [Finding("slow_divergence", message)]
     # Long runs show nothing of a policy whose episodes end, and a new model would take seconds.
     ends = leader.diverges is None and 2 * leader.episodes.terminated.sum() > len(leader.episodes)
     if leader.diverges is not False and is_from_a_model(leader) and not ends:
@@ -82,7 +89,11 @@ def _symptom(campaign: Campaign, advice: str) -> Finding | None:
         return Finding("equal_returns", message)
     if found := ending_early_pays(kept, lengths.max(initial=0)):
         return found
-    ended = (record.results[record.results.whole] if leader.start else kept).terminated
+    # A start that lasts is kept against policies that fail, and then those show what went wrong.
+    tried = record.results[record.results.whole] if leader.start else kept
+    if found := ending_early_pays(tried, lengths.max(initial=0), "a policy in training"):
+        return found
+    ended = tried.terminated
     if len(ended) and np.ptp(lengths) and ended.mean() > 0.5 and ends_by_failing(batch):
         message = (
             "Most of the policy's episodes terminate before the time limit, which looks like a "

@@ -37,7 +37,7 @@ class Finisher:
                 winner = with_fewest_sums(campaign, winner, self.retrained)
             elif campaign.chooses_memory:
                 winner = with_fewest_sums(campaign, winner)
-            winner = self.bounded(winner, rivals)
+            winner = bounded(campaign, winner, rivals, self.settled if self.can_retrain else None)
         return winner
 
     @property
@@ -60,27 +60,45 @@ class Finisher:
         train(estimator, self.campaign, 1.0, self.caution)
         return self.as_candidate(estimator, self.recipe)
 
-    def bounded(self, winner: Candidate, rivals: list[Candidate]) -> Candidate:
-        """If the winner diverges, it trains on long runs, and its rivals get another chance."""
-        campaign, target = self.campaign, self.campaign.judge.target
-        others = list(filter(is_from_a_model, campaign.record.contenders))
-        if target is not None and estimate(winner) >= target:  # it cannot lose to one below that
-            others = [x for x in others if estimate(x) >= target]
-        mark_divergence(campaign, [winner, *others])
-        if not winner.diverges:
-            return winner
-        rivals = [x for x in rivals if x is not winner]
-        mark_divergence(campaign, rivals)
-        latest = winner
-        for n_lengths in _SETTLING if self.can_retrain else ():
-            train_to_settle(estimator := self._going_on(latest), campaign, self.caution, n_lengths)
-            rivals.append(latest := self.as_candidate(estimator, self.recipe))
-            mark_divergence(campaign, [latest])
-            if not latest.diverges:
-                break
-        return campaign.judge.choose([winner, *rivals])
+    def settled(self, start: Candidate, n_lengths: int) -> Candidate:
+        train_to_settle(estimator := self._going_on(start), self.campaign, self.caution, n_lengths)
+        return self.as_candidate(estimator, self.recipe)
 
     def _going_on(self, start: Candidate, memory: Any = None) -> Any:
         estimator = from_the_start(self.recipe, self.campaign)
         estimator.set_params(memory=memory or start.policy.memory)
         return starting_from(estimator, start.policy)
+
+
+def may_be_the_result(campaign: Campaign, winner: Candidate, is_last: bool) -> bool:
+    """Finishing takes time, so it waits for such a policy, and is left out if time is short."""
+    target = campaign.judge.target
+    may_end = is_last or (target is not None and estimate(winner) >= target)
+    return may_end and not campaign.is_half_time
+
+
+def bounded(
+    campaign: Campaign,
+    winner: Candidate,
+    rivals: list[Candidate],
+    settled: Callable[[Candidate, int], Candidate] | None,
+) -> Candidate:
+    """If the winner diverges, it is ``settled`` on long runs, and its rivals get another chance."""
+    target, others = (
+        campaign.judge.target,
+        list(filter(is_from_a_model, campaign.record.contenders)),
+    )
+    if target is not None and estimate(winner) >= target:  # it cannot lose to one below that
+        others = [x for x in others if estimate(x) >= target]
+    mark_divergence(campaign, [winner, *others])
+    if not winner.diverges:
+        return winner
+    rivals = [x for x in rivals if x is not winner]
+    mark_divergence(campaign, rivals)
+    latest = winner
+    for n_lengths in _SETTLING:
+        if not (settled and latest.diverges):
+            break
+        rivals.append(latest := settled(latest, n_lengths))
+        mark_divergence(campaign, [latest])
+    return campaign.judge.choose([winner, *rivals])

@@ -1,7 +1,11 @@
 """Designing a controller on the compiled model, as a candidate of a campaign."""
 
+from contextlib import suppress
+from dataclasses import replace
+
 import numpy as np
 
+from .._experience import OutOfBudget
 from .._judge import Candidate
 from .._models.compiled import Objective, can_compile
 from .._models.runaways import without_runaways
@@ -13,10 +17,13 @@ from .._utils import seeded_clone
 from ..features import RotatingFeatures
 from .campaign import Campaign
 from .designs import Designer
+from .finishing import bounded, may_be_the_result
 from .paths import with_weights
 from .recipes import candidate_of, held
+from .stability import long_run
 
 _N_STEPS = 200  # of an episode on the model, or twice as many for a final policy
+_LONGEST = 1500  # steps of a run on which a diverging policy learns to settle
 _POOR = 0.05  # the quantile of the rewards whose shortfall is the penalty for a step at a limit
 # How far each action's gain varies in the search. A nonlinear plant's is known less well.
 _GAIN_SPREAD, _NONLINEAR_GAIN_SPREAD = 0.1, 0.3
@@ -26,7 +33,8 @@ _PATIENCE = 3  # of every so many turns in which nothing beats the start, other 
 def suits(campaign: Campaign, origin: str) -> bool:
     """Tell whether the next policy should be designed on the compiled model."""
     record, learned = campaign.record, learned_of(campaign.model())
-    is_plain = campaign.recipe.cost_limit is None and learned.masks is None
+    recipe = campaign.recipe
+    is_plain = recipe.policy is None and recipe.cost_limit is None and learned.masks is None
     if not (is_plain and can_compile(learned)) or campaign.should_explore():
         return False
     # A linear policy does not swing anything up. Nor may it be enough where it has failed.
@@ -45,9 +53,22 @@ def designed(campaign: Campaign, origin: str, is_final: bool) -> Candidate:
         policy = designer.with_chosen_memory(earlier)
     else:
         policy = designer.with_memory(as_memory(campaign.recipe.memory) or Memory(), earlier)
-    candidate = _candidate(campaign, policy, origin)
+    campaign.forecast([candidate := _candidate(campaign, policy, origin)])
+
+    def settled(_: Candidate, n_lengths: int) -> Candidate:
+        nonlocal policy
+        model, n_steps = long_run(campaign, n_lengths)
+        for_long = replace(designer, learned=learned_of(model), n_steps=min(n_steps, _LONGEST))
+        policy = for_long.polished(policy, campaign.chooses_memory)
+        campaign.forecast([rival := _candidate(campaign, policy, origin)])
+        return rival
+
+    if may_be_the_result(campaign, candidate, is_final):
+        with suppress(OutOfBudget):  # without gradients, a search on long runs would take seconds
+            candidate = bounded(
+                campaign, candidate, [], None if record.log.actions.groups else settled
+            )
     entry.design = candidate.policy
-    campaign.forecast([candidate])
     return candidate
 
 

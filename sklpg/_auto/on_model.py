@@ -17,7 +17,7 @@ from .._policies.memory import Memory, Terms, as_memory
 from .._predictor import policy_of
 from ..simulators._simulator import scenarios_of
 from .campaign import Campaign
-from .finishing import Finisher
+from .finishing import Finisher, may_be_the_result
 from .on_compiled import designed, suits
 from .probes import needs_a_probe, probe
 from .pruning import with_fewest_sums
@@ -93,10 +93,7 @@ class OnModel:
         for i, candidate in trained.items():
             entry.losses[i] = 0 if candidate is best else entry.losses[i] + 1
             entry.waits[i] = 0 if candidate is winner else 2 ** entry.losses[i] - 1
-        # Finishing takes time, so it waits for a policy that may be the result.
-        target = campaign.judge.target
-        may_be_the_result = is_last or (target is not None and estimate(winner) >= target)
-        if may_be_the_result and not campaign.is_half_time:
+        if may_be_the_result(campaign, winner, is_last):
             recipe = next(recipes[i] for i in trained if trained[i] is winner)
             as_candidate = partial(self._candidate, campaign=campaign)
             return Finisher(campaign, recipe, caution, as_candidate).finish(

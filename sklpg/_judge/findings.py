@@ -60,7 +60,7 @@ def equal_returns(value: float, advice: str) -> Finding:
     )
 
 
-def ending_early_pays(kept: Results, longest: float) -> Finding | None:
+def ending_early_pays(kept: Results, longest: float, who: str = "the policy") -> Finding | None:
     """If the policy escapes a cost for each step by ending its episodes."""
     if not len(kept) or kept.terminated.mean() <= 0.8 or 2 * kept.lengths.mean() > longest:
         return None
@@ -71,7 +71,7 @@ def ending_early_pays(kept: Results, longest: float) -> Finding | None:
         return None
     return Finding(
         "ending_early_pays",
-        "The rewards are negative, so ending an episode early pays, and the policy ends it after "
+        f"The rewards are negative, so ending an episode early pays, and {who} ends it after "
         f"{kept.lengths.mean():.3g} steps on average. If ending early is a failure, add a penalty "
         "for it that is larger than the cost of continuing, or add a constant that makes the "
         "rewards positive.",
