@@ -64,6 +64,12 @@ class _Replay:
             tracks[i] = residuals[i * len(residuals) // N_SCENARIOS, rows] * signs[:, None]
         return tracks
 
+    def openings(self, pieces: _Pieces, residuals: Array) -> Array:
+        """Return the residuals of each piece's first steps."""
+        t = np.minimum(np.arange(min(_OPENING, self.horizon)), pieces.sizes[:, None] - 1)
+        members = np.arange(N_SCENARIOS) * len(residuals) // N_SCENARIOS
+        return residuals[members[:, None], pieces.begins[:, None] + t]
+
     def varied_starts(self, own: _Pieces) -> Array:
         """Return each piece's first observation, or one like it if the piece opens an episode."""
         n, varied = len(self.firsts), more_starts(self.obs[self.firsts], self.obs, self.rng)
@@ -93,9 +99,13 @@ def draw_scenarios(
     tracks = replay.residuals(
         own, residuals, chances, not (len(structure.products) or drives.any())
     )
-    starts, signals = obs[own.begins], replay.signals(own, given)
+    starts, signals, opening = obs[own.begins], replay.signals(own, given), own
+    # Without set points, much of a return depends on the start, and the chances favour easy ones.
+    if not structure.set_points.any():
+        opening = replay.pieces(np.maximum(replay.lengths / replay.horizon, 1))
+        tracks[:, :_OPENING] = replay.openings(opening, residuals)
     if not structure.starts_at_set_points(obs[replay.firsts]):
-        starts, swapped = replay.varied_starts(own), structure.set_points
+        starts, swapped = replay.varied_starts(opening), structure.set_points
         signals[..., swapped[given]] = replay.signals(replay.pieces(by_length), swapped)
     if frame := structure.products.frame:  # any angle is as likely as any other
         is_angle = np.arange(len(given)) == frame.angle
