@@ -105,7 +105,12 @@ class Judge:
         gaps, handicap = self.gaps(new, old), self._handicap(new, old)
         if len(gaps) < FEWEST_PAIRS and new.forecast and old.forecast:
             # Forecasts allow for the model's mistakes, but the user's start gets a margin too.
-            error = abs(new.forecast.error) + abs(old.forecast.error) if old.start == "given" else 0
+            errors = new.forecast.error, old.forecast.error
+            error = abs(errors[0]) + abs(errors[1]) if old.start == "given" else 0
+            # That the start did worse than forecast is no help to it, if real episodes agree.
+            theirs = old.episodes.returns.max(initial=-math.inf)
+            if error and len(new.episodes) > 1 and new.episodes.returns.min() > theirs:
+                error += min(errors[1], 0)
             if old.start == "nothing" and new.forecast.error > 0 and len(new.episodes) > 1:
                 # A model that underrates a policy is no reason to doubt its real episodes.
                 level = old.episodes.returns.max(
