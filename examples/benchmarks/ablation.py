@@ -24,8 +24,10 @@ from suites import SUITE, SuiteTask, old_plant, perturbed_plant
 from sklpg import NPG, AutoPolicy, Dyna, evaluate
 from sklpg._auto import (
     auto_policy,
+    designs,
     finishing,
     forecast,
+    on_compiled,
     on_model,
     portfolio,
     scheduler,
@@ -79,6 +81,15 @@ def keeping_all_sums():
     return all_of(*patches)
 
 
+def leaving_divergence_unchecked():
+    modules = finishing, on_compiled
+    return all_of(*(patch.object(x, "bounded", lambda _, winner, *rest: winner) for x in modules))
+
+
+def without_short_runs():
+    return all_of(*(patch.object(x, "_MOST_GROWTH", np.inf) for x in (designs, training)))
+
+
 @contextmanager
 def all_of(*contexts):
     with ExitStack() as stack:
@@ -113,7 +124,7 @@ RULES = {
     "RBF features on the model": in_the_portfolio(has_features("model")),
     "SARSA": in_the_portfolio(named("SARSA", "task")),
     "leaving out runaways": replacing(learned, "without_runaways", lambda log: log),
-    "short runs first": replacing(training, "_MOST_GROWTH", np.inf),
+    "short runs first": without_short_runs,
     "a floor under the residuals": replacing(narx_fit, "_EXACT", 1e-12),
     "a regulator's bar for networks": replacing(selection, "_ON_A_REGULATOR", 2.0),
     "the price of computing": replacing(scheduler, "_PRICE", 0.0),
@@ -124,7 +135,7 @@ RULES = {
     "CMAES from the leader": in_the_portfolio(named("CMAES", "leader")),
     "the margin on the gain": replacing(narx, "_MARGIN", 1.0),
     "the corners": replacing(narx.Narx, "at_the_corners", lambda model, *_: model),
-    "the check for divergence": replacing(finishing.Finisher, "bounded", lambda _, x, rivals: x),
+    "the check for divergence": leaving_divergence_unchecked,
     "NPG with memory": in_the_portfolio(lambda row: row.where == "task" and row.estimator.memory),
     "NPG with features": in_the_portfolio(has_features("task")),
     "the regulator": replacing(Regulator, "is_due", lambda *_: False),

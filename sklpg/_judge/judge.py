@@ -109,7 +109,7 @@ class Judge:
             error = abs(errors[0]) + abs(errors[1]) if old.start == "given" else 0
             # That the start did worse than forecast is no help to it, if real episodes agree.
             theirs = old.episodes.returns.max(initial=-math.inf)
-            if error and len(new.episodes) > 1 and new.episodes.returns.min() > theirs:
+            if error and len(new.episodes) and new.episodes.returns.min() > theirs:
                 error += min(errors[1], 0)
             if old.start == "nothing" and new.forecast.error > 0 and len(new.episodes) > 1:
                 # A model that underrates a policy is no reason to doubt its real episodes.
