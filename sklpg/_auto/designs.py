@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import clone
 
 from .._experience import Budget
+from .._judge.judge import LONG_RUN
 from .._models.compiled import CompiledModel, Objective
 from .._models.compiled_policy import components_of
 from .._models.learned import Learned
@@ -20,6 +21,8 @@ from .search import Search
 
 _HANDICAP = 0.02  # of the cost, which each richer memory must save
 _WORTH_A_SUM = 0.01  # likewise, for the sum of an error whose set point is a constant
+# Shares of an episode's cost: what removing a steady error may add, and must save in service.
+_PRICE_OF_SETTLING, _WORTH_SETTLING = 0.03, 0.1
 _MOST_OBSERVATIONS, _MOST_ACTIONS = 3, 4  # earlier ones, beside the actions within a dead time
 _MOST_GROWTH = 5  # of an unstable model, over the first and shortest runs
 _N_ROUNDS, _N_GENERATIONS = 3, 60
@@ -172,14 +175,41 @@ class Designer:
             i = int((costs := search.costs(smaller)).argmin())
             if len(dropped) >= n_too_many and costs[i] > least + _WORTH_A_SUM * abs(least):
                 break
+            if self.is_final and len(dropped) == max(n_too_many, 0) and not terms.actions.groups:
+                starts = [search.model.policy.policy_of(x) for x in (gains, smaller[i])]
+                if settling := self._settling(self._without(terms, dropped), *starts):
+                    return settling
             gains = smaller[i]
             dropped.append(spare.pop(i))
         if not dropped:
             return policy
-        kept = [item for x in errors if x not in dropped for item in _sums_for(x)]
-        terms = self._terms(clone(terms.memory).set_params(sums=kept or False))
-        start = search.model.policy.policy_of(gains)
+        terms, start = self._without(terms, dropped), search.model.policy.policy_of(gains)
         return self._design(terms, self._own_reads(terms), [start], False).policy
+
+    def _without(self, terms: Terms, dropped: list[Tracked]) -> Terms:
+        kept = [
+            item for x in self._narx.structure.errors if x not in dropped for item in _sums_for(x)
+        ]
+        return self._terms(clone(terms.memory).set_params(sums=kept or False))
+
+    def _settling(
+        self, terms: Terms, start: LinearPolicy, lean: LinearPolicy
+    ) -> LinearPolicy | None:
+        """Return a policy whose sums remove a steady error that the ``lean`` one leaves, if any.
+
+        Such an error costs little in an episode, but goes on after it.
+        """
+        search = self._search(terms, self._own_reads(terms))
+        in_service, policy = replace(search, n_more=LONG_RUN - 1), search.model.policy
+        own, other = (policy.gains_of(x.in_terms(terms)) for x in (start, lean))
+        step = in_service.descend(own, _N_ROUNDS - 1, False) - other
+        way = other + np.linspace(0, 1, 6)[:, None, None] * step
+        costs, totals = search.costs(way), in_service.costs(way)
+        i = np.where(
+            costs <= costs[0] + _PRICE_OF_SETTLING * abs(costs[0]), totals, np.inf
+        ).argmin()
+        pays = totals[i] < totals[0] - _WORTH_SETTLING * abs(costs[0])
+        return policy.policy_of(way[i]) if pays else None
 
 
 def _sums_for(error: Tracked) -> list[Any]:

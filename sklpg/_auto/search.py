@@ -28,13 +28,23 @@ class Search:
     n_steps: int
     spread: Array  # of each logged action, as a column in the units of the gains
     budget: Budget
+    n_more: float = 0  # further episode lengths, whose steps cost what the late ones do
 
     def costs(self, gains: Array) -> Array:
         """Return the cost of each of some policies, with the price of its gains."""
-        costs = self.model.costs(gains, self.n_steps)
+        costs = sum(share * self.model.costs(gains, n) for n, share in self._parts())
+        costs = np.nan_to_num(costs, nan=np.inf, posinf=np.inf)
         if self.model.policy.of_memory.actions.groups:  # only the ratios of a choice's gains count
             return costs
         return costs * (1 + np.sign(costs) * self._price(gains)[0])
+
+    def _parts(self) -> list[tuple[int, float]]:
+        """Return lengths of runs, and the share that the mean cost of each has in the total."""
+        n, n_early = self.n_steps, 3 * self.n_steps // 4
+        if not (self.n_more and n_early):
+            return [(n, 1.0)]
+        rate = self.n_more / (n - n_early)
+        return [(n, 1 + rate * n), (n_early, -rate * n_early)]
 
     def best_of(self, policies: list[Array]) -> Array:
         return policies[self.costs(np.array(policies)).argmin()]
@@ -72,7 +82,10 @@ class Search:
             nonlocal unit
             self.budget.check_time()
             gains = start + self.spread * x.reshape(start.shape) @ axes
-            cost, gradient = self.model.cost_and_gradient(gains, self.n_steps, block)
+            cost, gradient = 0.0, 0 * gains
+            for n, share in self._parts():
+                own, slopes = self.model.cost_and_gradient(gains, n, block)
+                cost, gradient = cost + share * own, gradient + share * slopes
             if not np.isfinite(cost):
                 return 1e3, 0 * x
             unit, (price, slopes) = unit or 1e-3 * abs(cost) + 1e-30, self._price(gains)
