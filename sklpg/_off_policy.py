@@ -177,7 +177,7 @@ def _on_a_model(
         )
         return factor * float(returns.mean()), np.inf
     halves = np.array([returns_on(x).mean() for x in half_models(model, log, rng, Budget())])
-    radius = radius_of_return(returns, halves, log, n_steps, gamma)
+    radius = radius_of_return(model, returns, halves, log, n_steps, gamma)
     return factor * float(returns.mean()), factor * radius
 
 

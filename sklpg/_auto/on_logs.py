@@ -83,7 +83,7 @@ def _improve(campaign: Campaign, log: Log, proposer: OnModel) -> None:
     if (n_steps := min(record.horizon, LONGEST_RUN)) != campaign.horizon:
         chosen.forecast = None  # it is of episodes of another length, should the time run out now
         own = play([chosen], n_steps)[:, 0, :, 0]
-    radius = radius_of_return(own[0], own[1:].mean(axis=1), log, n_steps)
+    radius = radius_of_return(model, own[0], own[1:].mean(axis=1), log, n_steps)
     mean, radius = np.array([own[0].mean(), radius]) * record.horizon / n_steps
     chosen.forecast = Forecast(float(mean), float(costs[0, i]), 0.0, radius=float(radius))
     campaign.update_report()

@@ -25,6 +25,8 @@ from .tracking import explain_rewards
 _RARELY = 0.1  # of the steps, at which a signal that moves in jumps does so
 _MOST_SET_POINTS = 500  # rows, at whose set points an episode is taken not to end
 
+_RARE = 0.05  # the share of the steps on which a signal of jumps changes, at most
+
 
 class Identified(NamedTuple):
     structure: Structure
@@ -79,11 +81,14 @@ def identify(
         needed[:] = True
     needed[angles], needed[is_frame] = True, True
     barred = is_frame | set_points_among(tracked, given)
+    # A signal such as an error jumps with a given one, and those few steps would swamp the others.
+    has_changed = (steps.obs != obs)[:, given & ~barred]
+    jumps = has_changed[:, has_changed.mean(axis=0) < _RARE].any(axis=1)
 
     def select(needed: Array) -> tuple[Array, Products]:
         roles = Roles(given, needed, barred | frame.turning & ~needed if frame else barred)
         shares, y = nearness(steps, needed & ~given)[0], changes(obs, steps.obs, angles)
-        return ForwardSelection(x, y, shares, inputs, roles, budget).run(frame)
+        return ForwardSelection(x, y, shares * ~jumps, inputs, roles, budget).run(frame)
 
     relevant, products = select(needed)
     if not frame and (more := _limited(steps, relevant, given, bool(tracked))).any():

@@ -24,6 +24,7 @@ from .narx_fit import fit_narx
 from .networks import FEWEST_STEPS, Networks, n_updates_for
 from .reward import Reward
 from .runaways import without_runaways
+from .scenarios import with_given_changes
 from .selection import Choice, Options, choose_model
 from .starts import more_starts
 from .steps import Steps, applied_in
@@ -185,7 +186,7 @@ def _of_the_same_kind(
         whole.structure.given,
     )
     own = narx.tracks.take(np.arange(whole.tracks.shape[1]), axis=1, mode="wrap")
-    narx.tracks = np.where(given, whole.tracks, own)
+    narx.tracks = with_given_changes(own, given, whole.tracks[..., given])
     if not isinstance(pays, Reward):
         return Choice(narx.memory, narx)
     reward = replace(pays, columns=whole.inputs.moved_to(narx.inputs, pays.columns))

@@ -12,8 +12,9 @@ from scipy.special import stdtrit
 from .._experience import Budget, Log
 from .._utils import Array
 from .learned import Hints
+from .long_runs import STRETCH, is_one_long_run
 from .runaways import without_runaways
-from .simulator import LearnedSimulator, learn, learned_of
+from .simulator import LearnedSimulator, learn, learned_of, structure_of
 
 N_HALVES = 8
 LONGEST_RUN = 1000  # steps on a model. The return of a longer episode is scaled up from these.
@@ -48,7 +49,12 @@ def radius_of_error(whole: Array, halves: Array) -> Array:
 
 
 def radius_of_return(
-    returns: Array, halves: Array, log: Log, horizon: int, gamma: float = 1.0
+    model: LearnedSimulator,
+    returns: Array,
+    halves: Array,
+    log: Log,
+    horizon: int,
+    gamma: float = 1.0,
 ) -> float:
     """For the mean of a model's ``returns``, in episodes of ``horizon`` steps.
 
@@ -56,7 +62,10 @@ def radius_of_return(
     halves share. Those grow with the distance from the logged return.
     """
     # One long run counts for the episodes that it could be cut into.
-    n = int(np.clip(max(len(log.batch.starts), len(log.batch) // horizon), 2, len(returns)))
+    # The regression repeats a stretch of such a run, so each of its returns stands for only that.
+    repeats = is_one_long_run(log) and structure_of(model)
+    length = min(horizon, STRETCH) if repeats else horizon
+    n = int(np.clip(max(len(log.batch.starts), len(log.batch) // length), 2, len(returns)))
     of_the_starts = stdtrit(n - 1, 0.975) * returns.std() / (n - 1) ** 0.5
     shared = _SHARED_ERROR * (returns.mean() - _logged_return(log, horizon, gamma))
     return float(np.linalg.norm([radius_of_error(returns.mean(), halves), of_the_starts, shared]))

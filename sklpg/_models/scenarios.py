@@ -12,6 +12,8 @@ from .structure import Structure
 
 _LONGEST_TRACK = 1000
 _OPENING = 4  # steps, whose residuals tell of an episode's hidden first state
+_UNEXPLAINED = 0.3  # of a signal's squared residuals, at most, if it follows given signals at once
+_MOST_ROWS = 10_000  # from which that is judged
 
 
 class _Pieces(NamedTuple):
@@ -112,8 +114,23 @@ def draw_scenarios(
         angles = replay.signals(replay.pieces(by_length), is_angle)
         angles += rng.uniform(0, frame.period, (N_SCENARIOS, 1, 1))
         signals[..., is_angle[given]] = obs[:, frame.angle].min() + angles % frame.period
-    starts[:, given], tracks[..., given] = signals[:, 0], np.diff(signals, axis=1)
-    if tracks[..., given].any():  # a last step back to the beginning lets the track repeat
+    starts[:, given], changes = signals[:, 0], np.diff(signals, axis=1)
+    if changes.any():  # a last step back to the beginning lets the track repeat
         tracks = np.pad(tracks, ((0, 0), (0, 1), (0, 0)))
-        tracks[:, -1, given] = signals[:, 0] - signals[:, -1]
-    return tracks, starts
+        changes = np.hstack([changes, signals[:, :1] - signals[:, -1:]])
+    return with_given_changes(tracks, given, changes), starts
+
+
+def with_given_changes(tracks: Array, given: Array, changes: Array) -> Array:
+    """Replace the changes of the given signals in these tracks.
+
+    A signal such as an error jumps in the same step as its set point, so its residuals follow suit.
+    """
+    tracks, rows = tracks.copy(), tracks.reshape(-1, len(given))[:_MOST_ROWS]
+    if rows[:, given].any():
+        effects = np.linalg.lstsq(rows[:, given], rows, rcond=1e-6)[0]
+        left, total = (np.sum(x**2, axis=0) for x in (rows - rows[:, given] @ effects, rows))
+        follows = ~given & (left < _UNEXPLAINED * total)
+        tracks[..., follows] += (changes - tracks[..., given]) @ effects[:, follows]
+    tracks[..., given] = changes
+    return tracks
