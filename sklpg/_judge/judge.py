@@ -23,6 +23,7 @@ _NEIGHBOURS = 9  # episodes, whose median says how well the fit was doing at the
 _HANDICAP = 0.02  # of the return, or of the lead over the start, that each complexity must gain
 _MOST_SUMS = 3  # that count against a policy, each as half a complexity
 _MUCH_LONGER = 0.25  # of an episode, by which a policy outlasts another on average
+_WELL_FORETOLD = 0.1  # of a forecast lead over the start, which the error is below
 _PRICE_OF_SETTLING = 0.05  # in the same measure, for a sum that removes a steady error
 _PRICE_OF_STABILITY = 0.1  # of a diverging policy's lead over the start
 LONG_RUN = 10  # episode lengths, which stand for a controller's time in service
@@ -107,9 +108,11 @@ class Judge:
             # Forecasts allow for the model's mistakes, but the user's start gets a margin too.
             errors = new.forecast.error, old.forecast.error
             error = abs(errors[0]) + abs(errors[1]) if old.start == "given" else 0
-            # That the start did worse than forecast is no help to it, if real episodes agree.
+            # That the start did worse than forecast is no help to it, if real episodes agree and
+            # the model has foretold those of its rival well.
             theirs = old.episodes.returns.max(initial=-math.inf)
-            if error and len(new.episodes) and new.episodes.returns.min() > theirs:
+            is_foretold = abs(errors[0]) < _WELL_FORETOLD * (new.forecast.mean - old.forecast.mean)
+            if error and is_foretold and len(new.episodes) and new.episodes.returns.min() > theirs:
                 error += min(errors[1], 0)
             if old.start == "nothing" and new.forecast.error > 0 and len(new.episodes) > 1:
                 # A model that underrates a policy is no reason to doubt its real episodes.
