@@ -50,6 +50,10 @@ class Narx:
 
     effects = None
 
+    def __post_init__(self) -> None:
+        # A pickle restores this layout, and with another one products would be rounded otherwise.
+        self.members = np.ascontiguousarray(self.members)
+
     @cached_property
     def inputs(self) -> Inputs:
         sizes = self.members.shape[2], len(self.rest)
