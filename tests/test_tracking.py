@@ -8,7 +8,7 @@ import pytest
 from everyone import short_fits
 from gymnasium.spaces import Box, Dict
 from numpy.testing import assert_allclose
-from set_points import SEED, UNIT, box, logs_of, model_of, motor, tank, two_tanks
+from set_points import SEED, UNIT, box, jumping, logs_of, model_of, motor, tank, two_tanks
 
 from sklpg import NPG, SVG, AutoPolicy, Dyna, Episodes, Memory, Simulator, evaluate, rollout
 from sklpg._models.inputs import Inputs
@@ -44,6 +44,20 @@ def test_a_set_point_in_other_units():
     plant = tank(observe=lambda x: x[:, :4] * [18, 10, 1, 1] + [68, 20, 0, 0])
     (error,) = structure_of(model_of(plant)).errors
     assert error == pytest.approx((1, 0, 32, 1.8), rel=1e-3)
+
+
+def test_a_set_point_that_two_measurements_share_in_other_units_is_summed_once():
+    def step(x, valves, noise):
+        levels = 0.8 * x[:, :2] + 0.3 * valves
+        rewards = -np.sum((x[:, 2:] - levels) ** 2, axis=1)
+        return np.column_stack([levels, jumping(x[:, 2], noise)]), rewards, False
+
+    parts = {"step": step, "observe": lambda x: x * [18, 5, 10], "n_step_noise": 2}
+    plant = Simulator(box(3), two_tanks().action_space, initial=np.tanh, **parts)
+    tuner = AutoPolicy(memory="auto", random_state=SEED)
+    logs = rollout(lambda obs: np.sin(99 * obs[:2]), plant, n_episodes=20, max_episode_steps=30)
+    sums = tuner.tell(logs).ask().memory.sums
+    assert sorted(tuner.tracked_) == [(2, 0), (2, 1)] and sorted(x[1] for x in sums) == [0, 1, 2]
 
 
 def held_at(level):

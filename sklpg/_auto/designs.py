@@ -79,7 +79,7 @@ class Designer:
     def _memories(self) -> Iterator[Memory]:
         """Give the sums of the errors, then differences too, and then earlier steps too."""
         structure, known = self._narx.structure, self._narx.memory
-        sums = [item for error in structure.errors for item in _sums_for(error)] or False
+        sums = _sums_of(structure.errors)
         yield Memory(sums=sums)
         if not (known.n_observations or known.n_actions):  # the observation is the whole state
             return
@@ -187,10 +187,8 @@ class Designer:
         return self._design(terms, self._own_reads(terms), [start], False).policy
 
     def _without(self, terms: Terms, dropped: list[Tracked]) -> Terms:
-        kept = [
-            item for x in self._narx.structure.errors if x not in dropped for item in _sums_for(x)
-        ]
-        return self._terms(clone(terms.memory).set_params(sums=kept or False))
+        kept = _sums_of([x for x in self._narx.structure.errors if x not in dropped])
+        return self._terms(clone(terms.memory).set_params(sums=kept))
 
     def _settling(
         self, terms: Terms, start: LinearPolicy, lean: LinearPolicy
@@ -210,6 +208,11 @@ class Designer:
         ).argmin()
         pays = totals[i] < totals[0] - _WORTH_SETTLING * abs(costs[0])
         return policy.policy_of(way[i]) if pays else None
+
+
+def _sums_of(errors: list[Tracked]) -> Any:
+    """Return the ``sums`` of a memory. A set point that several errors share is summed once."""
+    return list(dict.fromkeys(item for x in errors for item in _sums_for(x))) or False
 
 
 def _sums_for(error: Tracked) -> list[Any]:
