@@ -30,7 +30,6 @@ from sklpg._kernels import (
     twin,
 )
 
-CHUNK = 16  # as in loop.c
 NOTHING = np.empty(0, np.int32)
 SLOWER = "sklpg has no compiled loop"
 
@@ -135,18 +134,18 @@ def test_each_operation_equals_its_twin(operation, bits):
         assert_equals_the_twin(*random_loop(n_outputs, [operation], 3, 1, n_outputs), 3, bits)
 
 
-@pytest.mark.parametrize("n_lags", [0, 1, CHUNK - 1, CHUNK, CHUNK + 1, 2 * CHUNK + 3])
-def test_lags_and_runs_may_be_longer_than_the_reused_tape(n_lags, bits):
-    program, weights = random_loop(n_lags, [Operation.PRODUCT], 3 * CHUNK + 5, n_lags, 2)
+@pytest.mark.parametrize("n_lags", [0, 1, 2, 15, 35])
+def test_lags_may_be_shorter_or_longer_than_the_run(n_lags, bits):
+    program, weights = random_loop(n_lags, [Operation.PRODUCT], 53, n_lags, 2)
     assert program.history.shape[1] == n_lags
-    for n_steps in 1, CHUNK, CHUNK + 1, 3 * CHUNK + 5:
+    for n_steps in 1, 2, 16, 53:
         assert_equals_the_twin(program, weights, n_steps, bits)
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_random_programs_equal_their_twins(seed, bits):
     operations = np.random.default_rng(seed).permutation([*Operation, *Operation])[:14]
-    assert_equals_the_twin(*random_loop(seed, operations, CHUNK + 4, 1 + 4 * seed), CHUNK + 4, bits)
+    assert_equals_the_twin(*random_loop(seed, operations, 20, 1 + 4 * seed), 20, bits)
 
 
 @pytest.mark.parametrize("operation", Operation, ids=lambda x: x.name)
@@ -209,9 +208,9 @@ def regulator(n_steps, lag=1):
     return writer.program(state)
 
 
-@pytest.mark.parametrize("lag", [1, CHUNK + 2])
+@pytest.mark.parametrize("lag", [1, 18])
 def test_a_regulator_has_its_known_costs_trace_and_gradient(lag, either_loop):
-    n_steps, gains = 3 * CHUNK, np.array([[-0.125], [0.0]])
+    n_steps, gains = 48, np.array([[-0.125], [0.0]])
     program, powers = regulator(n_steps, lag), 1 + np.arange(n_steps) // lag
     poles = (gains + np.repeat([1, 0.5], LANES))[..., None]
     costs = np.sum(poles ** (2 * powers), axis=2)

@@ -5,6 +5,14 @@
  * compiler turns it into vector instructions. The module uses only Python's stable interface, so
  * one build serves every version of Python.
  */
+
+/* GCC would merge the loops of a product with one output, and then not vectorise them. It would
+ * also turn the copies of single values into calls. Older versions forget the other flags here. */
+#if defined(__GNUC__) && __GNUC__ >= 8 && !defined(__clang__)
+#pragma GCC optimize("no-loop-unroll-and-jam", "no-tree-loop-distribute-patterns")
+#pragma GCC optimize("no-trapping-math")
+#endif
+
 #include <Python.h>
 #include <math.h>
 #include <stdint.h>
@@ -37,7 +45,6 @@ PyAPI_FUNC(int) _PyArg_ParseTuple_SizeT(PyObject *, const char *, ...);
 #define AT_ONCE 4  /* outputs of a matrix product, whose sums stay in registers */
 #define N_KNEES 6  /* for the size of an error, and as many for its square */
 #define N_PRICES (3 + 4 * N_KNEES)
-#define CHUNK 16   /* rows of a tape that is reused, so that it stays in the cache */
 #define ALIGNMENT 64
 
 typedef float Value[LANES];
@@ -51,7 +58,8 @@ typedef struct {
     const Instruction *code;
     const int32_t *operands;
     const int32_t *traced; /* what is returned for each step; if nothing, the total cost is */
-    Py_ssize_t n_instructions, n_operands, n_constants, n_weights;
+    Py_ssize_t *carried;   /* the places in earlier rows that are still needed, oldest first */
+    Py_ssize_t n_instructions, n_operands, n_constants, n_weights, n_carried;
     Py_ssize_t width, n_lags, n_tracks, n_steps, n_traced;
 } Program;
 
@@ -67,9 +75,9 @@ typedef struct {
 INLINE void multiply(Value *row, const Instruction *it, const int32_t *in, const float *matrix,
                      int j, const int n) {
     Value sums[AT_ONCE];
-    const int size = it->n_inputs;
+    const Py_ssize_t size = it->n_inputs;
     for (int k = 0; k < n; k++) EACH sums[k][l] = row[in[size + j + k]][l];
-    for (int i = 0; i < size; i++) {
+    for (Py_ssize_t i = 0; i < size; i++) {
         const float *x = row[in[i]];
         for (int k = 0; k < n; k++) EACH sums[k][l] += matrix[(j + k) * size + i] * x[l];
     }
@@ -79,13 +87,13 @@ INLINE void multiply(Value *row, const Instruction *it, const int32_t *in, const
 INLINE void multiply_back(Value *by, const Instruction *it, const int32_t *in, const float *matrix,
                           int j, const int n) {
     Value seeds[AT_ONCE];
-    const int size = it->n_inputs;
+    const Py_ssize_t size = it->n_inputs;
     for (int k = 0; k < n; k++) EACH seeds[k][l] = by[it->column + j + k][l];
     for (int k = 0; k < n; k++) {
         float *restrict to = by[in[size + j + k]];
         EACH to[l] += seeds[k][l];
     }
-    for (int i = 0; i < size; i++) {
+    for (Py_ssize_t i = 0; i < size; i++) {
         float *restrict to = by[in[i]], factors[AT_ONCE];
         for (int k = 0; k < n; k++) factors[k] = matrix[(j + k) * size + i];
         EACH {
@@ -235,36 +243,38 @@ INLINE void backward(const Program *p, const Run *r, Value *row, Value *by) {
     }
 }
 
+/* Only a gradient needs a row for each step. Otherwise one row is reused, so that it stays in the
+ * cache, and what later steps need is carried into the rows before it. So too for the adjoints. */
 INLINE void run(const Program *p, const Run *r) {
     const Py_ssize_t width = p->width, past = p->n_lags * width;
     Value *const first = r->tape + past, *row = first;
     double totals[LANES] = {0};
     memcpy(r->tape, r->history, past * sizeof(Value));
-    for (Py_ssize_t t = 0; t < p->n_steps; t++, row += width) {
-        if (!r->adjoints && row == first + CHUNK * width) {
-            memmove(r->tape, row - past, past * sizeof(Value));
-            row = first;
-        }
-        memcpy(row, r->tracks + t * p->n_tracks, p->n_tracks * sizeof(Value));
+    for (Py_ssize_t t = 0; t < p->n_steps; t++) {
+        for (Py_ssize_t i = 0; i < p->n_tracks; i++)
+            memcpy(row[i], r->tracks[t * p->n_tracks + i], sizeof(Value));
         forward(p, r, row);
         EACH totals[l] += row[width - 1][l];
         for (Py_ssize_t i = 0; i < p->n_traced; i++)
             memcpy(r->results[t * p->n_traced + i], row[p->traced[i]], sizeof(Value));
+        if (r->adjoints) row += width;
+        else
+            for (Py_ssize_t i = 0; i < p->n_carried; i++)
+                memcpy(row[p->carried[i]], row[p->carried[i] + width], sizeof(Value));
     }
     if (!p->n_traced) EACH r->results[0][l] = (float)totals[l];
     if (!r->adjoints) return;
-    Value *const lowest = r->adjoints + past, *const highest = lowest + (CHUNK - 1) * width;
-    Value *by = highest;
-    memset(r->adjoints, 0, (past + CHUNK * width) * sizeof(Value));
+    Value *const by = r->adjoints + past;
+    memset(r->adjoints, 0, (past + width) * sizeof(Value));
     while (row > first) {
         row -= width;
         EACH by[width - 1][l] += 1;
         backward(p, r, row, by);
-        if (by == lowest) {
-            memmove(r->adjoints + CHUNK * width, r->adjoints, past * sizeof(Value));
-            memset(r->adjoints, 0, CHUNK * width * sizeof(Value));
+        memset(by, 0, width * sizeof(Value));
+        for (Py_ssize_t i = p->n_carried; i--;) {
+            memcpy(by[p->carried[i] + width], by[p->carried[i]], sizeof(Value));
+            memset(by[p->carried[i]], 0, sizeof(Value));
         }
-        by = by == lowest ? highest : by - width;
     }
 }
 
@@ -338,6 +348,24 @@ static int is_sound(const Program *p) {
     return column == p->width;
 }
 
+/* List the earlier places that are read, and those through which their values pass. The list has
+ * room for all earlier places, and first serves as a flag for each. */
+static void find_carried(Program *p) {
+    const Py_ssize_t past = p->n_lags * p->width;
+    Py_ssize_t *const is_needed = p->carried + past;
+    memset(p->carried, 0, past * sizeof *p->carried);
+    for (Py_ssize_t i = 0; i < p->n_operands + p->n_traced; i++) {
+        const Py_ssize_t place = i < p->n_operands ? p->operands[i] : p->traced[i - p->n_operands];
+        if (-past <= place && place < 0) is_needed[place] = 1;
+    }
+    p->n_carried = 0;
+    for (Py_ssize_t place = -past; place < 0; place++) {
+        if (!is_needed[place]) continue;
+        if (place + p->width < 0) is_needed[place + p->width] = 1;
+        p->carried[p->n_carried++] = place;
+    }
+}
+
 typedef struct {
     const char *bytes;
     Py_ssize_t size;
@@ -379,18 +407,19 @@ static PyObject *simulate(PyObject *module, PyObject *arguments) {
         return PyErr_Format(PyExc_ValueError, "The program does not stay within its arrays.");
 
     /* This bounds the Values that are allocated, so that none of the sizes below can overflow. */
-    const double n_rows = 2. * p.n_lags + 2 * CHUNK + (wants_gradient ? (double)p.n_steps : 0);
+    const double n_rows = 3. * p.n_lags + 2 + (wants_gradient ? (double)p.n_steps : 0);
     const double per_policy = n_blocks * ((double)p.n_steps * p.n_traced + 1) + p.n_weights;
     if (n_rows * p.width + n_policies * per_policy > (double)(PY_SSIZE_T_MAX / 2 / sizeof(Value)))
         return PyErr_NoMemory();
     const Py_ssize_t n_each = (p.n_traced ? p.n_steps * p.n_traced : 1) * LANES; /* of one run */
-    const Py_ssize_t reused = (p.n_lags + CHUNK) * p.width;
+    const Py_ssize_t reused = (p.n_lags + 1) * p.width;
     const Py_ssize_t n_taped = wants_gradient ? (p.n_lags + p.n_steps) * p.width : reused;
     const Py_ssize_t n_slopes = wants_gradient ? p.n_weights : 0;
     const Py_ssize_t n_results = n_policies * (n_blocks * n_each + n_slopes);
     PyObject *answer = PyBytes_FromStringAndSize(NULL, n_results * (Py_ssize_t)sizeof(float));
     if (!answer) return NULL;
-    char *memory = malloc((n_taped + reused + n_slopes) * sizeof(Value) + ALIGNMENT);
+    const Py_ssize_t n_values = n_taped + reused + n_slopes;
+    char *memory = malloc(ALIGNMENT + n_values * sizeof(Value) + reused * sizeof *p.carried);
     if (!memory) {
         Py_DECREF(answer);
         return PyErr_NoMemory();
@@ -398,6 +427,8 @@ static PyObject *simulate(PyObject *module, PyObject *arguments) {
     float *results = (float *)PyBytes_AsString(answer);
     Run r = {.tape = (Value *)(memory + ALIGNMENT - (uintptr_t)memory % ALIGNMENT)};
     if (wants_gradient) r.adjoints = r.tape + n_taped, r.by_weights = r.adjoints + reused;
+    p.carried = (Py_ssize_t *)(r.tape + n_values);
+    find_carried(&p);
     bits = bits < widest_vectors() ? bits : widest_vectors();
 
     for (Py_ssize_t i = 0; i < n_policies; i++) {
