@@ -30,6 +30,12 @@ def steps_before_runaways(log: Log) -> Array:
     return np.array([_steps_kept(sizes[rows], usual) for rows in batch.segments])
 
 
+def steps_before_runs_grow(obs: Array) -> int:
+    """Do the same for the typical one of some runs of equal length, with time as the first axis."""
+    sizes = np.median(np.abs(obs - np.median(obs[0], axis=0)), axis=1)
+    return _steps_kept(sizes, sizes[:_N_EARLY].max(axis=0))
+
+
 def _steps_kept(sizes: Array, usual: Array) -> int:
     if len(sizes) < 3 * _N_EARLY:
         return len(sizes)

@@ -25,6 +25,9 @@ class ByDifferences(Scenarios):
         check_matrix("the derivatives", n_steps, n_slopes, advice)
         self.noise = rng.standard_normal((self.horizon, n_episodes, model.simulator.n_step_noise))
 
+    def shorten(self, horizon: int) -> None:
+        self.horizon, self.noise = horizon, self.noise[:horizon]
+
     def begin(self) -> Array:
         self.states, self.alive = self.starts, np.ones(len(self.starts), bool)
         self.steps: list[tuple[Array, ...]] = []

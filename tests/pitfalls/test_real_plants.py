@@ -91,11 +91,8 @@ def test_a_reward_that_is_a_product_of_two_sharp_scores():
     assert ours > 0.9 * theirs
 
 
-RUNS_AWAY = pytest.mark.xfail(reason="SVG alone does not begin with short runs.", strict=True)
-
-
 @pytest.mark.parametrize("bound", [100, np.inf])
-@pytest.mark.parametrize("cls", [AutoPolicy, pytest.param(SVG, marks=RUNS_AWAY)])
+@pytest.mark.parametrize("cls", [AutoPolicy, SVG])
 def test_an_inverted_pendulum_whose_actuator_is_far_too_large(cls, bound):
     A, B = [[1, 0.05], [0.6, 1]], [[0], [0.2]]
     limit = {} if np.isinf(bound) else {"max_action": bound}
