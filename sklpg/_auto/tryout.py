@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import numpy as np
+
 from .._experience import NO_SEED
 from .._judge import Candidate
 from .._judge.judge import FEWEST_PAIRS
@@ -33,7 +35,7 @@ def try_out(campaign: Campaign, task: RealTask, challenger: Candidate, n_steps: 
         # The start runs too, until there are enough of its episodes to hold leaders against.
         if start not in (None, leader) and len(judge.gaps(start, start)) < FEWEST_PAIRS:
             finalists.append(start)
-        seeds = [x for x in leader.episodes.seeds[::-1] if x != NO_SEED]  # which it need not rerun
+        seeds = _seeds_of(leader)  # which it need not rerun
         n_racing = max(n_steps / 2, min(n_steps, few * len(finalists)))
         task.within(longest, partial(task.trials.race, finalists, n_racing, seeds))
         if leader is start:
@@ -53,9 +55,18 @@ def try_out(campaign: Campaign, task: RealTask, challenger: Candidate, n_steps: 
 
 
 def try_alone(campaign: Campaign, task: RealTask, challenger: Candidate, n_steps: float) -> None:
-    """Run it for no more than these steps. They correct its forecast, by which it is compared."""
-    record = campaign.record
-    task.within(n_steps, partial(_run_until, task, challenger, campaign.budget.spent + n_steps))
+    """Run it for no more than these steps, on the leader's episodes first.
+
+    If those are too few for a comparison, they still correct its forecast.
+    """
+    record, until = campaign.record, campaign.budget.spent + n_steps
+
+    def run() -> None:
+        for seed in _seeds_of(record.leader):
+            task.trials.run(challenger, np.array([seed]))
+        _run_until(task, challenger, until)
+
+    task.within(n_steps, run)
     record.contenders = [
         *(x for x in record.contenders if x is record.leader or x.start),
         challenger,
@@ -67,6 +78,11 @@ def try_alone(campaign: Campaign, task: RealTask, challenger: Candidate, n_steps
 def steps_to_compare(task: RealTask) -> float:
     """Those of the fewest episodes on which a policy can be compared."""
     return FEWEST_PAIRS * task.envs.n_tasks * task.trials.length()
+
+
+def _seeds_of(candidate: Candidate) -> list[int]:
+    """Return those of its episodes that can be repeated, the latest first."""
+    return [x for x in candidate.episodes.seeds[::-1] if x != NO_SEED]
 
 
 def _run_until(task: RealTask, candidate: Candidate, spent: float) -> None:
