@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._judge import Candidate
+from .._models.runaways import without_runaways
 from .._utils import Array
 from .campaign import Campaign
 from .experiments import Stepped, excite
@@ -64,7 +65,7 @@ def _size_of_levels(campaign: Campaign, challenger: Candidate, progress: float) 
     While the model sees little to gain, that may be because small actions show too little.
     """
     record, model, actions = campaign.record, campaign.model(), campaign.record.log.actions
-    batch, start = record.log.batch, record.start or challenger
+    batch, start = without_runaways(record.log).batch, record.start or challenger
     runs = [(x, spread_starts(model)) for x in (challenger, start)]
     run, of_start = side_by_side(model, runs, min(campaign.horizon, _N_STEPS), *campaign.limits())
     recent = batch.actions[len(batch) // 2 :]
