@@ -24,7 +24,6 @@ from .narx_fit import fit_narx
 from .networks import FEWEST_STEPS, Networks, n_updates_for
 from .reward import Reward
 from .runaways import without_runaways
-from .scenarios import with_given_changes
 from .selection import Choice, Options, choose_model
 from .starts import more_starts
 from .steps import Steps, applied_in
@@ -181,12 +180,8 @@ def _of_the_same_kind(
     d, applied = log.observations.size, applied_in(log, batch)
     steps = Steps.of(batch, applied, d, np.flatnonzero(half)[-_MOST_ROWS // 4 :])
     steps = steps.with_lags(Inputs.longest(d, log.actions.size).memory, batch, applied)
-    narx, given = (
-        fit_narx(steps, log.actions, whole.structure, whole.tracks.shape[1], rng, budget),
-        whole.structure.given,
-    )
-    own = narx.tracks.take(np.arange(whole.tracks.shape[1]), axis=1, mode="wrap")
-    narx.tracks = with_given_changes(own, given, whole.tracks[..., given])
+    narx = fit_narx(steps, log.actions, whole.structure, 1, rng, budget)
+    narx.tracks = whole.tracks  # which belong to the starts, and those stay the same too
     if not isinstance(pays, Reward):
         return Choice(narx.memory, narx)
     reward = replace(pays, columns=whole.inputs.moved_to(narx.inputs, pays.columns))

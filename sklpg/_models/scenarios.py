@@ -118,10 +118,10 @@ def draw_scenarios(
     if changes.any():  # a last step back to the beginning lets the track repeat
         tracks = np.pad(tracks, ((0, 0), (0, 1), (0, 0)))
         changes = np.hstack([changes, signals[:, :1] - signals[:, -1:]])
-    return with_given_changes(tracks, given, changes), starts
+    return _with_given_changes(tracks, given, changes), starts
 
 
-def with_given_changes(tracks: Array, given: Array, changes: Array) -> Array:
+def _with_given_changes(tracks: Array, given: Array, changes: Array) -> Array:
     """Replace the changes of the given signals in these tracks.
 
     A signal such as an error jumps in the same step as its set point, so its residuals follow suit.

@@ -20,6 +20,7 @@ _CLEARLY = 0.8  # of the error of a sum of costs, which that of a product of sco
 # A reward's model is of use if it leaves at most this share of the rewards' spread, or, where the
 # rewards are very noisy, if its ranks correlate with theirs by at least that.
 _OF_SOME_USE, _RANK_CORRELATION = 0.9, 0.5
+_LEAST_CORRELATION = 0.3  # of its rewards with the true ones, in either case
 _BOTH_SIDES = 0.1  # of the good steps, that lie on each side of a constant set point
 _ALIKE = 0.05  # the relative difference within which two signals have the same units
 # An unusual error counts as tracked if it has this share of the cost, in a fit that leaves at most
@@ -99,6 +100,8 @@ def explain_rewards(
         return None
     is_useful = missed(fit, scale) < _OF_SOME_USE
     is_useful |= spearmanr(costs, shortfalls).statistic > _RANK_CORRELATION
+    # The weights favour small costs, so a fit may have passed over the large ones altogether.
+    is_useful &= np.corrcoef(scale.rewards(costs), rewards)[0, 1] > _LEAST_CORRELATION
     return Explanation(reward, tracked) if is_useful else None
 
 
