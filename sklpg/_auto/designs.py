@@ -25,7 +25,7 @@ _WORTH_A_SUM = 0.01  # likewise, for the sum of an error whose set point is a co
 _PRICE_OF_SETTLING, _WORTH_SETTLING = 0.03, 0.1
 _MOST_OBSERVATIONS, _MOST_ACTIONS = 3, 4  # earlier ones, beside the actions within a dead time
 _MOST_GROWTH = 5  # of an unstable model, over the first and shortest runs
-_N_ROUNDS, _N_GENERATIONS = 3, 60
+_N_ROUNDS, _N_GENERATIONS, _N_GUESSES = 3, 60, 2
 _LONGEST_EVOLUTION = 150  # steps of an episode, since CMA-ES runs far more episodes
 
 _LONGEST_IN_FULL = 400  # steps of a run, beyond which polishing meets one member at a time
@@ -103,7 +103,7 @@ class Designer:
     def _design(
         self, terms: Terms, reads: Array, starts: list[LinearPolicy], from_nothing: bool
     ) -> Design:
-        """Improve the best of the ``starts``, and of a search that begins with no gains at all."""
+        """Improve the best of the ``starts``, and of searches from no gains and from random ones."""
         search, has_choices = self._search(terms, reads), bool(terms.actions.groups)
         policy, is_rough = search.model.policy, self._narx.nominal is None  # corners all count
         starts = [x for x in starts if bool(x.turning) == bool(policy.turning)]
@@ -116,6 +116,8 @@ class Designer:
             for length in self._lengths():
                 gains = replace(smooth, n_steps=length).descend(gains, _N_ROUNDS, is_rough)
             found.append(gains)
+            guesses = search.guesses(_N_GUESSES, self.rng)
+            found += [*guesses, *(smooth.descend(x, _N_ROUNDS, is_rough) for x in guesses)]
         elif has_choices:
             found.append(smooth.descend(found[0], _N_ROUNDS, is_rough))
         gains = search.best_of(found)

@@ -18,6 +18,10 @@ _RIDGE = 1e-4  # on the correlations of the terms
 # by its own. It is squared, so only very large gains feel it.
 _PRICE_OF_GAINS = 1e-4
 _POPULATION, _RADIUS = 16, 0.3  # of CMA-ES; the radius is in typical gaps between two choices
+_N_GUESSES = 256
+# In spreads of the logged actions, a guess's gains are up to so many times larger or smaller than
+# 1, and its constant is about that large. It reads between these shares of the terms.
+_RANGE_OF_GUESSES, _GUESSED_CONSTANT, _SHARES_READ = 10.0, 0.5, (0.1, 0.8)
 
 
 @dataclass
@@ -65,6 +69,20 @@ class Search:
         sizes = np.sqrt(moments.diagonal() + 1e-6)
         variances, axes = np.linalg.eigh(moments / np.outer(sizes, sizes))
         return (axes / np.sqrt(variances.clip(0) + _RIDGE) / sizes[:, None]).T
+
+    def guesses(self, n: int, rng: np.random.Generator) -> Array:
+        """Return the best ``n`` of many random policies, which differ in size and in sparsity.
+
+        A descent from no gains at all can end where it began: an actuator that rests at its limit
+        gives no gradient, and nor does a plant that must first move the wrong way.
+        """
+        blank = np.zeros((len(self.spread), len(self.model.policy.inputs)))
+        sizes = np.sqrt(np.mean(self.model.visited(blank, self.n_steps) ** 2, axis=0))
+        scales = _RANGE_OF_GUESSES ** rng.uniform(-1, 1, (_N_GUESSES, 1, 1)) / np.maximum(sizes, 1)
+        scales *= rng.random(scales.shape) < rng.uniform(*_SHARES_READ, (_N_GUESSES, 1, 1))
+        scales[..., -1] = _GUESSED_CONSTANT
+        gains = self.spread * scales * rng.standard_normal((_N_GUESSES, *blank.shape))
+        return gains[np.argsort(self.model.costs(gains, self.n_steps, 0))[:n]]
 
     def descend(self, gains: Array, n_rounds: int, is_rough: bool) -> Array:
         """Run L-BFGS until a round gains little. A rough round meets only one member."""
