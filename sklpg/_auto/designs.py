@@ -25,7 +25,9 @@ _WORTH_A_SUM = 0.01  # likewise, for the sum of an error whose set point is a co
 _PRICE_OF_SETTLING, _WORTH_SETTLING = 0.03, 0.1
 _MOST_OBSERVATIONS, _MOST_ACTIONS = 3, 4  # earlier ones, beside the actions within a dead time
 _MOST_GROWTH = 5  # of an unstable model, over the first and shortest runs
-_N_ROUNDS, _N_GENERATIONS, _N_GUESSES = 3, 60, 2
+_N_ROUNDS, _N_FINAL_ROUNDS, _N_GENERATIONS, _N_GUESSES = 3, 8, 60, 2
+# Large gains cost more on a poorer model: this, times its error within the following range.
+_PRICE_OF_GAINS, _ERRORS = 1e-3, (0.001, 0.1)
 _LONGEST_EVOLUTION = 150  # steps of an episode, since CMA-ES runs far more episodes
 
 _LONGEST_IN_FULL = 400  # steps of a run, beyond which polishing meets one member at a time
@@ -96,9 +98,10 @@ class Designer:
     def _search(self, terms: Terms, reads: Array, is_smoothed: bool = False) -> Search:
         objective = self.objective._replace(is_smoothed=is_smoothed)
         model = CompiledModel(self.learned, terms, reads, self.n_steps, objective)
-        return Search(
-            model, self.n_steps, (self.spread / terms.actions.scale)[:, None], self.budget
-        )
+        error = self._narx.error[self._narx.structure.simulated].max(initial=0)
+        price = _PRICE_OF_GAINS * np.clip(error, *_ERRORS)
+        spread = (self.spread / terms.actions.scale)[:, None]
+        return Search(model, self.n_steps, spread, price, self.budget)
 
     def _design(
         self, terms: Terms, reads: Array, starts: list[LinearPolicy], from_nothing: bool
@@ -125,7 +128,8 @@ class Designer:
             short = replace(search, n_steps=min(self.n_steps, _LONGEST_EVOLUTION))
             gains = short.evolve(gains, _N_GENERATIONS * (1 + self.is_final), self.rng)
         else:
-            gains = search.best_of([gains, search.descend(gains, _N_ROUNDS, is_rough)])
+            n_rounds = _N_FINAL_ROUNDS if self.is_final else _N_ROUNDS
+            gains = search.best_of([gains, search.descend(gains, n_rounds, is_rough)])
             gains = search.descend(gains, _N_ROUNDS - 1, False) if self.is_final else gains
         return Design(policy.policy_of(gains), search.costs(gains[None])[0])
 

@@ -12,11 +12,8 @@ from .._utils import Array
 
 _FIRST_STEP = 0.1  # of the spread of the logged actions
 _N_GRADIENTS = 20  # in a round, after which the terms are whitened again
-_LEAST_GAIN, _LEAST_ROUGH_GAIN = 0.01, 0.04  # of the cost, in a round that is followed by another
+_LEAST_GAIN, _LEAST_ROUGH_GAIN = 0.003, 0.02  # of the cost, in a round that is followed by another
 _RIDGE = 1e-4  # on the correlations of the terms
-# The share of the cost that is added for a gain by which a term's typical deviation moves an action
-# by its own. It is squared, so only very large gains feel it.
-_PRICE_OF_GAINS = 1e-4
 _POPULATION, _RADIUS = 16, 0.3  # of CMA-ES; the radius is in typical gaps between two choices
 _N_GUESSES = 256
 # In spreads of the logged actions, a guess's gains are up to so many times larger or smaller than
@@ -31,6 +28,9 @@ class Search:
     model: CompiledModel
     n_steps: int
     spread: Array  # of each logged action, as a column in the units of the gains
+    # The share of the cost that is added for a gain by which a term's typical deviation moves an
+    # action by its own. It is squared, so only very large gains feel it.
+    price_of_gains: float
     budget: Budget
     n_more: float = 0  # further episode lengths, whose steps cost what the late ones do
 
@@ -55,7 +55,7 @@ class Search:
 
     def _price(self, gains: Array) -> tuple[Array, Array]:
         """Return it with its gradient. Large gains rest on details that may be wrong."""
-        slopes = _PRICE_OF_GAINS * gains / self.spread**2
+        slopes = self.price_of_gains * gains / self.spread**2
         slopes[..., -1] = 0
         return np.sum(slopes * gains, axis=(-2, -1)), 2 * slopes
 
