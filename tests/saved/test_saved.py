@@ -2,6 +2,7 @@
 
 import lzma
 import pickle
+from inspect import isfunction
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +44,8 @@ def test_a_saved_object(name):
         n_updates = len(loaded.history_["steps"])
         enough = max(2 * np.diff(loaded.history_["steps"], prepend=0).max(), 800)  # for an update
         loaded.set_params(warm_start=True, total_steps=min(loaded.total_steps, enough))
-        assert loaded.fit(entry["task"]) is loaded
+        task = entry["task"]() if isfunction(entry["task"]) else entry["task"]
+        assert loaded.fit(task) is loaded
         assert len(loaded.history_["steps"]) > n_updates > 0
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from everyone import Elite, Momentum, every_form
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from problems import Toy
+from set_points import motor, tank
 
 import sklpg
 from sklpg import critics, features
@@ -113,5 +114,11 @@ if __name__ == "__main__":
     memory = sklpg.Memory(sums=[0], differences=True, smoothing=0.5)
     auto = sklpg.AutoPolicy(total_steps=300, memory=memory, random_state=0).fit(plant)
     entries["a linear model"] = entry(sklpg.Controller(auto), "__call__", plant, [0.3])
+    for make in tank, motor:  # a plant's own functions cannot be pickled
+        auto = sklpg.AutoPolicy(total_steps=600, memory="auto", random_state=0).fit(make())
+        obs = rng.uniform(-1, 1, (8, *auto.observation_space_.shape))
+        entries[make.__name__] = entry(sklpg.Controller(auto), "__call__", make, obs)
+        actions = rng.uniform(-1, 1, (6, 4, *auto.action_space_.shape))
+        entries[f"a model of the {make.__name__}"] = entry(auto.simulator_, "step", None, actions)
     with lzma.open(Path(__file__).with_name(f"format_{FORMAT}.pkl.xz"), "xb") as file:
         pickle.dump(entries, file, 4)
