@@ -211,7 +211,9 @@ class _Design:
         trust = self._trust_in_stretches()
         residuals *= np.minimum(2 * trust, 1)[:, None]
         chances = (self.nearness * trust) ** 2
-        tracks, firsts = draw_scenarios(self.steps, residuals, chances, structure, horizon, rng)
+        tracks, firsts = draw_scenarios(
+            self.steps, residuals, chances, structure, self.actions, horizon, rng
+        )
         kept = main.inputs.moved_to(longest, np.arange(d, len(main.inputs.lags))) - d
         members = members[:, np.r_[kept, len(self.lags) : len(self.matrix)]]
         parts = members, self.rest, tracks, error, self._dead_time(main), structure, firsts

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._spaces import Actions
 from .._utils import Array
 from .narx import N_SCENARIOS
 from .starts import more_starts
@@ -14,6 +15,8 @@ _LONGEST_TRACK = 1000
 _OPENING = 4  # steps, whose residuals tell of an episode's hidden first state
 _UNEXPLAINED = 0.3  # of a signal's squared residuals, at most, if it follows given signals at once
 _MOST_ROWS = 10_000  # from which that is judged
+_STRETCH = 25  # steps, whose mean action shows the load
+_MARGIN = 0.1  # of an action's range, which must be left at each end
 
 
 class _Pieces(NamedTuple):
@@ -85,6 +88,7 @@ def draw_scenarios(
     residuals: Array,
     shares: Array,
     structure: Structure,
+    actions: Actions,
     horizon: int,
     rng: np.random.Generator,
 ) -> tuple[Array, Array]:
@@ -98,9 +102,8 @@ def draw_scenarios(
     own, by_length = replay.pieces(chances), replay.lengths**2.0
     # On a linear plant that nothing else drives, a disturbance is as likely as its opposite.
     drives = given & structure.relevant & ~structure.set_points & (obs != steps.obs).any(axis=0)
-    tracks = replay.residuals(
-        own, residuals, chances, not (len(structure.products) or drives.any())
-    )
+    is_symmetric = not (len(structure.products) or drives.any())
+    tracks = replay.residuals(own, residuals, chances, is_symmetric and _has_room(steps, actions))
     starts, signals, opening = obs[own.begins], replay.signals(own, given), own
     # Without set points, much of a return depends on the start, and the chances favour easy ones.
     if not structure.set_points.any():
@@ -119,6 +122,20 @@ def draw_scenarios(
         tracks = np.pad(tracks, ((0, 0), (0, 1), (0, 0)))
         changes = np.hstack([changes, signals[:, :1] - signals[:, -1:]])
     return _with_given_changes(tracks, given, changes), starts
+
+
+def _has_room(steps: Steps, actions: Actions) -> bool:
+    """Tell whether the actuators could also hold the opposite of each logged load.
+
+    A car's throttle holds its speed up a hill, but not down one. So the actions of each stretch,
+    mirrored about the usual ones, must be well within their bounds.
+    """
+    is_bounded = np.isfinite(actions.low) & np.isfinite(actions.high) & ~actions.unbounded
+    late = steps.actions[len(steps.t) // 2 :, is_bounded]  # these were taken in closed loop
+    held = np.array([x.mean(axis=0) for x in np.array_split(late, 1 + len(late) // _STRETCH)])
+    low, high = actions.low[is_bounded], actions.high[is_bounded]
+    mirrored, margin = 2 * np.median(held, axis=0) - held, _MARGIN * (high - low)
+    return bool(np.all((low + margin <= mirrored) & (mirrored <= high - margin)))
 
 
 def _with_given_changes(tracks: Array, given: Array, changes: Array) -> Array:
