@@ -29,7 +29,6 @@ _N_ROUNDS, _N_FINAL_ROUNDS, _N_GENERATIONS, _N_GUESSES = 3, 8, 60, 2
 # Large gains cost more on a poorer model: this, times its error within the following range.
 _PRICE_OF_GAINS, _ERRORS = 1e-3, (0.001, 0.1)
 _LONGEST_EVOLUTION = 150  # steps of an episode, since CMA-ES runs far more episodes
-
 _LONGEST_IN_FULL = 400  # steps of a run, beyond which polishing meets one member at a time
 
 

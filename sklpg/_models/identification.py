@@ -24,7 +24,6 @@ from .tracking import explain_rewards
 
 _RARELY = 0.1  # of the steps, at which a signal that moves in jumps does so
 _MOST_SET_POINTS = 500  # rows, at whose set points an episode is taken not to end
-
 _RARE = 0.05  # the share of the steps on which a signal of jumps changes, at most
 
 
