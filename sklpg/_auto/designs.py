@@ -105,7 +105,7 @@ class Designer:
     def _design(
         self, terms: Terms, reads: Array, starts: list[LinearPolicy], from_nothing: bool
     ) -> Design:
-        """Improve the best of the ``starts``, and of searches from no gains and from random ones."""
+        """Improve the best of the ``starts``, and of searches from no gains and random gains."""
         search, has_choices = self._search(terms, reads), bool(terms.actions.groups)
         policy, is_rough = search.model.policy, self._narx.nominal is None  # corners all count
         starts = [x for x in starts if bool(x.turning) == bool(policy.turning)]
