@@ -80,7 +80,7 @@ PRIVATE_CLASSES = {
     "n_steps time_limit n_attempts actuator_ranges tried unmended",
     "entry": "n_steps since_gain n_misses best_return learner losses waits design",
     "candidate": "policy origin start complexity n_sums results n_choosing attempt forecast "
-    "diverges",
+    "diverges settles",
     "results": "seeds returns costs lengths whole terminated last_rewards checksums starts",
     "forecast": "mean cost error settled radius length",
     "report": "mean_return interval n_episodes target findings tracked",

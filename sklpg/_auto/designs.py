@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import clone
 
 from .._experience import Budget
-from .._judge.judge import LONG_RUN
+from .._judge.judge import LONG_RUN, PRICE_OF_SETTLING
 from .._models.compiled import CompiledModel, Objective
 from .._models.compiled_policy import components_of
 from .._models.learned import Learned
@@ -21,8 +21,9 @@ from .search import Search
 
 _HANDICAP = 0.02  # of the cost, which each richer memory must save
 _WORTH_A_SUM = 0.01  # likewise, for the sum of an error whose set point is a constant
-# Shares of an episode's cost: what removing a steady error may add, and must save in service.
-_PRICE_OF_SETTLING, _WORTH_SETTLING = 0.03, 0.1
+_WORTH_SETTLING = 0.03  # of an episode's cost, which removing a steady error must save in service
+_LOADS = 0.3, 1.0  # in spreads of the logged actions, under which the sums are to settle
+_N_POINTS = 8  # that are tried on the way to the best gains under each
 _MOST_OBSERVATIONS, _MOST_ACTIONS = 3, 4  # earlier ones, beside the actions within a dead time
 _MOST_GROWTH = 5  # of an unstable model, over the first and shortest runs
 _N_ROUNDS, _N_FINAL_ROUNDS, _N_GENERATIONS, _N_GUESSES = 3, 8, 60, 2
@@ -48,6 +49,7 @@ class Designer:
     is_final: bool
     rng: np.random.Generator
     budget: Budget
+    has_settled: bool = False  # whether the policy's sums were set to remove a steady error
 
     @property
     def _narx(self) -> Narx:
@@ -177,13 +179,16 @@ class Designer:
         dropped = list[Tracked]()
         while spare:
             smaller = np.array([search.without(gains, columns[x]) for x in spare])
-            i = int((costs := search.costs(smaller)).argmin())
-            if len(dropped) >= n_too_many and costs[i] > least + _WORTH_A_SUM * abs(least):
-                break
+            costs = search.costs(smaller)
+            # Too many sums fight each other, so their gains say little. The cheapest error's goes.
+            i = len(spare) - 1 if len(dropped) < n_too_many else int(costs.argmin())
             if self.is_final and len(dropped) == max(n_too_many, 0) and not terms.actions.groups:
                 starts = [search.model.policy.policy_of(x) for x in (gains, smaller[i])]
                 if settling := self._settling(self._without(terms, dropped), *starts):
+                    self.has_settled = True
                     return settling
+            if len(dropped) >= n_too_many and costs[i] > least + _WORTH_A_SUM * abs(least):
+                break
             gains = smaller[i]
             dropped.append(spare.pop(i))
         if not dropped:
@@ -200,19 +205,27 @@ class Designer:
     ) -> LinearPolicy | None:
         """Return a policy whose sums remove a steady error that the ``lean`` one leaves, if any.
 
-        Such an error costs little in an episode, but goes on after it.
+        Such an error costs little in an episode, but goes on after it. A model with many lags shows
+        only part of a load, so the gains are found under ever larger loads that are put on purpose.
+        The result is the furthest point on that way that costs little and pays in service.
         """
-        search = self._search(terms, self._own_reads(terms))
-        in_service, policy = replace(search, n_more=LONG_RUN - 1), search.model.policy
-        own, other = (policy.gains_of(x.in_terms(terms)) for x in (start, lean))
-        step = in_service.descend(own, _N_ROUNDS - 1, False) - other
-        way = other + np.linspace(0, 1, 6)[:, None, None] * step
+        search = self._search(terms, reads := self._own_reads(terms))
+        in_service = replace(search, n_more=LONG_RUN - 1)
+        own, other = (search.model.policy.gains_of(x.in_terms(terms)) for x in (start, lean))
+        stops = [own]
+        for load in _LOADS:
+            objective = self.objective._replace(loads=load * self.spread / terms.actions.scale)
+            loaded = replace(self, objective=objective)._search(terms, reads)
+            stops.append(
+                replace(loaded, n_more=LONG_RUN - 1).descend(stops[-1], _N_ROUNDS - 1, False)
+            )
+        legs = zip([other, *stops[1:]], stops[1:])
+        way = np.concatenate([np.linspace(a, b, _N_POINTS) for a, b in legs])
         costs, totals = search.costs(way), in_service.costs(way)
-        i = np.where(
-            costs <= costs[0] + _PRICE_OF_SETTLING * abs(costs[0]), totals, np.inf
-        ).argmin()
-        pays = totals[i] < totals[0] - _WORTH_SETTLING * abs(costs[0])
-        return policy.policy_of(way[i]) if pays else None
+        least = min(costs[0], search.costs(own[None])[0])
+        is_good = costs <= least + PRICE_OF_SETTLING * abs(least)
+        is_good &= totals < totals[0] - _WORTH_SETTLING * abs(least)
+        return search.model.policy.policy_of(way[is_good][-1]) if is_good.any() else None
 
 
 def _sums_of(errors: list[Tracked]) -> Any:

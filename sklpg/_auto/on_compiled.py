@@ -54,6 +54,7 @@ def designed(campaign: Campaign, origin: str, is_final: bool) -> Candidate:
     else:
         policy = designer.with_memory(as_memory(campaign.recipe.memory) or Memory(), earlier)
     campaign.forecast([candidate := _candidate(campaign, policy, origin)])
+    candidate.settles = designer.has_settled
 
     def settled(_: Candidate, n_lengths: int) -> Candidate:
         nonlocal policy

@@ -38,6 +38,7 @@ class Candidate:
     attempt: int = 0  # it was the fit's n-th policy to be held against the target
     forecast: Forecast | None = None
     diverges: bool | None = None  # on a model, long after an episode's end; None until that is run
+    settles: bool = False  # whether it was designed to remove a steady error after an episode's end
 
     @property
     def episodes(self) -> Results:

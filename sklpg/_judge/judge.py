@@ -24,7 +24,7 @@ _HANDICAP = 0.02  # of the return, or of the lead over the start, that each comp
 _MOST_SUMS = 3  # that count against a policy, each as half a complexity
 _MUCH_LONGER = 0.25  # of an episode, by which a policy outlasts another on average
 _WELL_FORETOLD = 0.1  # of a forecast lead over the start, which the error is below
-_PRICE_OF_SETTLING = 0.05  # in the same measure, for a sum that removes a steady error
+PRICE_OF_SETTLING = 0.05  # in the same measure, for a sum that removes a steady error
 _PRICE_OF_STABILITY = 0.1  # of a diverging policy's lead over the start
 LONG_RUN = 10  # episode lengths, which stand for a controller's time in service
 _DECISIVE = -math.log(2 * ALPHA)  # each direction of a comparison gets ALPHA
@@ -176,7 +176,9 @@ class Judge:
         if old.start or (self.target is not None and (a >= self.target) != (b >= self.target)):
             return 0.0
         stake, excess = self.stake(new, old), float(new.complexity - old.complexity)
-        if new.n_sums and old.n_sums:
+        if new.settles != old.settles:  # it may have paid for that with a little of its return
+            excess = (old.settles - new.settles) * PRICE_OF_SETTLING / _HANDICAP
+        elif new.n_sums and old.n_sums:
             excess += np.clip(new.n_sums - old.n_sums, -_MOST_SUMS, _MOST_SUMS) / 2
         elif new.n_sums or old.n_sums:
             summing, other, sign = (new, old, 1) if new.n_sums else (old, new, -1)
@@ -279,7 +281,7 @@ def _worth_of_settling(summing: Candidate, other: Candidate, stake: float) -> fl
     if not (summing.forecast and other.forecast and stake > 0):
         return 0.0
     gain = np.nan_to_num((LONG_RUN - 1) * (summing.forecast.settled - other.forecast.settled))
-    most = summing.complexity - other.complexity + _PRICE_OF_SETTLING / _HANDICAP
+    most = summing.complexity - other.complexity + PRICE_OF_SETTLING / _HANDICAP
     return float(np.clip(gain / stake / _HANDICAP, 0, max(most, 0)))
 
 

@@ -27,6 +27,7 @@ class Objective(NamedTuple):
     penalty: float = 0.0  # for a step at a limit, or a whole logged range beyond the data
     gain_spread: float = 0.0  # the gain of each action varies by up to this share
     is_smoothed: bool = False  # squares stand in for sharp costs, and shares for choices
+    loads: Array | None = None  # a constant up to this, in half ranges, is added to each action
 
 
 def can_compile(learned: Learned) -> bool:
@@ -53,7 +54,9 @@ class CompiledModel:
         gains = np.ones((N_SCENARIOS, actions.size))
         gains[:, actions.numeric] += objective.gain_spread * _evenly_spread(actions.n_numeric)
         needed = _needed_for(learned, terms, reads)
-        plant = CompiledPlant(learned, needed, learned.starts, gains, n_steps)
+        spread = _evenly_spread(2 * actions.size)[:, actions.size :]
+        loads = None if objective.loads is None else objective.loads * spread
+        plant = CompiledPlant(learned, needed, learned.starts, gains, n_steps, loads)
         frame = dynamics.moves.products.frame
         turning = (frame.angle, frame.period) if frame else None
         self.policy = CompiledPolicy(

@@ -13,11 +13,18 @@ from .reward import KNEES, N_SHAPES, SIZE, SQUARE, costs_of_errors
 class CompiledPlant:
     """Writes the model's part of a step. It simulates only the signals that are ``needed``.
 
-    ``starts`` and ``gains``, which multiply the actions, have a row for each scenario.
+    The ``starts`` have a row for each scenario. So do the ``gains``, which multiply the actions,
+    and any ``loads``, which are added to them.
     """
 
     def __init__(
-        self, learned: Learned, needed: Array, starts: Array, gains: Array, n_steps: int
+        self,
+        learned: Learned,
+        needed: Array,
+        starts: Array,
+        gains: Array,
+        n_steps: int,
+        loads: Array | None = None,
     ) -> None:
         self.learned, self.narx = learned, learned.dynamics.moves
         narx, given, (centre, scale) = self.narx, self.narx.structure.given, learned.units
@@ -27,9 +34,11 @@ class CompiledPlant:
         tracks = narx.tracks_in_blocks[:, t[:, None] % narx.tracks.shape[1], order]
         tracks *= ((t < narx.n_disturbed)[:, None] / scale[order])[..., None].astype(np.float32)
         levels = in_blocks(firsts[:, None, replayed]) + tracks[:, :, n:].cumsum(axis=1)
-        gains = in_blocks(gains[:, None]).repeat(n_steps, axis=1)
-        self.writer = writer = Writer(tracks[:, :, :n], levels, gains)
-        self.pushes, shown, self.gains = np.split(writer.tracks, [n, len(order)])
+        constants = gains if loads is None else np.hstack([gains, loads])
+        constants = in_blocks(constants[:, None]).repeat(n_steps, axis=1)
+        self.writer = writer = Writer(tracks[:, :, :n], levels, constants)
+        cuts = n, len(order), len(order) + gains.shape[1]
+        self.pushes, shown, self.gains, self.loads = np.split(writer.tracks, cuts)
         columns = writer.zero.repeat(len(given))
         columns[order] = np.r_[writer.promise(n), shown]
         writer.begin_at(columns[order], firsts[:, order])
@@ -41,6 +50,8 @@ class CompiledPlant:
         writer, narx, moved = self.writer, self.narx, self.moved
         _, centre, scale = self.following.take(moved)
         arrived = writer.apply(Operation.PRODUCT, applied.columns, self.gains)
+        if len(self.loads):
+            arrived = writer.linear(np.eye(len(arrived)), self.loads, arrived)
         x = self._inputs(applied._replace(columns=arrived)).take(slice(narx.members.shape[2], None))
         angles, weights = moved.searchsorted(narx.structure.angles), narx.members[..., moved]
         straight = np.setdiff1d(np.arange(len(moved)), angles)  # whose output is not a turn

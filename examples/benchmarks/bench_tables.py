@@ -1,0 +1,66 @@
+"""Put a run of `bench.py` into the manual. A table is replaced if the run has its suites."""
+
+import argparse
+
+import numpy as np
+from bench import existing, fits_in, median, values
+from common import report
+
+
+def share(flags):
+    return f"{sum(flags)} of {len(flags)}" if flags else ""
+
+
+def corpus(suites):
+    def line(name, package=""):
+        tuning, aside = (
+            [x for x in suites[part] if x["task"].startswith(package)]
+            for part in ("corpus", "corpus-aside")
+        )
+        solved = (share(values(x, "solved")) for x in (tuning, aside, tuning + aside))
+        seconds = (median(tuning + aside, x, ".1f") for x in ("seconds", "env_seconds"))
+        return [name, *solved, *seconds]
+
+    packages = sorted({x["task"].partition("/")[0] for x in suites["corpus"]})
+    header = ["Package", "Used in tuning", "Set aside", "All", "Seconds", "Of those, in the task"]
+    return header, [*(line(x, x) for x in packages), line("**All five**")]
+
+
+def generated(suites):
+    lines = []
+    for name, suite in ("Regulators", "old-fresh"), ("Process loops", "new-fresh"):
+        rows = suites[suite]
+        fits = [x for x in rows if "error" not in x]
+        (low, high), means = np.transpose(values(fits, "interval")), values(fits, "mean")
+        line = [name, f"{rows[0]['budget']:,}", share(values(rows, "solved"))]
+        line += [share(values(fits, "harmed")), median(fits, "seconds", ".1f")]
+        checks = (low <= means) & (means <= high), np.isfinite(high - low)
+        lines.append(line + [share(x.tolist()) for x in checks])
+    header = ["Plants", "Steps", "Solved", "Harmed", "Seconds"]
+    return [*header, "Interval holds the truth", "Interval is finite"], lines
+
+
+def perturbed(suites):
+    lines = [
+        [name, share(values(suites[x], "stable")), median(suites[x], "cost_ratio", ".2f")]
+        for name, x in [("On `Perturb`", "perturbed"), ("On the plain plant", "unperturbed")]
+    ]
+    lines.append(["The reference", share(values(suites["perturbed"], "reference_stable")), "1.00"])
+    return ["Controller", "Stable at all corners", "Median cost ratio"], lines
+
+
+TABLES = {
+    corpus: {"corpus", "corpus-aside"},
+    generated: {"old-fresh", "new-fresh"},
+    perturbed: {"perturbed", "unperturbed"},
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("path", type=existing)
+    suites = {}
+    for row in fits_in(parser.parse_args().path).values():
+        suites.setdefault(row["suite"], []).append(row)
+    for table, needed in TABLES.items():
+        if needed <= suites.keys():
+            report(table.__name__, *table(suites))
