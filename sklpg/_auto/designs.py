@@ -26,8 +26,8 @@ _LOADS = 0.3, 1.0  # in spreads of the logged actions, under which the sums are 
 _N_POINTS = 8  # that are tried on the way to the best gains under each
 _MOST_OBSERVATIONS, _MOST_ACTIONS = 3, 4  # earlier ones, beside the actions within a dead time
 _MOST_GROWTH = 5  # of an unstable model, over the first and shortest runs
-_N_ROUNDS, _N_FINAL_ROUNDS, _N_GENERATIONS, _N_GUESSES = 3, 8, 60, 2
-# Large gains cost more on a poorer model: this, times its error within the following range.
+_N_ROUNDS, _N_FINAL_ROUNDS, _N_GENERATIONS, _N_BEST_GUESSES = 3, 8, 60, 2
+# The price of large gains is this factor times the model's error, clipped to this range.
 _PRICE_OF_GAINS, _ERRORS = 1e-3, (0.001, 0.1)
 _LONGEST_EVOLUTION = 150  # steps of an episode, since CMA-ES runs far more episodes
 _LONGEST_IN_FULL = 400  # steps of a run, beyond which polishing meets one member at a time
@@ -120,7 +120,7 @@ class Designer:
             for length in self._lengths():
                 gains = replace(smooth, n_steps=length).descend(gains, _N_ROUNDS, is_rough)
             found.append(gains)
-            guesses = search.guesses(_N_GUESSES, self.rng)
+            guesses = search.guesses(_N_BEST_GUESSES, self.rng)
             found += [*guesses, *(smooth.descend(x, _N_ROUNDS, is_rough) for x in guesses)]
         elif has_choices:
             found.append(smooth.descend(found[0], _N_ROUNDS, is_rough))
@@ -180,7 +180,8 @@ class Designer:
         while spare:
             smaller = np.array([search.without(gains, columns[x]) for x in spare])
             costs = search.costs(smaller)
-            # Too many sums fight each other, so their gains say little. The cheapest error's goes.
+            # With more sums than actuators, the gains say little of which sum is needed. So drop
+            # that of the error which costs least, and which is last in the list.
             i = len(spare) - 1 if len(dropped) < n_too_many else int(costs.argmin())
             if self.is_final and len(dropped) == max(n_too_many, 0) and not terms.actions.groups:
                 starts = [search.model.policy.policy_of(x) for x in (gains, smaller[i])]

@@ -162,7 +162,7 @@ class OnAnyModel(OnModel):
     def best_guess(
         self, campaign: Campaign, effort: float, caution: float, is_last: bool
     ) -> Candidate:
-        # A design goes to the model's very best gains, which logs alone support less often.
+        # A design ignores caution, and so often goes further than a fit on logs can accept.
         if not caution and self.searches_compiled(campaign):
             return designed(campaign, self.name, is_last)
         return super().best_guess(campaign, effort, caution, is_last)

@@ -54,7 +54,8 @@ def find_given(x: Array, t: Array, inputs: Inputs, turned: Array) -> Array:
         for i in np.flatnonzero(~is_moved[:d] & (stands_still < 1)).tolist():
             own = ~is_moved[signals] & ((signals == i) | (lags == 0))
             more = is_moved[signals] & ((signals >= d) | (lags <= 1))
-            if is_steady[i]:  # or the answer to one jump of a schedule would foretell the next
+            # On a fixed schedule, old actions that answered one jump would predict the next.
+            if is_steady[i]:
                 more &= lags <= _N_LAGS
             gains = np.log(left(own, i) / left(own | more, i))
             least = _LEAST_GAIN + _EVIDENCE * more.sum() / np.maximum(n_rows - own.sum(), 1)

@@ -31,7 +31,7 @@ def steps_before_runaways(log: Log) -> Array:
 
 
 def steps_before_runs_grow(obs: Array) -> int:
-    """Do the same for the typical one of some runs of equal length, with time as the first axis."""
+    """Return the steps before the median run runs away. The axes are time, runs and components."""
     sizes = np.median(np.abs(obs - np.median(obs[0], axis=0)), axis=1)
     return _steps_kept(sizes, sizes[:_N_EARLY].max(axis=0))
 
