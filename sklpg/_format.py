@@ -77,12 +77,12 @@ PRIVATE_CLASSES = {
     "noise": "basis weights levels residuals",
     "basis": "mean factor pairs kinks frequencies phases",
     "record": "rng log results contenders controller asked entries model n_modelled report history "
-    "n_steps time_limit n_attempts actuator_ranges tried unmended",
-    "entry": "n_steps since_gain n_misses best_return learner losses waits design",
-    "candidate": "policy origin start complexity n_sums results n_choosing attempt forecast "
+    "n_steps time_limit n_attempts actuator_ranges unmended",
+    "entry": "n_steps since_gain n_misses best_return n_stalls level error learner losses waits",
+    "candidate": "policy origin start complexity from_a_model results n_choosing attempt forecast "
     "diverges settles",
     "results": "seeds returns costs lengths whole terminated last_rewards checksums starts",
-    "forecast": "mean cost error settled radius length",
+    "forecast": "mean cost error radius length",
     "report": "mean_return interval n_episodes target findings tracked",
     "finding": "code message",
     "guides": "states actions gains roots",
@@ -94,6 +94,13 @@ MEMORY_BEFORE_FORMAT_3 = {"smoothing": 0.0, "anti_windup": False}
 
 # Parameters that had no effect, and that these classes no longer take.
 REMOVED_PARAMETERS = {"CMAES": ("use_ranks", "adapt_radius"), "PEGASUS": ("use_ranks",)}
+
+_NOTES_OF_FORMAT_3 = {
+    "record": "tried",
+    "entry": "losses waits",
+    "candidate": "n_sums",
+    "forecast": "settled",
+}
 
 
 def attributes(table: str) -> dict[str, str]:
@@ -211,7 +218,20 @@ def from_format_3(kind: str, base: str, saved: dict[str, Any]) -> dict[str, Any]
             for key, x in learned["dynamics"].items()
         }
         private = private | {"learned": learned | {"dynamics": dynamics}}
-    return saved | {"format": 4, "private": private}
+    return saved | {"format": 4, "private": _without_old_notes(private)}
+
+
+def _without_old_notes(value: Any) -> Any:
+    """Drop what a campaign had noted for rules that are gone. Its episodes and policies stay."""
+    if type(value) is list:
+        return list(map(_without_old_notes, value))
+    if type(value) is not dict:
+        return value
+    gone = _NOTES_OF_FORMAT_3.get(value.get(TAG, ""), "").split()
+    kept = {key: _without_old_notes(x) for key, x in value.items() if key not in gone}
+    if value.get(TAG) == "candidate":
+        kept["from_a_model"] = str(value.get("origin")).startswith("Dyna(")
+    return kept
 
 
 def _narx_of(linear: dict[str, Any]) -> dict[str, Any]:

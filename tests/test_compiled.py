@@ -9,11 +9,12 @@ from numpy.testing import assert_allclose
 from set_points import SEED, arm, model_of, motor, switched_tank, tank, two_tanks
 
 from sklpg import NPG, Controller, Memory
-from sklpg._auto.designs import Designer
+from sklpg._auto.designs import Designs
 from sklpg._auto.search import Search
 from sklpg._experience import Budget
-from sklpg._models.compiled import CompiledModel, Objective, play
+from sklpg._models.compiled import CompiledModel, Variation, play
 from sklpg._models.endings import Limits, Odds
+from sklpg._models.objective import Objective
 from sklpg._models.simulator import learned_of
 from sklpg._policies import LinearPolicy, Terms
 from sklpg._predictor import policy_of
@@ -125,8 +126,8 @@ def test_its_gradient_is_that_of_finite_differences(case):
     name, memory, _ = CASES[case]
     learned, rng = learned_of(model(name)), np.random.default_rng(SEED)
     terms = Terms(memory or Memory(), learned.terms.source, learned.terms.actions)
-    objective = Objective(penalty=1.0, gain_spread=0.2, is_smoothed=name == "choices")
-    compiled = CompiledModel(learned, terms, np.ones(terms.size, bool), 12, objective)
+    objective, variation = Objective(at_limit=1.0, caution=1.0), Variation(0.2, name == "choices")
+    compiled = CompiledModel(learned, terms, np.ones(terms.size, bool), 12, objective, variation)
     # The gains are small, since the cost jumps where anti-windup begins to hold a sum.
     gains = rng.normal(0, 0.005, (terms.actions.size, len(compiled.policy.inputs)))
     cost, gradient = compiled.cost_and_gradient(gains, 12)
@@ -137,11 +138,13 @@ def test_its_gradient_is_that_of_finite_differences(case):
 
 
 @pytest.mark.parametrize("name", ["products", "late products", "bell"])
-def test_the_gradient_that_svg_follows_is_that_of_finite_differences(name):
+@pytest.mark.parametrize("caution", [0, 30])
+def test_the_gradient_that_svg_follows_is_that_of_finite_differences(name, caution):
     actions = np.random.default_rng(SEED).uniform(-0.7, 0.7, (8, 4, 1))
 
     def run(actions):
-        scenarios = model(name)._scenarios(4, 8, np.random.default_rng(SEED), Budget())
+        rng, objective = np.random.default_rng(SEED), Objective(caution=caution)
+        scenarios = model(name)._scenarios(4, 8, rng, Budget(), objective)
         scenarios.begin()
         for t, action in enumerate(actions):
             scenarios.step(t, action)
@@ -159,7 +162,7 @@ def test_the_gradient_that_svg_follows_is_that_of_finite_differences(name):
 def test_on_a_linear_plant_the_design_reaches_the_riccati_gain(growth):
     plant = LQR([[growth, 0.2], [0, 0.9]], [[0.1], [0.5]], max_action=9, max_episode_steps=25)
     learned, rng = learned_of(model_of(plant)), np.random.default_rng(SEED)
-    designer = Designer(learned, Objective(), 100, np.array([5.0]), True, rng, Budget())
+    designer = Designs(learned, Objective(), 100, np.array([5.0]), True, rng, Budget())
     policy = designer.with_chosen_memory([])
     assert policy.terms.size == 2 or not policy.slopes[..., 2:].any()
     assert_allclose(policy.weights[0][:, :2], plant.optimal_gain(), rtol=0.03)
@@ -169,7 +172,7 @@ def test_on_a_linear_plant_the_design_reaches_the_riccati_gain(growth):
 def test_a_policy_whose_cost_overflows_is_never_the_best(monkeypatch):
     learned = learned_of(model("plain"))
     terms = Terms(Memory(), learned.terms.source, learned.terms.actions)
-    compiled = CompiledModel(learned, terms, np.ones(4, bool), 5, Objective())
+    compiled = CompiledModel(learned, terms, np.ones(4, bool), 5, Objective(), Variation())
     monkeypatch.setattr(compiled, "costs", lambda gains, n_steps: np.array([np.inf, 1.0]))
     search = Search(compiled, 5, np.ones((1, 1)), 1e-4, Budget())
     assert search.best_of([np.zeros((1, 5)), np.ones((1, 5))]).all()

@@ -129,20 +129,15 @@ def test_the_limit_comes_first_and_the_simpler_of_two_equals_wins():
     assert judge_of(target=-100.5).choose([linear, rich]) is rich
 
 
-def expected(mean, settled=np.nan, **params):
-    return Candidate(None, forecast=Forecast(mean, 0, 0, settled), **params)
+def expected(mean, **params):
+    return Candidate(None, forecast=Forecast(mean, 0, 0), **params)
 
 
 @pytest.mark.parametrize("mean, wins", [(-104, True), (-106, False)])
 def test_a_sum_that_removes_a_steady_error_may_cost_a_twentieth(mean, wins):
-    plain, summing = expected(-100, -20), expected(mean, -2, complexity=1, n_sums=1)
+    plain, summing = expected(-100), expected(mean, complexity=1, settles=True)
     assert judge_of().prefers(summing, plain) is wins
-    assert not judge_of().prefers(expected(-99, -20, complexity=1, n_sums=1), plain)
-
-
-@pytest.mark.parametrize("mean, wins", [(-101.5, True), (-102.5, False)])
-def test_each_further_sum_must_gain_a_hundredth(mean, wins):
-    assert judge_of().prefers(expected(mean, n_sums=1), expected(-100, n_sums=3)) is wins
+    assert not judge_of().prefers(expected(-99, complexity=1), plain)
 
 
 @pytest.mark.parametrize("mean, wins", [(-180, True), (-200, False)])

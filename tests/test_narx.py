@@ -15,7 +15,7 @@ from sklpg import NPG, SVG, AutoPolicy, Dyna, Episodes, Simulator, evaluate, rol
 from sklpg._experience import Budget
 from sklpg._models.inputs import Inputs
 from sklpg._models.narx import Narx
-from sklpg._models.simulator import learned_of, steps_to_grow
+from sklpg._models.simulator import learned_of
 from sklpg._models.tracking import explain_rewards
 from sklpg.simulators import LQR, LearnedSimulator
 from sklpg.wrappers import Perturb
@@ -204,8 +204,10 @@ def test_the_ranges_of_perturb_reach_the_model_of_a_fit(wrap):
 
 def test_its_growth_is_the_largest_eigenvalue():
     plant = LQR([[1.1, 0.2], [0, 0.5]], [[0], [1]], max_action=1, max_episode_steps=10)
-    assert steps_to_grow(model_of(logs_of(plant)), 1.1**7) == pytest.approx(7, rel=0.02)
-    assert steps_to_grow(model_of(logs_of(late_tank())), 5) == np.inf
+    assert learned_of(model_of(logs_of(plant))).dynamics.moves.growth() == pytest.approx(
+        1.1, abs=2e-3
+    )
+    assert learned_of(model_of(logs_of(late_tank()))).dynamics.moves.growth() < 1
 
 
 @short_fits

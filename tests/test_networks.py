@@ -16,12 +16,16 @@ from sklpg._auto import training
 from sklpg._experience import Budget
 from sklpg._maths.network import Network, Trainer
 from sklpg._models import networks
-from sklpg._models.simulator import has_networks, learned_of
+from sklpg._models.simulator import learned_of
 from sklpg._pathwise import SmoothPolicy, Windows, critic_for, placed_on, windows
 from sklpg._predictor import policy_of
 from sklpg.features import FourierFeatures
 from sklpg.simulators import LQR, LearnedSimulator, Pendulum
 from sklpg.simulators._simulator import scenarios_of
+
+
+def has_networks(simulator):
+    return isinstance(learned_of(simulator).dynamics.moves, networks.Networks)
 
 
 def dial():
@@ -110,7 +114,7 @@ def test_the_gradient_of_the_windows_is_that_of_their_return(fitted, features, m
 def test_a_fit_on_networks_keeps_to_its_budget_and_goes_on_after_a_pickle(monkeypatch):
     monkeypatch.setattr("sklpg._models.selection._WORTH_THE_GRADIENTS", 100)
     monkeypatch.setattr("sklpg._models.learned.FEWEST_STEPS", 100)
-    monkeypatch.setattr("sklpg._auto.rounds._SHORTEST", 50)
+    monkeypatch.setattr("sklpg._auto.on_model._SHORTEST_ROUND", 50)
     monkeypatch.setattr(networks, "_MOST_UPDATES", 150)
     monkeypatch.setattr(training, "_STEPS_IN_WINDOWS", 20_000)
     env = Counted(dial().as_env())

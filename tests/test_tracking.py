@@ -12,12 +12,16 @@ from set_points import SEED, UNIT, box, jumping, logs_of, model_of, motor, tank,
 
 from sklpg import NPG, SVG, AutoPolicy, Dyna, Episodes, Memory, Simulator, evaluate, rollout
 from sklpg._models.inputs import Inputs
-from sklpg._models.simulator import predicted, structure_of
+from sklpg._models.simulator import learned_of, predicted
 from sklpg.simulators import LearnedSimulator
 
 pytestmark = short_fits
 
 NAMES = ["level", "wanted", "leak", "other"]
+
+
+def structure_of(model):
+    return learned_of(model).dynamics.moves.structure
 
 
 def factors_of(model):

@@ -1,1 +1,1 @@
-"""Dyna and AutoPolicy: one record, one scheduler, and the proposers that it gives turns to."""
+"""Dyna and AutoPolicy: one record, one strategy, and the proposers that it gives turns to."""

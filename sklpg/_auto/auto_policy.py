@@ -4,23 +4,23 @@ from itertools import product
 from typing import Any, ClassVar
 
 from sklearn.base import clone
-from sklearn.utils import get_tags
 
 from .._algorithms.cmaes import CMAES
 from .._algorithms.npg import NPG
 from .._base import PolicySearch
+from .._declared import differ
 from .._parameters import Rule, check_parameters, or_auto
 from .._policies.memory import MEMORY, NAMED_MEMORIES
-from .dyna import Dyna, checked_estimators
+from .._training import TaskTags
+from .campaign import Campaign
+from .dyna import Dyna, checked_estimators, on_the_model
 from .meta import MetaSearch
-from .on_law import OnLaw
-from .on_model import OnAnyModel, OnModel
 from .on_task import OnTask
-from .portfolio import Row, can_be_modelled, rows_for
-from .real_task import RealTask
-from .regulator import Regulator
-from .scheduler import Proposer
+from .portfolio import portfolio, traits_of
+from .proposer import Proposer
+from .recipes import numbered
 
+_FIRST_TURNS = 0.25  # of the budget, which the user's candidates share before any has shown itself
 _OWN = """total_steps target_return max_time max_episode_steps initial_policy policy cost_limit
 mask_actions n_jobs warm_start random_state verbose"""
 _OF_THE_TASK = "cost_limit", "mask_actions", "max_episode_steps"
@@ -47,7 +47,8 @@ class AutoPolicy(MetaSearch):
     ----------
     candidates : list of estimators, default=None
         The estimators to choose among, instead of the built-in selection. They are cloned, and
-        receive the parameters below. The list may include a `Dyna`.
+        receive the parameters below. The list may include several `Dyna`, which share one model.
+        If any of them has a ``simulator``, they all use it.
     total_steps : int, default=300000
         The budget of environment steps, shared by all candidates and their comparisons.
     target_return : float, default=None
@@ -189,56 +190,32 @@ class AutoPolicy(MetaSearch):
             target_return=None, warm_start=False, n_jobs=self.n_jobs or estimator.n_jobs
         )
 
-    def _rows(self, observations: Any, actions: Any, is_masked: bool) -> list[Row]:
-        if self.candidates is not None:
-            where = ("model" if isinstance(x, Dyna) else "task" for x in self.candidates)
-            rows = [
-                Row(place, each) for place, x in zip(where, self.candidates) for each in _inner(x)
-            ]
-        elif self.policy is not None:
-            rows = [Row("model", CMAES()), Row("leader", CMAES())]
-        else:
-            rows = rows_for(
-                observations,
-                actions,
-                self._chooses_memory,
-                self.initial_policy is not None,
-                self.cost_limit is None and not is_masked,
-            )
-        return [row._replace(estimator=self._for_the_task(row.estimator)) for row in rows]
-
-    def _proposers(self, task: RealTask) -> list[Proposer]:
-        spaces = task.envs.source, task.envs.actions
-        rows = self._rows(*spaces, task.envs.masked)
-        for row in rows:  # what would fail later is refused before any step is taken
-            if row.where != "model":
-                get_tags(row.estimator).task_tags.check(row.estimator, task.envs)
-        on_task: list[Proposer] = [
-            OnTask(x.estimator, x.where == "leader") for x in rows if x.where != "model"
-        ]
-        on_model = [x.estimator for x in rows if x.where == "model"]
-        has_use = self.candidates or (can_be_modelled(*spaces) and task.width == 1)
-        if not (on_model and has_use):
-            return on_task
-        may_regulate = not (self.candidates or self.policy or spaces[0].fixed_std.any())
-        return [self._dyna(on_model), *on_task, *[Regulator()] * may_regulate]
-
-    def _on_a_model(self, log: Any, is_final: bool) -> OnModel:
-        is_masked = bool(self.mask_actions) and log.batch.masks is not None
-        rows = self._rows(log.observations, log.actions, is_masked)
+    def _proposers(self, campaign: Campaign) -> list[Proposer]:
         if self.candidates is None:
-            rows = [x for x in rows if x.where == "model"]
-            # Features would exploit the model's errors, and nobody would see that.
-            rows = [x for x in rows if not is_final or x.estimator.features == "linear"]
-        return self._dyna([x.estimator for x in rows])
-
-    def _dyna(self, recipes: list[Any]) -> OnModel:
-        if self.candidates is not None:
-            return OnModel(recipes)
-        return OnAnyModel(recipes) if self.policy is None else OnLaw(recipes)
+            return portfolio(traits_of(campaign), self._for_the_task)
+        modelled, learners = list[Any](), list[Any]()
+        for candidate in self.candidates:
+            is_modelled = isinstance(candidate, Dyna) or not campaign.task
+            (modelled if is_modelled else learners).extend(
+                map(self._for_the_task, _inner(candidate))
+            )
+        on_task = [OnTask(x, first_share=_FIRST_TURNS / len(self.candidates)) for x in learners]
+        for proposer, name in zip(on_task, numbered(x.id for x in on_task)):
+            proposer.id = name
+        return [*(on_the_model(campaign, modelled) if modelled else ()), *on_task]
 
     def _simulator(self) -> Any:
-        return next((x.simulator for x in self.candidates or () if isinstance(x, Dyna)), None)
+        given = [x.simulator for x in self.candidates or () if isinstance(x, Dyna)]
+        first, *others = [x for x in given if x is not None] or [None]
+        if any(differ(first, x) for x in others):
+            raise ValueError(
+                "The Dyna candidates have different simulators, but they all train on one model. "
+                "Give them the same simulator, or compare the simulators in separate fits."
+            )
+        return first
+
+    def _task_tags(self) -> TaskTags:
+        return TaskTags(logs=True, functions=True, stochastic=hasattr(self, "sample"))
 
     @property
     def best_estimator_(self) -> Any:
@@ -252,6 +229,9 @@ class AutoPolicy(MetaSearch):
 
 def _inner(candidate: Any) -> list[Any]:
     if isinstance(candidate, Dyna):
-        return checked_estimators(candidate)
+        own = (
+            {} if candidate.initial_policy is None else {"initial_policy": candidate.initial_policy}
+        )
+        return [clone(x).set_params(**own) for x in checked_estimators(candidate)]
     check_parameters(candidate)
     return [candidate]

@@ -12,22 +12,27 @@ import numpy as np
 from .._base.estimator import masks_to_apply
 from .._declared import differ
 from .._experience import MOST_STEPS, NO_SEED, Budget, Extras, Log, OutOfBudget, Results
-from .._judge import Candidate, Finding, Judge
+from .._judge import Candidate, Finding, Forecast, Judge
 from .._judge.judge import FEWEST_PAIRS, estimate
 from .._models.endings import failure_penalty
 from .._models.glitches import mended
 from .._models.learned import Hints
 from .._models.long_runs import LONG, is_one_long_run, rejoined
+from .._models.model import Model
+from .._models.objective import Objective
 from .._models.rewards import rewards_tell_states_apart
-from .._models.simulator import LearnedSimulator, learn, learned_of, tracked_by
+from .._models.runaways import without_runaways
+from .._models.simulator import LearnedSimulator, learn, learned_of
 from .._policies.memory import Terms, as_memory
 from .._predictor import training_of
 from .._utils import seeded_clone
 from ..simulators._simulator import ActuatorRanges
-from .by_returns import model_is_poor, surest
 from .forecast import forecast
 from .record import Record
 
+_POOR = 0.05  # the quantile of the rewards whose shortfall is the penalty for a step at a limit
+REACH = 0.03  # of an observation's range so far. A cost may begin anywhere beyond that range.
+_BETWEEN_LOOKS = 1.1  # times the episodes, until it is asked again whether failures are fined
 _SHARE_FOR_NETWORKS = 0.05  # of the budget, before which steps are cheaper than their training
 _MOST_CONTENDERS = 8  # that a model compares, beside the start
 
@@ -48,11 +53,14 @@ class Campaign:
         self.judge.n_attempts, self.judge.idle_returns = record.n_attempts, record.idle_returns
         self.judge.full_length = self._length_if_fined
         self.seconds_before = (record.history["seconds"] or [0.0])[-1]
-        self._is_in_service = False
+        self.is_on_logs = self._is_in_service = False
+        self._is_fined: bool | None = None
+        self._n_examined = 0
+        self.task: Any = None  # the `RealTask`, during a fit on an environment
 
     @property
     def horizon(self) -> int:
-        """Of the episodes that policies train on. It does not matter how a long run was cut."""
+        """Return the steps of an episode in training. How a long run was cut does not matter."""
         return LONG if self._is_in_service else self.record.horizon
 
     @property
@@ -65,22 +73,22 @@ class Campaign:
         return not (len(costs) and costs.min() > limit)
 
     def _length_if_fined(self) -> float:
-        record = self.record
-        is_fined = record.results.terminated.any() and failure_penalty(
-            record.log_for_models().batch, 1
-        )
-        return record.horizon * bool(is_fined)
+        record, n = self.record, len(self.record.results)
+        if (
+            self._is_fined is None or n > _BETWEEN_LOOKS * self._n_examined
+        ):  # it reads all the steps
+            has_ended, self._n_examined = record.results.terminated.any(), n
+            self._is_fined = (
+                bool(failure_penalty(record.log_for_models().batch, 1)) if has_ended else None
+            )
+        return record.horizon * bool(self._is_fined)
 
     def resume(self, recipes: list[Any], time_limit: int) -> None:
         """Begin a fit. The task may have changed since the last, so its episodes prove nothing."""
         record = self.record
         learned = [x.policy for x in record.contenders if x.start != "given"]
         if not all(any(self._runs_alike(x, y) for y in [self.recipe, *recipes]) for x in learned):
-            record.contenders, record.controller, record.entries = (
-                [],
-                None,
-                {},
-            )  # the steps still count
+            record.contenders, record.controller, record.entries = [], None, {}
         for candidate in record.contenders:
             if record.time_limit not in (time_limit, math.inf):
                 candidate.results = Results.none()
@@ -88,35 +96,75 @@ class Campaign:
             candidate.results, candidate.attempt = replace(candidate.results, seeds=unpaired), 0
             candidate.diverges = None
             candidate.pick()
-        record.tried = []
         record.time_limit, record.asked, self.judge.n_attempts = time_limit, None, 0
 
-    def log_to_model(self, log: Log) -> Log:
-        """In a fit on logs: all steps so far, or the ``log`` if it is too long for the record."""
-        return rejoined(
-            mended(log) if len(log.batch) > MOST_STEPS else self.record.log_for_models()
-        )
+    @property
+    def spaces(self) -> tuple[Any, Any]:
+        """Return the layouts of the observations and of the actions."""
+        if self.task:
+            return self.task.envs.source, self.task.envs.actions
+        return self.record.log.observations, self.record.log.actions
 
-    def model(self, log: Any = None) -> Any:
-        """Fitted on all the steps so far, or on the `log_to_model`."""
-        record, is_a_log = self.record, log is not None
-        if is_a_log or record.n_modelled < len(record.results):
-            # A fit on logs must pay for leaving them, and training on networks cannot do that.
-            wants_networks = not is_a_log and self.recipe.memory is None
-            log = log or record.log_for_models()
-            model = seeded_clone(self.simulator or LearnedSimulator(memory="auto"), record.rng)
-            model.max_episode_steps = model.max_episode_steps or record.horizon
-            wants_networks &= len(log.batch) >= _SHARE_FOR_NETWORKS * self.budget.limit
-            ranges = ActuatorRanges(*record.actuator_ranges) if record.actuator_ranges else None
-            earlier = None if is_a_log else record.model and learned_of(record.model)
-            hints = Hints(earlier, wants_networks, ranges, is_a_log)
-            self._is_in_service = is_a_log and is_one_long_run(log)
-            record.model = learn(model, log, self.budget, hints)
-            record.n_modelled = len(record.results)
-        return record.model
+    @property
+    def is_masked(self) -> bool:
+        if self.task:
+            return self.task.envs.masked
+        return bool(self.recipe.mask_actions) and self.record.log.batch.masks is not None
+
+    @property
+    def latest_model(self) -> Any:
+        """Return the `Model` as it was last fitted, or None."""
+        extras = Extras(None, "if there", masks_to_apply(self.recipe))
+        return self.record.model and Model(self.record.model, extras, self.budget)
+
+    @property
+    def has_unmodelled_steps(self) -> bool:
+        return self.record.n_modelled < len(self.record.results)
+
+    def model(self) -> Any:
+        """Return the `Model` of all the steps so far."""
+        if self.has_unmodelled_steps:
+            record, log = self.record, self.record.log_for_models()
+            is_enough = len(log.batch) >= _SHARE_FOR_NETWORKS * self.budget.limit
+            earlier = record.model and learned_of(record.model)
+            self._fit_model(log, Hints(earlier, is_enough and self.recipe.memory is None))
+        return self.latest_model
+
+    def model_logs(self, log: Log) -> Log:
+        """Fit the model for a fit on logs, and return the steps that it was fitted on.
+
+        Those are all steps so far, or the ``log`` itself if it is too long for the record.
+        """
+        is_too_long = len(log.batch) > MOST_STEPS
+        log = rejoined(mended(log) if is_too_long else self.record.log_for_models())
+        self._is_in_service = is_one_long_run(log)
+        # Networks are left out, since their gradients have no penalty for leaving the logs.
+        self._fit_model(log, Hints(wants_networks=False, is_a_log=True))
+        return log
+
+    def _fit_model(self, log: Log, hints: Hints) -> None:
+        record = self.record
+        model = seeded_clone(self.simulator or LearnedSimulator(memory="auto"), record.rng)
+        model.max_episode_steps = model.max_episode_steps or record.horizon
+        ranges = ActuatorRanges(*record.actuator_ranges) if record.actuator_ranges else None
+        record.model = learn(model, log, self.budget, hints._replace(actuator_ranges=ranges))
+        record.n_modelled = len(record.results)
+
+    def objective(self, horizon: int) -> Objective:
+        """Return what a search on the model is to maximise, in episodes of this length."""
+        log = self.record.log_for_models()
+        batch, seen, bounds = without_runaways(log).batch, log.batch.all_obs, None
+        usual = batch.rewards[~batch.terminated | batch.terminated.all()]
+        if (
+            self.must_be_safe
+        ):  # a proposal far beyond them would leave no room for a step towards it
+            margins = np.outer([-REACH, REACH], np.ptp(seen, axis=0))
+            bounds = np.array([seen.min(axis=0), seen.max(axis=0)]) + margins
+        at_limit = usual.max() - np.quantile(usual, _POOR)
+        return Objective(failure_penalty(log.batch, horizon), at_limit, self.is_on_logs, bounds)
 
     def has_seen_no_reward(self) -> bool:
-        """That tells one state from another, and has been given none."""
+        """Tell whether no reward so far, logged or given, tells one state from another."""
         log, own = self.record.log_for_models(), self.simulator
         is_given = own and (own.reward or own.terminated)
         return not (is_given or rewards_tell_states_apart(log.batch, log.actions))
@@ -127,24 +175,20 @@ class Campaign:
         return perf_counter() > (self.began + self.budget.deadline) / 2
 
     def should_explore(self) -> bool:
-        """Only while there is nothing to learn, which is not so if an action pays by itself.
+        """Tell whether there is nothing to learn yet, which is not so if an action pays by itself.
 
         A start or a limit of the user's says that the unknown may not be safe.
         """
         record = self.record
         is_free = record.leader.start == "nothing" and self.recipe.cost_limit is None
-        if not (is_free and self.has_seen_no_reward()):
+        if self.is_on_logs or not (is_free and self.has_seen_no_reward()):
             return False
         idle = record.leader.results
         rate = idle.returns.sum() / idle.lengths.sum() if len(idle) else math.inf
         return bool(record.log.batch.rewards.max() <= rate + 1e-6 * abs(rate))
 
-    def limits(self) -> tuple[Extras, float]:
-        """What a run on the model reads beside the rewards, and its deadline."""
-        return Extras(None, "if there", masks_to_apply(self.recipe)), self.budget.deadline
-
-    def forecast(self, candidates: list[Candidate]) -> None:
-        forecast(self.model(), candidates, self.horizon, *self.limits())
+    def forecast(self, candidates: list[Candidate], refits: bool = True) -> None:
+        forecast(self.model() if refits else self.latest_model, candidates, self.horizon)
         if start := self.record.start:
             self.judge.return_of_start = estimate(start)
 
@@ -155,31 +199,18 @@ class Campaign:
         learned = [x for x in record.contenders if x is not start]
         best = judge.choose(learned) if learned else start
         if start and best is not start and (leader is start or not judge.stays_ahead(best, start)):
-            is_stale = best.forecast and record.n_modelled < len(record.results)
+            is_stale = best.forecast and self.has_unmodelled_steps
             if is_stale and len(judge.gaps(best, start)) < FEWEST_PAIRS:
                 with suppress(OutOfBudget):
                     self.forecast(record.contenders)
             best = judge.choose([best, start])
             if best is start and leader is not start and judge.stays_ahead(leader, start):
                 best = leader  # a newcomer that cannot prove itself must not cost the lead as well
-        best = self._by_returns_alone(learned) or best
         if best is not leader:
             best.pick()
         others = [x for x in learned if x is not best][-_MOST_CONTENDERS:]
         record.contenders = [best, *[start] * (start not in (None, best)), *others]
         self.update_report()
-
-    def _by_returns_alone(self, learned: list[Candidate]) -> Candidate | None:
-        """Where neither the model nor shared episodes can compare a law's numbers."""
-        record, judge = self.record, self.judge
-        for candidate in record.contenders:
-            record.note_numbers(candidate)
-        if self.recipe.policy is None or not (record.start and model_is_poor(record)):
-            return None
-        if any(len(judge.gaps(x, record.start)) >= FEWEST_PAIRS for x in learned):
-            return None
-        ran = [x for x in learned if len(x.episodes) and not judge.excess(x)]
-        return surest(record, self.recipe, ran)
 
     def update_report(self, findings: Sequence[Finding] = ()) -> None:
         """The leader's own estimator gets it too, since that is handed to the user."""
@@ -192,24 +223,24 @@ class Campaign:
 
     def _tracked(self) -> tuple[tuple[Any, Any], ...]:
         """Return the pairs that the user's memory names, and then those that the model found."""
-        log, model, memory = self.record.log, self.record.model, as_memory(self.recipe.memory)
+        log, model, memory = self.record.log, self.latest_model, as_memory(self.recipe.memory)
         if log is None:
             return ()
         own = Terms(memory, log.observations, log.actions).signals.pairs if memory else []
         pairs = [(x.set_point, x.measurement, x.constant) for x in own]
-        pairs += [x[:3] for x in tracked_by(model)] if model else []
+        pairs += [x[:3] for x in model.tracked] if model else []
         names = log.observations.labels()
         named = [(value if i is None else names[i], names[j]) for i, j, value in pairs]
         return tuple({repr(x): x for x in named}.values())  # the constant 1.0 is not position 1
 
-    def note_turn(self, challenger: Candidate, expected: float) -> None:
+    def note_turn(self, challenger: Candidate, expected: Forecast | None) -> None:
         """Add a row to the history."""
         record = self.record
         row = {
             "steps": record.n_steps,
             "seconds": self.seconds_before + perf_counter() - self.began,
             "mean_return": challenger.mean,
-            "expected_return": expected,
+            "expected_return": expected.mean if expected else math.nan,
             "best_return": record.report.mean_return,
         }
         for name, value in row.items():

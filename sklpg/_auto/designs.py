@@ -9,10 +9,11 @@ from sklearn.base import clone
 
 from .._experience import Budget
 from .._judge.judge import LONG_RUN, PRICE_OF_SETTLING
-from .._models.compiled import CompiledModel, Objective
+from .._models.compiled import CompiledModel, Variation
 from .._models.compiled_policy import components_of
 from .._models.learned import Learned
 from .._models.narx import Narx
+from .._models.objective import Objective
 from .._models.structure import Tracked
 from .._policies import LinearPolicy, Memory, Terms
 from .._policies.signals import Pair
@@ -25,7 +26,9 @@ _WORTH_SETTLING = 0.03  # of an episode's cost, which removing a steady error mu
 _LOADS = 0.3, 1.0  # in spreads of the logged actions, under which the sums are to settle
 _N_POINTS = 8  # that are tried on the way to the best gains under each
 _MOST_OBSERVATIONS, _MOST_ACTIONS = 3, 4  # earlier ones, beside the actions within a dead time
-_MOST_GROWTH = 5  # of an unstable model, over the first and shortest runs
+_MOST_GROWTH, _SHORTEST = 5, 4  # of an unstable model over the first runs; and their steps
+# How far each action's gain varies in the search. A nonlinear plant's is known less well.
+_GAIN_SPREAD, _NONLINEAR_GAIN_SPREAD = 0.1, 0.3
 _N_ROUNDS, _N_FINAL_ROUNDS, _N_GENERATIONS, _N_BEST_GUESSES = 3, 8, 60, 2
 # The price of large gains is this factor times the model's error, clipped to this range.
 _PRICE_OF_GAINS, _ERRORS = 1e-3, (0.001, 0.1)
@@ -39,7 +42,7 @@ class Design(NamedTuple):
 
 
 @dataclass
-class Designer:
+class Designs:
     """Searches on one model. It takes more care over a policy that ``is_final``."""
 
     learned: Learned
@@ -96,9 +99,12 @@ class Designer:
     def _terms(self, memory: Memory) -> Terms:
         return Terms(memory, self.learned.terms.source, self.learned.terms.actions)
 
-    def _search(self, terms: Terms, reads: Array, is_smoothed: bool = False) -> Search:
-        objective = self.objective._replace(is_smoothed=is_smoothed)
-        model = CompiledModel(self.learned, terms, reads, self.n_steps, objective)
+    def _search(
+        self, terms: Terms, reads: Array, is_smoothed: bool = False, loads: Array | None = None
+    ) -> Search:
+        gain_spread = _NONLINEAR_GAIN_SPREAD if len(self._narx.products) else _GAIN_SPREAD
+        variation = Variation(gain_spread, is_smoothed, loads)
+        model = CompiledModel(self.learned, terms, reads, self.n_steps, self.objective, variation)
         error = self._narx.error[self._narx.structure.simulated].max(initial=0)
         price = _PRICE_OF_GAINS * np.clip(error, *_ERRORS)
         spread = (self.spread / terms.actions.scale)[:, None]
@@ -112,7 +118,8 @@ class Designer:
         policy, is_rough = search.model.policy, self._narx.nominal is None  # corners all count
         starts = [x for x in starts if bool(x.turning) == bool(policy.turning)]
         found = [policy.gains_of(x.in_terms(terms)) for x in starts]
-        from_nothing |= not found
+        # Where no trial can test a far optimum, the model's errors there would go unseen.
+        from_nothing = not found or (from_nothing and not self.objective.caution)
         is_smoothed = has_choices or (from_nothing and self.learned.dynamics.pays.is_sharp)
         smooth = self._search(terms, reads, True) if is_smoothed else search
         if from_nothing:
@@ -136,9 +143,7 @@ class Designer:
 
     def _lengths(self) -> list[int]:
         """Once a run has diverged it says little, so an unstable model's runs begin short."""
-        growth, lengths = self._narx.growth(), []
-        length = np.log(_MOST_GROWTH) / np.log(growth) if growth > 1 else np.inf
-        length = max(length, 4) + self._narx.dead_time
+        length, lengths = first_length(self.learned), []
         while 2 * length < self.n_steps:
             lengths.append(int(length))
             length *= 2
@@ -215,8 +220,7 @@ class Designer:
         own, other = (search.model.policy.gains_of(x.in_terms(terms)) for x in (start, lean))
         stops = [own]
         for load in _LOADS:
-            objective = self.objective._replace(loads=load * self.spread / terms.actions.scale)
-            loaded = replace(self, objective=objective)._search(terms, reads)
+            loaded = self._search(terms, reads, loads=load * self.spread / terms.actions.scale)
             stops.append(
                 replace(loaded, n_more=LONG_RUN - 1).descend(stops[-1], _N_ROUNDS - 1, False)
             )
@@ -227,6 +231,13 @@ class Designer:
         is_good = costs <= least + PRICE_OF_SETTLING * abs(least)
         is_good &= totals < totals[0] - _WORTH_SETTLING * abs(least)
         return search.model.policy.policy_of(way[is_good][-1]) if is_good.any() else None
+
+
+def first_length(learned: Learned) -> float:
+    """Return the steps for which an unstable model runs before it has diverged, or infinity."""
+    moves = learned.dynamics.moves
+    length = np.log(_MOST_GROWTH) / np.log(growth) if (growth := moves.growth()) > 1 else np.inf
+    return max(length, _SHORTEST) + moves.dead_time
 
 
 def _sums_of(errors: list[Tracked]) -> Any:

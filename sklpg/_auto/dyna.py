@@ -1,19 +1,23 @@
 """Training on a learned simulator."""
 
+from dataclasses import replace
 from typing import Any
 
 from sklearn.base import clone
+from sklearn.utils import get_tags
 
 from .._algorithms.npg import NPG
 from .._base import PolicySearch
 from .._evaluation import evaluate
 from .._models.simulator import LearnedSimulator, check_simulator
 from .._parameters import Rule, check_parameters
+from .._training import TaskTags
 from .._utils import warn
+from .campaign import Campaign
 from .meta import MetaSearch
 from .on_model import OnModel
-from .real_task import RealTask
-from .scheduler import Proposer
+from .probes import Probe
+from .proposer import Proposer
 
 _OWN = """total_steps initial_policy target_return max_time max_episode_steps warm_start
 random_state verbose"""
@@ -176,16 +180,19 @@ class Dyna(MetaSearch):
         own |= {} if self.initial_policy is None else {"initial_policy": None}
         return [clone(x).set_params(**own) for x in estimators_of(self)]
 
-    def _proposers(self, task: RealTask) -> list[Proposer]:
-        if task.width > 1:
+    def _proposers(self, campaign: Campaign) -> list[Proposer]:
+        if campaign.task and campaign.task.width > 1:
             warn(
                 "Dyna counts the steps of every sub-environment of a VectorEnv against "
                 "total_steps, although it often uses only one of them. Pass a single Env instead."
             )
-        return [OnModel(self._recipes())]
+        return on_the_model(campaign, self._recipes())
 
-    def _on_a_model(self, log: Any, is_final: bool) -> OnModel:
-        return OnModel(self._recipes())
+    def _task_tags(self) -> TaskTags:
+        """Those of its first estimator, less what the model provides."""
+        first = next((x for x in estimators_of(self) if isinstance(x, PolicySearch)), NPG())
+        provided = dict.fromkeys(["needs_probabilities", "needs_simulator", "needs_seeds"], False)
+        return replace(get_tags(first).task_tags, logs=True, **provided)
 
     def _simulator(self) -> Any:
         return self.simulator
@@ -206,6 +213,11 @@ class Dyna(MetaSearch):
             )
         n_steps = model.max_episode_steps
         return evaluate(self._fitted(), model, n_episodes=100, max_episode_steps=n_steps)
+
+
+def on_the_model(campaign: Campaign, recipes: list[Any]) -> list[Proposer]:
+    """Return the proposers that train the user's own estimators on the model."""
+    return [OnModel(recipes)] if campaign.is_on_logs else [Probe(), OnModel(recipes)]
 
 
 def estimators_of(dyna: Dyna) -> list[Any]:

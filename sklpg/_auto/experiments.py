@@ -13,7 +13,11 @@ from .._utils import Array
 from .real_task import RealTask
 
 _HOLDS = 2, 8, 32, 128  # steps, on average. Short ones show quick modes, and long ones slow modes.
-_FIRST_SHARE, _LEAST_SHARE, _WIDENING = 0.1, 0.02, 2.5  # of the levels, from piece to piece
+FIRST_SHARE, N_PIECES = 0.1, 6  # of the budget, for a first experiment at most; and its starts
+_MOST_FIRST_STEPS, _LONG_EXPERIMENT = 300, 1000
+_HALVES = 1 / 2, 1 / 4, 1 / 8, 1 / 8
+_CHANCE = 0.1  # of a random category, in the steps around a controller
+_FIRST_LEVELS, _LEAST_SHARE, _WIDENING = 0.1, 0.02, 2.5  # of the levels, from piece to piece
 _MOST_PIECES = 40  # of an experiment. Episodes that are shorter than that allows run in groups.
 _N_RECENT = 12  # episodes, beside which the latest is examined
 
@@ -27,6 +31,15 @@ class Stepped(Actor):
     levels: Array  # the lowest and the highest, for each output
     chance: float  # that a category is chosen at random
     hold: float = 1.0  # steps, on average
+
+    @classmethod
+    def around(
+        cls, actor: Actor, actions: Actions, taken: Array, hold: float = 1.0, least: float = 0.01
+    ) -> "Stepped":
+        """Return it with half the spread of the actions ``taken``, or of ``least`` half ranges."""
+        spread = np.clip(taken, actions.low, actions.high).std(axis=0)
+        size = np.maximum(spread, least * actions.scale) / 2 * 3**0.5  # of a uniform distribution
+        return cls(actor, actions, np.outer([-1, 1], size), _CHANCE, hold)
 
     def start(self, n_lanes: int, rng: np.random.Generator) -> Act:
         act, numeric = self.actor.start(n_lanes, rng), self.actions.numeric
@@ -47,6 +60,30 @@ class Stepped(Actor):
             return outputs
 
         return stepped
+
+
+def first_steps(task: RealTask) -> float:
+    """Return the steps of an experiment from which a first model is fitted."""
+    return min(FIRST_SHARE * task.total_steps, _MOST_FIRST_STEPS)
+
+
+def long_experiment(task: RealTask) -> float:
+    """Return the steps of an experiment in a fit that has no target, and so takes all its steps."""
+    return min(FIRST_SHARE * task.total_steps, _LONG_EXPERIMENT)
+
+
+def run_briefly(task: RealTask, actor: Actor, n_steps: float, n_pieces: int = N_PIECES) -> None:
+    """Take a few steps from each of several starts."""
+    budget, before, until = task.budget, -1, task.budget.spent + n_steps
+    while before < budget.spent < until:
+        before = budget.spent
+        task.play_briefly(actor, min(n_steps / n_pieces, until - before))
+
+
+def run_in_pieces(task: RealTask, actor: Actor, n_steps: float) -> None:
+    """Take the steps in one long run and some ever shorter ones."""
+    for share in _HALVES:
+        run_briefly(task, actor, share * n_steps, 1)
 
 
 def excite(task: RealTask, stepped: Stepped, n_steps: float, longest: float, share: float) -> None:
@@ -86,4 +123,4 @@ def feel_the_way(task: RealTask, idle: Actor, n_steps: float, longest: float) ->
         no_gains = np.zeros((task.envs.source.size, actions.size))
         idle, middle = LinearActor(actions, None, no_gains, actions.zero + middle), 0 * middle
     stepped = Stepped(idle, actions, middle + np.outer([-1, 1], actions.scale), 1.0)
-    excite(task, stepped, n_steps, longest, _FIRST_SHARE)
+    excite(task, stepped, n_steps, longest, _FIRST_LEVELS)

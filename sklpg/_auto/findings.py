@@ -12,7 +12,7 @@ from .._models.glitches import describe, find_glitches
 from .._models.selection import HIDDEN_STATE
 from .._models.simulator import learned_of
 from .campaign import Campaign
-from .stability import growing_by_themselves, is_from_a_model, mark_divergence
+from .stability import growing_by_themselves, mark_divergence
 
 
 def conclude(
@@ -39,7 +39,7 @@ def conclude(
 def _slow_divergence(campaign: Campaign) -> list[Finding]:
     """A verdict of divergence may be an earlier model's, so the latest one has the last word."""
     leader = campaign.record.leader
-    if is_from_a_model(leader) and (growing := growing_by_themselves(campaign)):
+    if leader.from_a_model and (growing := growing_by_themselves(campaign)):
         message = (
             f"The observation {growing[0]!r} grows exponentially in the episodes, and the actions "
             "do not seem to affect that. It may run away when the policy runs for much longer "
@@ -48,8 +48,10 @@ def _slow_divergence(campaign: Campaign) -> list[Finding]:
         return [Finding("slow_divergence", message)]
     # Long runs show nothing of a policy whose episodes end, and a new model would take seconds.
     ends = leader.diverges is None and 2 * leader.episodes.terminated.sum() > len(leader.episodes)
-    if leader.diverges is not False and is_from_a_model(leader) and not ends:
+    if leader.diverges is not False and leader.from_a_model and campaign.latest_model and not ends:
         with suppress(OutOfBudget):
+            if leader.diverges:
+                campaign.model()
             mark_divergence(campaign, [leader])
     message = (
         "On the learned model, the policy drifts away or fails when it runs for much longer than "

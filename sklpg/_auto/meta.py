@@ -11,7 +11,7 @@ from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.metaestimators import available_if
 
 from .._base import PolicySearch
-from .._base.estimator import learn_masks
+from .._base.estimator import learn_masks, with_task_tags
 from .._base.start import clone_with_start
 from .._declared import NamedParts
 from .._experience import MaskSamples, OutOfBudget
@@ -22,15 +22,16 @@ from .._parameters import Rule, check_parameters
 from .._predictor import policy_of
 from .._running import StandIn
 from .._storage import Stored
+from .._training import TaskTags
 from .._utils import asks_to_stop, make_rng, one_thread
 from .campaign import Campaign
 from .findings import conclude
 from .on_logs import fit_on_logs
-from .on_model import OnModel
+from .proposer import Proposer
 from .real_task import RealTask
 from .record import Record
-from .scheduler import Proposer, Scheduler
 from .start import take_first_steps
+from .strategy import ask, cheapest, take_turns
 from .telling import tell
 
 _Self = TypeVar("_Self", bound="MetaSearch")
@@ -63,12 +64,15 @@ class MetaSearch(Stored, StandIn, NamedParts):
         """The user's own LearnedSimulator, or None."""
         raise NotImplementedError
 
-    def _proposers(self, task: RealTask) -> list[Proposer]:
+    def _proposers(self, campaign: Campaign) -> list[Proposer]:
+        """Return those that can serve the campaign. Without its task, they must use the model."""
         raise NotImplementedError
 
-    def _on_a_model(self, log: Any, is_final: bool) -> OnModel:
-        """The proposer where no step can be taken. A final policy cannot even be tried."""
+    def _task_tags(self) -> TaskTags:
         raise NotImplementedError
+
+    def __sklearn_tags__(self) -> Any:
+        return with_task_tags(super().__sklearn_tags__(), self._task_tags())
 
     def fit(self: _Self, env: Any, y: None = None, *, callback: Any = None) -> _Self:
         """Learn a policy.
@@ -102,7 +106,7 @@ class MetaSearch(Stored, StandIn, NamedParts):
         try:
             with one_thread():
                 if log := as_log(env):
-                    fit_on_logs(campaign, log, self._on_a_model(log, is_final=True))
+                    fit_on_logs(campaign, log, self._proposers)
                     wants_to_stop()
                 else:
                     self._fit_on_an_environment(campaign, env, wants_to_stop)
@@ -123,25 +127,22 @@ class MetaSearch(Stored, StandIn, NamedParts):
 
     def _fit_on_an_environment(self, campaign: Campaign, env: Any, wants_to_stop: Any) -> None:
         record = campaign.record
-        with RealTask(env, campaign) as task:
-            record.learn_spaces(task.envs.source, task.envs.actions)
-            task.check_spaces(record.log)
-            proposers = self._proposers(task)
-            models = [x for x in proposers if isinstance(x, OnModel)]
-            for proposer in models:
-                proposer.check(task.envs.actions)
-            campaign.resume([x for each in proposers for x in each.recipes], task.envs.horizon)
+        with RealTask(env, campaign) as campaign.task:
+            envs = campaign.task.envs
+            record.learn_spaces(envs.source, envs.actions)
+            campaign.task.check_spaces(record.log)
+            for proposer in (proposers := self._proposers(campaign)):
+                proposer.check(envs)
+            campaign.resume([x for each in proposers for x in each.recipes], envs.horizon)
             if not (record.log and record.leader and record.history["steps"]):
-                take_first_steps(campaign, task, excite=bool(models))
-                for proposer in models:
-                    record.entry(proposer.name).n_steps += campaign.budget.spent
+                take_first_steps(campaign, excite=any(x.uses_the_model for x in proposers))
             budget = "max_time" if campaign.budget.is_late else "total_steps"
             if not record.log:
                 raise ValueError(
                     f"{type(self).__name__}'s {budget} is too small for a single step."
                 )
-            was_stopped = Scheduler(campaign, task, proposers).run(wants_to_stop)
-            if all(isinstance(x, OnModel) for x in proposers):
+            was_stopped = take_turns(campaign, proposers, wants_to_stop)
+            if all(x.uses_the_model for x in proposers):
                 with suppress(OutOfBudget):
                     campaign.model()  # which the user may go on to use
         budget = "max_time" if campaign.budget.left >= 1 and self.max_time else "total_steps"
@@ -213,7 +214,7 @@ class MetaSearch(Stored, StandIn, NamedParts):
             campaign = self._campaign(record)
             campaign.budget.deadline = math.inf  # max_time is for fit: this must give a trial
             with one_thread():
-                record.asked = self._on_a_model(record.log, is_final=False).propose(campaign)
+                record.asked = ask(campaign, cheapest(campaign, self._proposers(campaign)))
         return record.asked.policy
 
     def _check_as_an_estimator(self, names: str) -> None:

@@ -1,13 +1,14 @@
 """A fit on logs. Nothing can be tried out, so the policy stays where the logs support it."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 from .._experience import Log, OutOfBudget
 from .._judge import Candidate, Finding, Forecast
-from .._judge.judge import estimate
 from .._models.excitation import lacks_excitation
 from .._models.long_runs import rejoined
 from .._models.resampling import (
@@ -17,16 +18,16 @@ from .._models.resampling import (
     radius_of_error,
     radius_of_return,
 )
+from .._predictor import policy_of
 from .._utils import Array
 from .campaign import Campaign
 from .findings import conclude
-from .forecast import side_by_side, spread_starts, totals
-from .on_model import OnModel
 from .paths import on_the_way
+from .proposer import FINAL, Proposer
 from .stability import mark_divergence
+from .strategy import cheapest
 from .telling import add_episodes, in_the_records_spaces, without_repeats
 
-_EFFORT = 2.0  # there is one round of training, as in the last turn of a fit
 _SHARES = 0.7, 0.45, 0.2  # of the way from the logged controller to the model's best
 _TEST = (
     "Record new logs with some noise in the actions, of about a tenth of their range. Or run a "
@@ -34,8 +35,11 @@ _TEST = (
 )
 
 
-def fit_on_logs(campaign: Campaign, log: Log, proposer: OnModel) -> None:
-    record, finding = campaign.record, None
+def fit_on_logs(
+    campaign: Campaign, log: Log, proposers_of: Callable[[Campaign], list[Proposer]]
+) -> None:
+    """Tell the episodes, and ask for one policy."""
+    record, finding, campaign.is_on_logs = campaign.record, None, True
     if new := without_repeats(log, record.raw_log) if record.log else log:
         add_episodes(campaign, new, None)
     if is_too_short(joined := rejoined(record.log)):
@@ -53,27 +57,25 @@ def fit_on_logs(campaign: Campaign, log: Log, proposer: OnModel) -> None:
         )
     else:
         with suppress(OutOfBudget):
-            _improve(campaign, campaign.log_to_model(in_the_records_spaces(log, record)), proposer)
+            modelled = campaign.model_logs(in_the_records_spaces(log, record))
+            _improve(campaign, modelled, cheapest(campaign, proposers_of(campaign)))
     conclude(campaign, "Raise max_time." if campaign.budget.is_late else _TEST, own=finding)
 
 
-def _improve(campaign: Campaign, log: Log, proposer: OnModel) -> None:
+def _improve(campaign: Campaign, log: Log, proposer: Proposer) -> None:
     """Take the step whose gain over the leader is surest, by the models of halves of the log."""
-    record, model = campaign.record, campaign.model(log)
+    record, model = campaign.record, campaign.model()
     campaign.forecast(record.contenders)
-    known, best = record.leader, proposer.best_guess(campaign, _EFFORT, 1.0, is_last=True)
+    known, best = record.leader, proposer.propose(campaign, FINAL)
     steps = [best, *on_the_way(known, best, _SHARES, log)]
     mark_divergence(campaign, steps[1:])
     candidates = [known, *([x for x in steps if not x.diverges] or steps)]
-    models = [model, *half_models(model, log, record.rng, campaign.budget)]
+    halves = half_models(model.simulator, log, record.rng, campaign.budget)
+    models = [model, *(replace(model, simulator=x) for x in halves)]
 
     def play(some: list[Candidate], horizon: int) -> Array:
-        """The return and the cost, by model, candidate and episode."""
-        runs = (
-            side_by_side(x, [(y, spread_starts(x)) for y in some], horizon, *campaign.limits())
-            for x in models
-        )
-        return np.array([[totals(run) for run in each] for each in runs])
+        """Return the return and the cost, by model, candidate and episode."""
+        return np.array([x.outcomes([policy_of(y.policy) for y in some], horizon) for x in models])
 
     outcomes = play(candidates, campaign.horizon)
     returns, costs = outcomes.mean(axis=2).transpose(2, 0, 1)
@@ -83,11 +85,11 @@ def _improve(campaign: Campaign, log: Log, proposer: OnModel) -> None:
     if (n_steps := min(record.horizon, LONGEST_RUN)) != campaign.horizon:
         chosen.forecast = None  # it is of episodes of another length, should the time run out now
         own = play([chosen], n_steps)[:, 0, :, 0]
-    radius = radius_of_return(model, own[0], own[1:].mean(axis=1), log, n_steps)
+    radius = radius_of_return(model.simulator, own[0], own[1:].mean(axis=1), log, n_steps)
     mean, radius = np.array([own[0].mean(), radius]) * record.horizon / n_steps
     chosen.forecast = Forecast(float(mean), float(costs[0, i]), 0.0, radius=float(radius))
     campaign.update_report()
-    campaign.note_turn(chosen, estimate(chosen))
+    campaign.note_turn(chosen, chosen.forecast)
 
 
 def surest_step(returns: Array, costs: Array, limit: float | None) -> int:

@@ -1,216 +1,198 @@
-"""The proposer that trains on a model of the record."""
+"""The proposers that train estimators on the model."""
 
+from collections.abc import Sequence
 from copy import deepcopy
-from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from sklearn.base import clone
+import numpy as np
 from sklearn.utils import get_tags
 
 from .._algorithms.npg import NPG
 from .._declared import differ
 from .._judge import Candidate
 from .._judge.judge import estimate
-from .._models.simulator import dead_time_of, has_networks
+from .._models.model import actor_of
+from .._policies import RandomActor
 from .._policies.memory import Memory, Terms, as_memory
 from .._predictor import policy_of
-from ..simulators._simulator import scenarios_of
 from .campaign import Campaign
-from .finishing import Finisher, may_be_the_result
-from .on_compiled import designed, suits
-from .probes import needs_a_probe, probe
-from .pruning import with_fewest_sums
+from .experiments import Stepped, run_briefly, run_in_pieces
+from .probes import most_telling_change
+from .proposer import ModelProposer, Turn
 from .recipes import (
     candidate_of,
     for_any_task,
     from_the_start,
     name_of,
+    numbered,
     starting_from,
     with_own_settings,
 )
-from .safe_trials import within_the_evidence
-from .training import (
-    follows_gradients,
-    searches_by_returns,
-    train,
-    train_to_explore,
-    trains_in_windows,
-)
+from .stability import mark_divergence
+from .training import follows_gradients, searches_by_returns, train, train_to_explore, uses_windows
+
+_N_ROUNDS, _SHORTEST_ROUND = 18, 400  # in a whole budget, at most; and the steps of one, at least
+_TRIAL_SHARE = 0.25  # of a turn with rounds, in which its policy is then tried
+_HOLD = 3.0  # steps for which a round's noise lasts, since that moves a plant further
 
 
-class OnModel:
+class OnModel(ModelProposer):
     """Estimators train on the model, and the best of them on that model is proposed.
 
-    One that loses sits out twice as many turns as it did the last time. The last one that follows
-    gradients never does: it has the most terms, and so the most to gain from a better model.
+    One that loses sits out twice as many turns as it did the last time. They all stand aside for
+    any of the proposers ``unless`` that suits the model.
     """
 
-    def __init__(self, recipes: list[Any]) -> None:
-        self.recipes, self.name = recipes, f"Dyna({', '.join(map(name_of, recipes))})"
+    def __init__(self, recipes: list[Any], unless: Sequence[ModelProposer] = ()) -> None:
+        self.recipes, self.unless, self.names = recipes, unless, numbered(map(name_of, recipes))
+        self.id = f"Dyna({', '.join(dict.fromkeys(type(x).__name__ for x in recipes))})"
 
-    def propose(self, campaign: Campaign, effort: float = 1.0, is_last: bool = True) -> Candidate:
-        """The policy to try. ``is_last`` says that no other may follow, so it must be finished."""
-        if needs_a_probe(campaign):
-            return probe(campaign, self.name)
-        best = self.best_guess(campaign, effort, 0.0, is_last)
-        return within_the_evidence(campaign, best) if campaign.must_be_safe else best
+    def suits(self, campaign: Campaign) -> bool:
+        return not any(x.suits(campaign) for x in self.unless)
 
-    def best_guess(
-        self, campaign: Campaign, effort: float, caution: float, is_last: bool
-    ) -> Candidate:
-        """``caution`` is the penalty for steps that the data do not support."""
-        if not caution and campaign.should_explore():
+    def check(self, envs: Any) -> None:
+        has = dict.fromkeys(("has_simulator", "has_gradients", "takes_seeds"), True)
+        for recipe in self.recipes:  # only what no model would allow is refused
+            model: Any = SimpleNamespace(actions=envs.actions, log=None, terms=recipe.memory, **has)
+            get_tags(recipe).task_tags.check(recipe, model)
+
+    def plan(self, campaign: Campaign) -> Turn:
+        turn, length = super().plan(campaign), campaign.task.trials.length()
+        if campaign.should_explore():
+            return turn._replace(n_trial_steps=min(max(turn.n_steps / 2, length), turn.n_steps))
+        if self._learner_recipe(campaign) and not campaign.must_be_safe:
+            n_trial_steps = max(_TRIAL_SHARE * turn.n_steps, length)
+            if (turn.n_steps - n_trial_steps) > _steps_of_a_round(campaign) / 2:
+                return turn._replace(n_trial_steps=n_trial_steps)
+        return turn
+
+    def propose(self, campaign: Campaign, turn: Turn) -> Candidate:
+        if campaign.should_explore():
             recipe = next((x for x in self.recipes if not follows_gradients(x)), None)
             recipe = recipe or _by_samples(self.recipes[0])
             train_to_explore(estimator := from_the_start(recipe, campaign), campaign)
             return self._candidate(estimator, recipe, campaign)
-        entry, n = campaign.record.entry(self.name), len(self.recipes)
-        entry.losses, entry.waits = entry.losses or [0] * n, entry.waits or [0] * n
-        best, trained = campaign.record.leader, dict[int, Candidate]()
+        self._run_rounds(campaign, turn.n_steps - turn.n_trial_steps)
+        trained = self._compete(
+            campaign, effort=2.0 if turn.is_last and (campaign.task or campaign.is_on_logs) else 1.0
+        )
+        if turn.is_last and not campaign.is_half_time:
+            mark_divergence(campaign, trained)
+        best = campaign.judge.choose(trained)
+        return most_telling_change(campaign, self.id) if _is_a_repeat(best, campaign) else best
+
+    def experiment(self, campaign: Campaign, challenger: Candidate, turn: Turn) -> None:
+        """A reward may also wait near some of the starts, which a policy would rush away from."""
+        if campaign.should_explore():
+            task = campaign.task
+            run_briefly(task, RandomActor(task.envs.actions), turn.n_steps - turn.n_trial_steps)
+
+    def _compete(self, campaign: Campaign, effort: float) -> list[Candidate]:
+        """Train the recipes whose turn it is, until one of them should meet the target."""
+        entry, judge, best = campaign.record.entry(self.id), campaign.judge, campaign.record.leader
         campaign.forecast([best])
-        recipes = self.suited(campaign)
-        least = min(entry.waits[i] for i in recipes)
-        fullest = max((i for i in recipes if follows_gradients(recipes[i])), default=None)
-        for i, recipe in recipes.items():
-            if entry.waits[i] > least and i != fullest:
-                entry.waits[i] -= least + 1
+        least, trained = min(entry.waits.get(x, 0) for x in self.names), dict[str, Candidate]()
+        has_slopes = campaign.model().has_gradients or not campaign.record.log.actions.groups
+        for name, recipe in zip(self.names, self.recipes):
+            if recipe is self._learner_recipe(campaign):
+                estimator = deepcopy(self._go_on_learning(campaign, effort))
+            elif entry.waits.get(name, 0) > least:
+                entry.waits[name] -= least + 1
                 continue
-            if recipe is self.student(campaign):
-                estimator = deepcopy(self.study(campaign, effort))
             else:
+                recipe = (
+                    _by_samples(recipe) if follows_gradients(recipe) and not has_slopes else recipe
+                )
                 estimator = from_the_start(recipe, campaign)
                 # A local search is at its best from a working policy, but may be stuck near it.
-                may_polish = entry.losses[i] % 2 == 0 and not best.start
+                may_polish = entry.losses.get(name, 0) % 2 == 0 and not best.start
                 if may_polish and _can_polish(estimator, best.policy):
                     starting_from(estimator, best.policy)
-                train(estimator, campaign, effort, caution)
-            trained[i] = self._candidate(estimator, recipe, campaign)
-            best = campaign.judge.choose([best, trained[i]])
-            if campaign.is_half_time or self.is_enough(trained[i], campaign):
+                train(estimator, campaign, effort)
+            trained[name] = self._candidate(estimator, recipe, campaign)
+            best = judge.choose([best, trained[name]])
+            if campaign.is_half_time or _is_enough(trained[name], campaign):
                 break
-        winner = campaign.judge.choose(list(trained.values()))
-        for i, candidate in trained.items():
-            entry.losses[i] = 0 if candidate is best else entry.losses[i] + 1
-            entry.waits[i] = 0 if candidate is winner else 2 ** entry.losses[i] - 1
-        if may_be_the_result(campaign, winner, is_last):
-            recipe = next(recipes[i] for i in trained if trained[i] is winner)
-            as_candidate = partial(self._candidate, campaign=campaign)
-            return Finisher(campaign, recipe, caution, as_candidate).finish(
-                winner, [*trained.values()]
-            )
-        return with_fewest_sums(campaign, winner) if campaign.chooses_memory else winner
-
-    def searches_compiled(self, campaign: Campaign) -> bool:
-        """Tell whether it designs a controller on the compiled loop, in the estimators' place."""
-        return False
-
-    def is_enough(self, candidate: Candidate, campaign: Campaign) -> bool:
-        """Whether it should meet the target, unless a model has promised that before."""
-        target, judge = campaign.judge.target, campaign.judge
-        if target is None or campaign.chooses_memory or judge.excess(candidate):
-            return False
-        has_promised = any(x >= target for x in campaign.record.history["expected_return"])
-        return not has_promised and estimate(candidate) >= target
+        winner = judge.choose(list(trained.values()))
+        for name, candidate in trained.items():
+            entry.losses[name] = 0 if candidate is best else entry.losses.get(name, 0) + 1
+            entry.waits[name] = 0 if candidate is winner else 2 ** entry.losses[name] - 1
+        return list(trained.values())
 
     def _candidate(self, fitted: Any, recipe: Any, campaign: Campaign) -> Candidate:
-        """With its forecast."""
         estimator = for_any_task(with_own_settings(fitted, recipe), campaign)
-        campaign.forecast([candidate := candidate_of(estimator, self.name)])
+        campaign.forecast([candidate := candidate_of(estimator, self.id, from_a_model=True)])
         return candidate
 
-    def student(self, campaign: Campaign) -> Any:
-        """The recipe that goes on learning from one version of the networks to the next, if any."""
-        model = campaign.model()
-        return next((x for x in self.recipes[::-1] if trains_in_windows(x, model)), None)
+    def _learner_recipe(self, campaign: Campaign) -> Any:
+        """Return the recipe that goes on from one version of the networks to the next, if any."""
+        return next((x for x in self.recipes[::-1] if uses_windows(x, campaign.model())), None)
 
-    def study(self, campaign: Campaign, effort: float = 1.0) -> Any:
-        """Train the student some more. It keeps its critic."""
-        entry, recipe = campaign.record.entry(self.name), self.student(campaign)
+    def _go_on_learning(self, campaign: Campaign, effort: float) -> Any:
+        """Train that recipe's estimator some more. It keeps its critic."""
+        entry, recipe = campaign.record.entry(self.id), self._learner_recipe(campaign)
         learner = deepcopy(entry.learner) or from_the_start(recipe, campaign)
-        learner.set_params(warm_start=True, total_steps=recipe.total_steps)
-        train(learner, campaign, effort, 0.0)
+        train(learner.set_params(warm_start=True, total_steps=recipe.total_steps), campaign, effort)
         entry.learner = learner.set_params(initial_policy=None)
         return learner
 
-    def suited(self, campaign: Campaign) -> dict[int, Any]:
-        """The recipes that may train on the present model, by their number."""
-        can_dim = scenarios_of(campaign.model()) or not campaign.record.log.actions.groups
-        return {
-            i: x if can_dim or not follows_gradients(x) else _by_samples(x)
-            for i, x in enumerate(self.recipes)
-        }
-
-    def check(self, actions: Any) -> None:
-        """Refuse now, before any real step, what no model would let a recipe do."""
-        has = dict.fromkeys(("has_simulator", "has_gradients", "takes_seeds"), True)
-        for recipe in self.recipes:
-            model: Any = SimpleNamespace(actions=actions, log=None, terms=recipe.memory, **has)
-            get_tags(recipe).task_tags.check(recipe, model)
+    def _run_rounds(self, campaign: Campaign, n_steps: float) -> None:
+        """Alternate between training and noisy experiments, of which networks need many."""
+        n_rounds = round(n_steps / _steps_of_a_round(campaign))
+        for _ in range(n_rounds):
+            if campaign.is_half_time or not self._learner_recipe(campaign):
+                break
+            policy, log = policy_of(self._go_on_learning(campaign, 1.0)), campaign.record.log
+            outputs = policy.actor().outputs(log.batch.obs[-int(n_steps) :])
+            actor = Stepped.around(actor_of(policy), policy.actions, outputs, _HOLD, least=0.1)
+            run_in_pieces(campaign.task, actor, n_steps / n_rounds)
 
 
-class OnAnyModel(OnModel):
-    """For the portfolio, whose rows are meant for different kinds of model."""
+class OnNetworks(OnModel):
+    """For estimators that are worth training only on a model that is made of networks."""
 
-    def __init__(self, recipes: list[Any]) -> None:
-        super().__init__(recipes)
-        self.name = f"Dyna({', '.join(dict.fromkeys(type(x).__name__ for x in recipes))})"
-
-    def searches_compiled(self, campaign: Campaign) -> bool:
-        return suits(campaign, self.name)
-
-    def best_guess(
-        self, campaign: Campaign, effort: float, caution: float, is_last: bool
-    ) -> Candidate:
-        # A design ignores caution, and so often goes further than a fit on logs can accept.
-        if not caution and self.searches_compiled(campaign):
-            return designed(campaign, self.name, is_last)
-        return super().best_guess(campaign, effort, caution, is_last)
-
-    def suited(self, campaign: Campaign) -> dict[int, Any]:
-        """Gradients, if the model has them. On the linear model, the policies are linear too.
-
-        The other estimators join if SVG has not beaten the start, or if actions are on or off.
-        """
-        model, record = campaign.model(), campaign.record
-        if self.student(campaign):
-            return {i: x for i, x in enumerate(self.recipes) if trains_in_windows(x, model)}
-        by_gradients = bool(scenarios_of(model)) and not has_networks(model)
-        by_gradients &= any(map(follows_gradients, self.recipes))
-        has_failed = record.leader.start and record.entry(self.name).since_gain
-        by_samples = bool(not by_gradients or has_failed or record.log.actions.groups)
-        dead_time = dead_time_of(model)
-        return {
-            i: _covering(x, dead_time, record.leader.policy) if campaign.chooses_memory else x
-            for i, x in enumerate(self.recipes)
-            if (by_gradients and x.features == "linear" if follows_gradients(x) else by_samples)
-        }
+    def suits(self, campaign: Campaign) -> bool:
+        model = campaign.latest_model
+        return bool(model and model.needs_windows and not campaign.should_explore())
 
 
-def _covering(recipe: Any, dead_time: int, leader: Any) -> Any:
-    """If it remembers actions, with those that are still on their way, and the leader's."""
-    own, leaders = (getattr(x.memory, "n_actions", 0) for x in (recipe, leader))
-    return (
-        clone(recipe).set_params(memory__n_actions=max(own + dead_time, leaders)) if own else recipe
-    )
+def _steps_of_a_round(campaign: Campaign) -> float:
+    return max(campaign.budget.limit / _N_ROUNDS, _SHORTEST_ROUND)
+
+
+def _is_enough(candidate: Candidate, campaign: Campaign) -> bool:
+    """Tell whether it should meet the target, unless a model has promised that before."""
+    target, judge = campaign.judge.target, campaign.judge
+    if target is None or campaign.chooses_memory or judge.excess(candidate):
+        return False
+    has_promised = any(x >= target for x in campaign.record.history["expected_return"])
+    return not has_promised and estimate(candidate) >= target
+
+
+def _is_a_repeat(candidate: Candidate, campaign: Campaign) -> bool:
+    """Tell whether these numbers of the user's law have run already, and so would teach little."""
+    if candidate.policy.policy is None or campaign.is_on_logs:
+        return False
+    have_run = (x.policy.theta_ for x in campaign.record.contenders if len(x.results))
+    return any(np.allclose(candidate.policy.theta_, x) for x in have_run)
 
 
 def _by_samples(recipe: Any) -> NPG:
-    """What stands in for SVG where there are no gradients to follow."""
+    """Return what stands in for SVG where there are no gradients to follow."""
     shared = "features memory fit_intercept initial_policy mask_actions random_state"
     return NPG(**{name: getattr(recipe, name) for name in shared.split()})
 
 
 def _can_polish(estimator: Any, fitted: Any) -> bool:
-    """Whether it needs no noise in its actions, and can take the fitted policy over exactly."""
+    """Tell whether it needs no noise in its actions, and can take the policy over exactly."""
     is_alike = not any(
         differ(getattr(estimator, x), getattr(fitted, x)) for x in ("features", "fit_intercept")
     )
     is_alike &= (estimator.policy is None) == (fitted.policy is None)
     if estimator.features == "linear" and estimator.policy is None:
         policy = policy_of(fitted)
-        own = as_memory(estimator.memory)
-        terms = Terms(own or Memory(), policy.source, policy.actions)
+        terms = Terms(as_memory(estimator.memory) or Memory(), policy.source, policy.actions)
         is_alike &= not policy.terms or set(policy.terms.roles) <= set(terms.roles)
     else:
         is_alike &= not differ(estimator.memory, fitted.memory)

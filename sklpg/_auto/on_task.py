@@ -1,53 +1,156 @@
-"""The proposer that learns on the real task."""
+"""The proposer that learns on the real task, and needs no model."""
 
 import math
+import sys
 from copy import deepcopy
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.utils import get_tags
 
-from .._experience import Results
 from .._judge import Candidate
-from .._utils import seeded_clone
+from .._judge.judge import estimate
+from .._maths import confidence_radius
+from .._utils import Array, seeded_clone
 from .campaign import Campaign
-from .real_task import RealTask
+from .proposer import Proposer, Turn, least_gain, turn_of
 from .recipes import candidate_of, from_the_start, name_of, starting_from, with_own_settings
 
+# A first turn has this many steps, within these numbers of episodes. Fewer would show no progress.
+_FIRST_STEPS, _FIRST_EPISODES = 10_000, (20, 100)
+_GROWTH = 0.15  # of its steps so far, which its next turn adds to them
+_TRIAL_SHARE = 0.1  # of a turn, in which its policy is tried
+_CATCHING_UP = 2  # times its steps so far, to make up the whole way from the start to the goal
+_SHORT_SHARE, _SHORTEST = 1 / 3, 150  # of an episode, on which a search begins; and in steps
+_LAST_RESORT = sys.float_info.max
 
-class OnTask:
+
+@dataclass
+class OnTask(Proposer):
     """An estimator takes real steps, and goes on in its next turn where it stopped.
 
-    One that ``refines`` takes up the leader instead, whenever that is another proposer's.
+    It keeps the budget while it gains. Once it has stalled for as long as it took to get there,
+    another learner could have done as well, and gets a turn.
     """
 
-    def __init__(self, recipe: Any, refines: bool = False) -> None:
-        self.recipes, self.refines = [recipe], refines
-        self.name = name_of(recipe) + " from the leader" * refines
-        self.training_returns = math.nan, math.nan  # in the two halves of its latest turn
+    recipe: Any
+    refines: bool = False  # whether it takes up the leader, whenever that is another proposer's
+    begins_short: bool = False  # whether it sees only the first part of each episode while it gains
+    first_share: float = math.inf  # of the budget, which it is sure to get if that is finite
+    _returns: Array = field(default_factory=lambda: np.empty(0))  # of its latest turn's training
 
-    def propose(
-        self, campaign: Campaign, task: RealTask, n_steps: float, planned: float
-    ) -> Candidate:
-        """Learn for ``n_steps``, out of the ``planned`` that it may yet be given."""
-        record, (recipe,) = campaign.record, self.recipes
-        entry, leader = record.entry(self.name), record.leader
-        if self.refines and not leader.start and leader.origin != self.name:
-            form = {x: getattr(leader.policy, x) for x in ("features", "memory", "fit_intercept")}
+    def __post_init__(self) -> None:
+        self.recipes, self.id = (
+            [self.recipe],
+            name_of(self.recipe) + " from the leader" * self.refines,
+        )
+
+    def check(self, envs: Any) -> None:
+        get_tags(self.recipe).task_tags.check(self.recipe, envs)
+
+    def cost(self, campaign: Campaign) -> float:
+        record, entry = campaign.record, campaign.record.entry(self.id)
+        if self.refines and not (entry.learner or self._takes_over(campaign)):
+            return math.inf
+        is_too_late = not entry.n_steps and self._first_steps(campaign) > campaign.budget.left
+        if is_too_late or campaign.must_be_safe:  # only a model can vouch for a trial beforehand
+            return _LAST_RESORT
+        if not entry.n_steps and self.first_share < math.inf:
+            return 0.0
+        leading = record.entry(record.leader.origin)
+        if not entry.n_steps and self.refines and leading.level is None:
+            # A model that has misled may have led into a poor local optimum.
+            return self._first_steps(campaign) * (1 + leading.error)
+        target = campaign.judge.target
+        start, best = estimate(record.start or record.leader), estimate(record.leader)
+        way = (best if target is None else max(best, target)) - start
+        own = np.nan_to_num(entry.best_return, nan=start)
+        behind = np.clip((best - own) / way, 0, 1) if way > 0 else 0.0
+        if not entry.n_steps:
+            return self._first_steps(campaign) + behind * (leading.n_steps - leading.since_gain)
+        if entry is leading:
+            return entry.since_gain + 1.0  # so that a candidate that is owed a turn gets it
+        return (
+            entry.since_gain * 2.0 ** (entry.n_misses - 1) + _CATCHING_UP * behind * entry.n_steps
+        )
+
+    def _takes_over(self, campaign: Campaign) -> bool:
+        leader = campaign.record.leader
+        if not self.refines or leader.start or leader.origin in (self.id, name_of(self.recipe)):
+            return False
+        return "linear" in (self.recipe.features, leader.policy.features)
+
+    def _first_steps(self, campaign: Campaign) -> float:
+        fewest, most = campaign.task.trials.length() * np.array(_FIRST_EPISODES)
+        return max(min(_FIRST_STEPS, most, self.first_share * campaign.budget.limit), fewest)
+
+    def plan(self, campaign: Campaign) -> Turn:
+        own = _GROWTH * campaign.record.entry(self.id).n_steps
+        turn = turn_of(campaign, max(own, self._first_steps(campaign)))
+        # Replacing the start takes more evidence than replacing a learned policy.
+        leader, task = campaign.record.leader, campaign.task
+        fewest = task.steps_to_compare * (
+            2 if leader.start else task.trials.length(leader) / task.trials.length()
+        )
+        n_trial_steps = min(max(_TRIAL_SHARE * turn.n_steps, fewest), turn.n_steps / 2)
+        return turn._replace(n_trial_steps=n_trial_steps)
+
+    def propose(self, campaign: Campaign, turn: Turn) -> Candidate:
+        record, recipe, entry = campaign.record, self.recipe, campaign.record.entry(self.id)
+        if self._takes_over(campaign):
+            leader = record.leader.policy
+            form = {x: getattr(leader, x) for x in ("features", "memory", "fit_intercept")}
+            form["features"] = leader.features if recipe.features == "linear" else recipe.features
+            entry.level = None
             learner = seeded_clone(clone(recipe).set_params(**form), record.rng)
-            entry.learner = starting_from(learner, leader.policy)
+            entry.learner, entry.best_return = (
+                starting_from(learner, leader),
+                estimate(record.leader),
+            )
         elif entry.learner is None:
             entry.learner = from_the_start(recipe, campaign)
-        n_before = len(record.results)
-        task.train(entry.learner.set_params(warm_start=True), n_steps, planned)
-        self.training_returns = _halves(record.results[n_before:])
+        n_before, length = len(record.results), self._episode_length(campaign)
+        planned = max(campaign.budget.left - turn.n_trial_steps, 1)
+        entry.learner.set_params(
+            warm_start=True, max_episode_steps=length or recipe.max_episode_steps
+        )
+        campaign.task.train(entry.learner, turn.n_steps - turn.n_trial_steps, planned)
+        results = record.results[n_before:]
+        self._returns = results.returns[results.whole | (results.lengths == length)]
+        self._returns = self._returns * (record.horizon / length if length else 1)
         entry.learner.set_params(initial_policy=None)
-        return candidate_of(with_own_settings(deepcopy(entry.learner), recipe), self.name)
+        return candidate_of(with_own_settings(deepcopy(entry.learner), recipe), self.id)
 
+    def _episode_length(self, campaign: Campaign) -> int | None:
+        """Return the steps of a short episode, or None for whole ones.
 
-def _halves(results: Results) -> tuple[float, float]:
-    """The mean returns of the earlier and of the later whole episodes."""
-    if len(returns := results.returns[results.whole]) < 2:
-        return math.nan, math.nan
-    earlier, later = np.array_split(returns, 2)
-    return float(earlier.mean()), float(later.mean())
+        A search by returns learns one number from an episode, and a part of it ranks early policies
+        about as well.
+        """
+        entry, horizon = campaign.record.entry(self.id), campaign.record.horizon
+        length = max(int(_SHORT_SHARE * horizon), _SHORTEST) * 2**entry.n_stalls
+        return length if self.begins_short and length < horizon else None
+
+    def review(self, campaign: Campaign, challenger: Candidate, turn: Turn, to_beat: float) -> None:
+        super().review(campaign, challenger, turn, to_beat)
+        entry = campaign.record.entry(self.id)
+        if self._episode_length(campaign) and entry.n_misses == 2:
+            entry.n_stalls, entry.level = entry.n_stalls + 1, None
+
+    def has_gained(self, campaign: Campaign, challenger: Candidate, to_beat: float) -> bool:
+        """It has if its returns in training are clearly above those of its last gain.
+
+        They are many more than those of its trial, and a slow rise adds up over several turns.
+        """
+        entry, returns = campaign.record.entry(self.id), self._returns
+        if len(returns) < 2 * 2:
+            return super().has_gained(campaign, challenger, to_beat)
+        if entry.level is None:
+            earlier, returns = np.array_split(returns, 2)
+            entry.level = float(earlier.mean())
+        least = confidence_radius(returns) / 2 + least_gain(campaign, entry.level) / 2
+        if has_gained := returns.mean() > entry.level + least:
+            entry.level = float(returns.mean())
+        return bool(has_gained)

@@ -37,7 +37,7 @@ def with_weights(candidate: Candidate, weights: Array, origin: str) -> Candidate
     policy.theta = np.append(weights, policy.theta[weights.size :])
     training.policy, training.active, training.best = policy.copy(), policy, policy.copy()
     training.report = Report()
-    return candidate_of(estimator, origin)
+    return candidate_of(estimator, origin, candidate.from_a_model)
 
 
 def _weights_that_act_as(known: Policy, form: Policy, log: Log) -> Array:

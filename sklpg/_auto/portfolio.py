@@ -1,69 +1,89 @@
 """What AutoPolicy tries, in one table."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 from .._algorithms.cmaes import CMAES
 from .._algorithms.npg import NPG
 from .._algorithms.sarsa import SARSA
 from .._algorithms.svg import SVG
 from .._models.learned import fits_a_table
-from .._policies import Memory
-from .._training.learner import are_switches, is_real
+from .._training.learner import is_real
 from ..features import FourierFeatures
+from .campaign import Campaign
+from .designer import Designer
+from .on_model import OnModel, OnNetworks
+from .on_task import OnTask
+from .probes import Probe
+from .proposer import Proposer
+from .regulator import Regulator
 
 _MOST_MODELLED = 40  # numbers in an observation and an action
 _MOST_FOR_RBF = 8  # components that RBF features can cover
 
 
-class Row(NamedTuple):
-    where: str  # "model", "task", or "leader": on the task, from the leader
-    estimator: Any
-    needs: str = ""  # traits of the task
+def portfolio(traits: set[str], adapt: Callable[[Any], Any]) -> list[Proposer]:
+    """Return the proposers whose needs the ``traits`` meet, in their order among equal costs.
+
+    ``adapt`` gives an estimator the settings of the task.
+    """
+
+    def those(*rows: tuple[Any, str]) -> list[Any]:
+        return [x for x, needs in rows if traits.issuperset(needs.split(", "))]
+
+    def on_task(estimator: Any, **options: Any) -> OnTask:
+        return OnTask(adapt(estimator), **options)
+
+    by_gradients = [adapt(SVG()), adapt(SVG(features=FourierFeatures(256, length_scale=0.9)))]
+    by_samples = those(
+        (NPG(), "weights"),
+        (NPG(features="rbf"), "weights, few numbers, trials"),
+        (CMAES(), "numbers"),
+        (NPG(memory="pid"), "may remember"),
+        (CMAES(memory="pid"), "may remember"),
+    )
+    quick = those(
+        (Designer(), "weights, unconstrained"),
+        (OnNetworks(by_gradients), "weights, unconstrained, real actions, numbers"),
+    )
+    table = SARSA(step_size=0.5, trace_decay=0.3, epsilon=0.1, fit_intercept=False)
+    return those(
+        (Probe(), "model, trials"),
+        (Regulator(), "model, task, weights, unconstrained, only numbers, no memory"),
+        *((x, "model") for x in quick),
+        (OnModel(list(map(adapt, by_samples)), unless=quick), "model"),
+        (on_task(table), "task, weights, table"),
+        (on_task(NPG(), refines=True), "task, weights"),
+        (on_task(NPG()), "task, weights"),
+        (on_task(CMAES(), begins_short=True), "task, weights, numbers"),
+        (on_task(NPG(features="rbf"), refines=True), "task, weights, few numbers"),
+        (on_task(NPG(features="fourier"), refines=True), "task, weights, many numbers"),
+        (on_task(NPG(features="rbf")), "task, weights, few numbers"),
+        (on_task(NPG(memory="pid")), "task, may remember"),
+        (on_task(CMAES()), "task, law"),
+    )
 
 
-def portfolio() -> list[Row]:
-    """In the order in which they are tried."""
-    # It also gets the actions that a dead time still holds back, once the model has found one.
-    long = Memory(sums=True, differences=True, n_observations=3, n_actions=4)
-    return [
-        Row("model", SVG(), "gradients"),
-        Row("model", SVG(memory="pid"), "gradients, may remember"),
-        Row("model", SVG(memory=long), "gradients, may remember"),
-        Row("model", SVG(features=FourierFeatures(256, length_scale=0.9)), "gradients, numbers"),
-        Row("model", NPG()),
-        Row("model", NPG(features="rbf"), "few numbers"),
-        Row("model", CMAES(), "numbers"),
-        Row("model", NPG(memory="pid"), "may remember"),
-        Row("model", CMAES(memory="pid"), "may remember"),
-        Row(
-            "task", SARSA(step_size=0.5, trace_decay=0.3, epsilon=0.1, fit_intercept=False), "table"
-        ),
-        Row("leader", NPG()),
-        Row("task", NPG()),
-        Row("leader", CMAES(), "numbers"),
-        Row("task", CMAES(), "numbers"),
-        Row("task", NPG(features="rbf"), "few numbers"),
-        Row("task", NPG(features="fourier"), "many numbers"),
-        Row("task", NPG(memory="pid"), "may remember"),
-    ]
-
-
-def rows_for(
-    observations: Any, actions: Any, may_remember: bool, has_start: bool, may_follow_gradients: bool
-) -> list[Row]:
-    """Those whose needs the spaces and the parameters meet."""
+def traits_of(campaign: Campaign) -> set[str]:
+    """Return what is true of the spaces, of the parameters, and of the call that is being made."""
+    recipe, task, (observations, actions) = campaign.recipe, campaign.task, campaign.spaces
     is_discrete = bool(observations.fixed_std.all() and not observations.unit)
+    is_small = observations.size + actions.size <= _MOST_MODELLED
     traits = {
-        "": True,
-        "numbers": not is_discrete,
+        "task": bool(task),
+        "trials": not campaign.is_on_logs,  # without them, features would exploit a model unseen
+        "model": not task
+        or (task.width == 1 and (is_small or fits_a_table(observations, actions))),
+        "law": recipe.policy is not None,
+        "weights": recipe.policy is None,
+        "unconstrained": recipe.cost_limit is None and not campaign.is_masked,
+        "real actions": is_real(actions.space),
+        "numbers": not is_discrete or recipe.policy is not None,
+        "only numbers": not observations.fixed_std.any(),
         "few numbers": not is_discrete and observations.size <= _MOST_FOR_RBF,
         "many numbers": not is_discrete and observations.size > _MOST_FOR_RBF,
-        "table": is_discrete and actions.is_discrete and not has_start,
-        "gradients": (is_real(actions.space) or are_switches(actions)) and may_follow_gradients,
-        "may remember": may_remember,
+        "table": is_discrete and actions.is_discrete and recipe.initial_policy is None,
+        "may remember": campaign.chooses_memory,
+        "no memory": recipe.memory is None,
     }
-    return [row for row in portfolio() if all(traits[x] for x in row.needs.split(", "))]
-
-
-def can_be_modelled(observations: Any, actions: Any) -> bool:
-    return fits_a_table(observations, actions) or observations.size + actions.size <= _MOST_MODELLED
+    return {name for name, holds in traits.items() if holds}

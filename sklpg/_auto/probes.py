@@ -1,5 +1,7 @@
 """Trials that carry their own excitation, since a PLC cannot add noise to its actions."""
 
+import math
+
 import numpy as np
 
 from .._judge import Candidate
@@ -9,6 +11,7 @@ from .._predictor import policy_of
 from .._utils import Array
 from .campaign import Campaign
 from .paths import action_unit, outputs_on, with_weights
+from .proposer import ModelProposer, Turn
 from .safe_trials import FIRST_CHANGE, SafetyCheck, leader_again
 
 _N_PAIRS, _MOST_PROBES = 4, 3
@@ -16,7 +19,21 @@ _NUDGE = 0.01  # in the weights, to measure a direction's effect. No probe moves
 _ENOUGH = 0.3  # of the actions' unit, as if all the departures from one law were in one episode
 
 
-def needs_a_probe(campaign: Campaign) -> bool:
+class Probe(ModelProposer):
+    """It goes first for as long as the steps so far cannot show a model what the actions do."""
+
+    id = "a small random change"
+
+    def cost(self, campaign: Campaign) -> float:
+        return 0.0 if _needs_a_probe(campaign) else math.inf
+
+    def propose(self, campaign: Campaign, turn: Turn) -> Candidate:
+        trial = most_telling_change(campaign, self.id)
+        trial.from_a_model = False  # it is a small step already
+        return trial
+
+
+def _needs_a_probe(campaign: Campaign) -> bool:
     """Whether one linear law explains nearly all actions so far, so that a model cannot help."""
     record = campaign.record
     log, start = record.log, record.start
@@ -31,18 +48,16 @@ def needs_a_probe(campaign: Campaign) -> bool:
 
 
 def _excitation(campaign: Campaign) -> Array:
-    """The covariance of the actions' departures from one PID, summed over the episodes."""
+    """Return the covariance of the actions' departures from one PID, summed over the episodes."""
     log, pid = campaign.record.log, Memory(sums=True, differences=True, anti_windup=False)
     unit = action_unit(log)
     return logged_law(log, pid, True).departures / np.outer(unit, unit) * len(log.batch.starts)
 
 
-def probe(campaign: Campaign, origin: str) -> Candidate:
-    """The leader with a small change of its gains: of several at random, the most telling."""
-    record, known = (
-        campaign.record,
-        _excitation(campaign) + 1e-4 * np.eye(campaign.record.log.actions.size),
-    )
+def most_telling_change(campaign: Campaign, origin: str) -> Candidate:
+    """Return the leader with the most telling of several small random changes of its gains."""
+    record = campaign.record
+    known = _excitation(campaign) + 1e-4 * np.eye(record.log.actions.size)
     policy, log, probes, gains = policy_of(record.leader.policy), record.log, [], []
     usual = outputs_on(log, policy)
     for direction in record.rng.standard_normal((_N_PAIRS, *policy.weights.shape)):

@@ -15,12 +15,14 @@ from .._base.start import spaces_of_start
 from .._experience import Environments, Extras, Log, OutOfBudget, Tape, resolve
 from .._experience.open_end import DEFAULT_EPISODE_STEPS
 from .._judge import Candidate, Trials
+from .._judge.judge import FEWEST_PAIRS
 from .._models.endings import ends_by_the_clock
+from .._models.model import actor_of
 from .._policies import Actor
+from .._predictor import policy_of
 from .._spaces import same_space
 from .._utils import Array
 from .campaign import Campaign
-from .forecast import actor_of
 
 # Of the budget, for an episode whose length is not declared. Two then leave some steps to spare.
 _LONGEST_SHARE = 0.45
@@ -45,6 +47,7 @@ class RealTask:
         )
         self.envs.budget, self.total_steps = self.budget, self.budget.limit
         self.longest_episode = self.total_steps / 4  # so that a small budget has several turns
+        self.max_episode_steps = recipe.max_episode_steps
         self.order = self.envs.source.space, self.envs.actions.space
         self.width = max(task.lanes.width or 1 for task in self.envs.tasks)  # of a VectorEnv
         self.record.note_ranges([task.lanes.actuator_ranges for task in self.envs.tasks])
@@ -80,6 +83,16 @@ class RealTask:
         has_shown = np.any(results.whole & ~results.terminated)
         has_shown |= ends_by_the_clock(results.lengths, results.terminated)
         return any(not end.is_endless for end in self._open_ends) and not has_shown
+
+    @property
+    def steps_of_an_episode(self) -> float:
+        """Return the steps of a trial's shortest run, which is a whole episode if that fits."""
+        return min(self.trials.length(), self.longest_episode)
+
+    @property
+    def steps_to_compare(self) -> float:
+        """Return the steps of the fewest episodes on which a policy can be compared."""
+        return FEWEST_PAIRS * self.envs.n_tasks * self.trials.length()
 
     def check_spaces(self, log: Log | None) -> None:
         pairs = (
@@ -117,7 +130,7 @@ class RealTask:
         self.within(n_steps, lambda: self.play(actor, seeds[:n_episodes]))
 
     def _run(self, candidate: Candidate, seeds: Array) -> None:
-        self.play(actor_of(candidate), seeds, candidate)
+        self.play(actor_of(policy_of(candidate.policy)), seeds, candidate)
 
     def train(self, learner: Any, n_steps: float, planned: float) -> None:
         """Let an estimator take ``n_steps``, out of the ``planned`` that set its schedule."""
@@ -131,13 +144,19 @@ class RealTask:
             learner.fit(tasks, callback=lambda _: tape.budget.spent >= n_steps)
         finally:
             self.budget.spent += tape.budget.spent
-            self._take_off_the_tape(tape)
+            is_short = learner.max_episode_steps != self.max_episode_steps
+            self._take_off_the_tape(tape, cut_at=learner.max_episode_steps if is_short else None)
 
-    def _take_off_the_tape(self, tape: Tape, candidate: Candidate | None = None) -> None:
+    def _take_off_the_tape(
+        self, tape: Tape, candidate: Candidate | None = None, cut_at: int | None = None
+    ) -> None:
         record, actions = self.record, self.envs.actions
         record.n_steps = self.steps_before + self.budget.spent
         for results, batch in tape.take():
-            log = None
+            log, results.whole = (
+                None,
+                results.whole & (results.terminated | (results.lengths != cut_at)),
+            )
             if batch is not None:
                 batch.actions = actions.taken(batch.actions)
                 log = Log(batch, self.envs.source, actions)

@@ -1,6 +1,8 @@
 """From an unfitted estimator, a recipe, to one that is ready to train, and on to a candidate."""
 
 import re
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 from sklearn.base import clone
@@ -9,9 +11,9 @@ from sklearn.utils import get_tags
 from .._base.estimator import holding
 from .._judge import Candidate, Report
 from .._logs.episodes import episodes_of
+from .._policies import TunedFunction
 from .._predictor import policy_of, training_of
 from .._utils import seeded_clone
-from .by_returns import law_of
 from .campaign import Campaign
 
 _HANDED_DOWN = "initial_policy policy cost_limit mask_actions max_episode_steps n_jobs"
@@ -24,6 +26,20 @@ def name_of(recipe: Any) -> str:
     blank = type(recipe)()
     bare = clone(recipe).set_params(**{x: getattr(blank, x) for x in _HANDED_DOWN.split()})
     return re.sub(r" at 0x\w+", "", " ".join(repr(bare).split()))
+
+
+def numbered(names: Iterable[str]) -> list[str]:
+    """Return the names, with a number after any that has come before."""
+    counts, unique = Counter[str](), []
+    for name in names:
+        counts[name] += 1
+        unique.append(f"{name} #{counts[name]}" if counts[name] > 1 else name)
+    return unique
+
+
+def law_of(recipe: Any, spaces: Any) -> TunedFunction:
+    """Return the user's own law, on the spaces of a log or a policy."""
+    return TunedFunction.of(recipe.policy, spaces.observations, spaces.actions)
 
 
 def from_the_start(recipe: Any, campaign: Campaign) -> Any:
@@ -75,9 +91,7 @@ def held(estimator: Any, campaign: Campaign) -> Any:
     return holding(estimator, episodes_of(campaign.record.log)[-_EPISODES_FOR_UNITS:])
 
 
-def candidate_of(fitted: Any, origin: str) -> Candidate:
+def candidate_of(fitted: Any, origin: str, from_a_model: bool = False) -> Candidate:
     complexity = (fitted.features != "linear") + (fitted.memory is not None)
     complexity += 2 * bool(getattr(fitted.memory, "n_actions", 0))
-    terms = policy_of(fitted).terms
-    n_sums = len(terms.summed) if terms else 0
-    return Candidate(fitted, origin, complexity=int(complexity), n_sums=n_sums)
+    return Candidate(fitted, origin, complexity=int(complexity), from_a_model=from_a_model)

@@ -26,13 +26,16 @@ class Entry:
     """How a proposer has fared, and what it keeps between its turns."""
 
     n_steps: int = 0
-    since_gain: int = 0  # its steps since one of its policies clearly beat the leader
+    since_gain: int = 0  # its steps since it last made progress
     n_misses: int = 0  # its turns since then
     best_return: float = math.nan
-    learner: Any = None  # the estimator that goes on learning, on the real task or on networks
-    design: Any = None  # the latest estimator from a compiled model, where the next search starts
-    losses: list[int] = field(default_factory=list)  # on a model: in a row, of each estimator
-    waits: list[int] = field(default_factory=list)  # and the turns that each sits out
+    n_stalls: int = 0  # the times that it has missed twice in a row
+    level: float | None = None  # its training returns when it last gained, if it learns on the task
+    error: float = 1.0  # of the model's forecast for its latest policy, from 0 to 1
+    learner: Any = None  # the estimator that its next turn goes on from
+    # For each estimator that it trains on a model: its losses in a row, and the turns it sits out.
+    losses: dict[str, int] = field(default_factory=dict)
+    waits: dict[str, int] = field(default_factory=dict)
 
 
 @stored("record")
@@ -55,7 +58,6 @@ class Record:
     time_limit: float = math.inf  # as declared, or else as far as the episodes show it
     n_attempts: int = 0  # see `Judge`
     actuator_ranges: tuple[Any, ...] = ()  # the fields of those that the latest task has stated
-    tried: list[Any] = field(default_factory=list)  # a law's numbers, mean return and mean cost
     unmended: Any = None  # the same steps as they were read, if they have glitches
 
     @property
@@ -86,22 +88,6 @@ class Record:
         ranges = (min(lows), max(highs), max(delays)) if any(of_tasks) else ()
         if ranges != self.actuator_ranges:
             self.actuator_ranges, self.n_modelled = ranges, 0
-
-    def note_numbers(self, candidate: Candidate) -> None:
-        """If it is the user's law. These outlast the contenders.
-
-        A run that was stopped has no return. It counts as the worst if it had cost something.
-        """
-        if not (len(runs := candidate.results) and hasattr(candidate.policy, "theta_")):
-            return
-        theta, rows = candidate.policy.theta_, {tuple(x[:-2]): x for x in self.tried}
-        if len(candidate.episodes):
-            rows[tuple(theta)] = np.r_[theta, candidate.mean, candidate.episodes.costs.mean()]
-        elif np.nansum(runs.costs) > 0 and rows:
-            rows[tuple(theta)] = np.r_[theta, min(x[-2] for x in self.tried), runs.costs.mean()]
-        else:
-            rows.pop(tuple(theta), None)
-        self.tried = list(rows.values())
 
     def seen(self) -> tuple[Array, Array]:
         """The returns and lengths of the whole episodes."""
@@ -204,7 +190,7 @@ class Record:
             rng=deepcopy(self.rng),
             contenders=[replace(x) for x in self.contenders],
             entries={
-                name: replace(x, losses=[*x.losses], waits=[*x.waits])
+                name: replace(x, losses={**x.losses}, waits={**x.waits})
                 for name, x in self.entries.items()
             },
             controller=self.controller and replace(self.controller),

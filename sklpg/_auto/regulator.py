@@ -1,57 +1,58 @@
 """The proposer that keeps a task from failing, by a linear quadratic regulator (Kalman, 1960)."""
 
-from typing import Any
+import math
 
 import numpy as np
 
 from .._judge import Candidate
+from .._judge.judge import FEWEST_PAIRS
 from .._models.endings import ends_by_failing
 from .._models.linearisation import regulator_for
-from .._models.simulator import tracked_by
+from .._models.model import actor_of
+from .._predictor import policy_of
 from .campaign import Campaign
-from .forecast import actor_of
-from .real_task import RealTask
+from .experiments import Stepped, first_steps, run_briefly
+from .proposer import Proposer, Turn, turn_of
 from .recipes import candidate_of
-from .start import Jolted, as_estimator, first_steps, run_briefly
+from .start import as_estimator
 
 _MOST_REDESIGNS = 2
 
 
-class Regulator:
+class Regulator(Proposer):
     """It takes only the first turn, in which it needs no training and no model of the rewards.
 
     Where episodes soon fail, random steps are mostly far from the start, and mislead other models.
     """
 
-    name = "LQR"
+    id = "LQR"
 
-    def __init__(self) -> None:
-        self.recipes: list[Any] = []
-
-    def is_due(self, campaign: Campaign) -> bool:
-        record, recipe = campaign.record, campaign.recipe
-        is_first = not record.history["steps"] and record.leader.start == "nothing"
-        is_free = recipe.memory is None and recipe.cost_limit is None
-        batch = record.log_for_models().batch
-        if not (is_first and is_free and batch.masks is None and ends_by_failing(batch)):
-            return False
-        if np.ptp(batch.rewards[~batch.terminated]) and tracked_by(campaign.model()):
-            return False  # the task is to follow set points, and not to stay where it began
-        return regulator_for(record.log) is not None
-
-    def propose(self, campaign: Campaign, task: RealTask) -> Candidate:
-        """Each design runs with noise, which gives the next one steps that are nearer the start."""
+    def cost(self, campaign: Campaign) -> float:
         record = campaign.record
-        candidate = self._holding(regulator_for(record.log), campaign)
+        if record.history["steps"] or record.leader.start != "nothing":
+            return math.inf
+        batch = record.log_for_models().batch
+        if batch.masks is not None or not ends_by_failing(batch) or not regulator_for(record.log):
+            return math.inf
+        # The task may be to follow set points, and not to stay where it began.
+        is_tracking = np.ptp(batch.rewards[~batch.terminated]) and campaign.model().tracked
+        return math.inf if is_tracking else 0.0
+
+    def plan(self, campaign: Campaign) -> Turn:
+        task = campaign.task  # whose episodes so far say nothing of how long a good one lasts
+        return turn_of(campaign, min(FEWEST_PAIRS * task.envs.horizon, task.longest_episode))
+
+    def propose(self, campaign: Campaign, turn: Turn) -> Candidate:
+        """Each design runs with noise, which gives the next one steps that are nearer the start."""
+        record, task = campaign.record, campaign.task
+        estimator = as_estimator(campaign, regulator_for(record.log))
         for _ in range(_MOST_REDESIGNS):
-            before = len(record.results)
-            run_briefly(task, Jolted.around(actor_of(candidate), record.log), first_steps(task))
+            before, actor = len(record.results), actor_of(policy_of(estimator))
+            noisy = Stepped.around(actor, task.envs.actions, record.log.batch.actions)
+            run_briefly(task, noisy, first_steps(task))
             if (weights := regulator_for(record.log)) is None:
                 break
-            candidate = self._holding(weights, campaign)
+            estimator = as_estimator(campaign, weights)
             if not record.results[before:].terminated.any():
                 break
-        return candidate
-
-    def _holding(self, weights: Any, campaign: Campaign) -> Candidate:
-        return candidate_of(as_estimator(campaign, weights), self.name)
+        return candidate_of(estimator, self.id)

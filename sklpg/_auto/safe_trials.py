@@ -5,15 +5,13 @@ import numpy as np
 from .._experience import Batch, Log
 from .._judge import Candidate
 from .._maths import reciprocal
+from .._models.model import totals
 from .._models.steps import applied_in
 from .._predictor import policy_of
-from .._utils import Array
-from .campaign import Campaign
-from .forecast import side_by_side, spread_starts, totals
+from .campaign import REACH, Campaign
 from .paths import action_unit, on_the_way, with_weights
 
 _SHARES = 1.0, 0.7, 0.5, 0.35, 0.25, 0.15, 0.08, 0.04, 0.015
-_REACH = 0.03  # of an observation's range so far. A cost may begin anywhere beyond that range.
 FIRST_CHANGE = 0.25  # of the actions, in their unit; each episode allows as much again
 
 
@@ -26,18 +24,6 @@ def within_the_evidence(campaign: Campaign, proposal: Candidate) -> Candidate:
     trial = steps[is_safe.argmax()] if is_safe.any() else leader_again(campaign, proposal.origin)
     campaign.forecast([trial])
     return trial
-
-
-def bounds_of_trials(campaign: Campaign) -> Array | None:
-    """Return the observations that are within reach, if trials must be safe.
-
-    A proposal that aims far beyond them would leave no room for a step towards it.
-    """
-    if not campaign.must_be_safe:
-        return None
-    seen = campaign.record.log.batch.all_obs
-    margins = np.outer([-_REACH, _REACH], np.ptp(seen, axis=0))
-    return np.array([seen.min(axis=0), seen.max(axis=0)]) + margins
 
 
 def leader_again(campaign: Campaign, origin: str) -> Candidate:
@@ -54,13 +40,13 @@ class SafetyCheck:
 
     def __init__(self, campaign: Campaign, candidates: list[Candidate]) -> None:
         record, model, limit = campaign.record, campaign.model(), campaign.recipe.cost_limit
-        starts = [(x, spread_starts(model)) for x in (record.leader, *candidates)]
-        runs, log = side_by_side(model, starts, record.horizon, *campaign.limits()), record.log
+        policies = [policy_of(x.policy) for x in (record.leader, *candidates)]
+        runs, log = model.episodes(policies, record.horizon), record.log
         costs = np.array([totals(run).mean(axis=0)[1] for run in runs])
         excursions = np.array([_excursion(run, log.batch) for run in runs])
         changes = np.array([_change(run, runs[0], log) for run in runs[1:]])
         self.is_within_limit = costs[1:] <= max(np.inf if limit is None else limit, costs[0])
-        self.is_within_reach = excursions[1:] <= excursions[0] + _REACH
+        self.is_within_reach = excursions[1:] <= excursions[0] + REACH
         self.is_gradual = changes <= FIRST_CHANGE * len(record.results)
 
 

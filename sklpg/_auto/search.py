@@ -65,8 +65,9 @@ class Search:
         They undo the correlation of the terms, such as that of a measurement with its set point.
         """
         seen = self.model.visited(gains, self.n_steps)
-        moments = seen.T @ seen / len(seen)
-        sizes = np.sqrt(moments.diagonal() + 1e-6)
+        # Without the price, a term that hardly varies would get steps whose price swamps the cost.
+        moments = seen.T @ seen / len(seen) + self.price_of_gains * np.eye(seen.shape[1])
+        sizes = np.sqrt(moments.diagonal())
         variances, axes = np.linalg.eigh(moments / np.outer(sizes, sizes))
         return (axes / np.sqrt(variances.clip(0) + _RIDGE) / sizes[:, None]).T
 

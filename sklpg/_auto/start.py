@@ -1,7 +1,6 @@
 """The policy that a campaign has to beat, and its first steps."""
 
 from copy import deepcopy
-from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -15,26 +14,31 @@ from .._judge import Candidate
 from .._logs.episodes import as_log, episodes_of
 from .._models.excitation import is_open_loop, logged_law
 from .._models.long_runs import rejoined
-from .._policies import Act, Actor, ChainedActor, LinearActor, Terms, TunedFunction
+from .._models.model import actor_of
+from .._policies import Actor, ChainedActor, LinearActor, Terms, TunedFunction
 from .._policies.memory import as_memory
 from .._predictor import policy_of, training_of
 from .._running import actor_for, chain_of, has_state, own_policy, unwrap
-from .._spaces import Actions
 from .._training.first_policy import coef_and_intercept, linear_controller
-from .._utils import Array, seeded_clone
+from .._utils import seeded_clone
 from .campaign import Campaign
-from .experiments import feel_the_way
-from .forecast import actor_of
-from .real_task import RealTask
+from .experiments import (
+    FIRST_SHARE,
+    N_PIECES,
+    Stepped,
+    feel_the_way,
+    first_steps,
+    long_experiment,
+    run_briefly,
+)
 from .record import with_spaces
 
-_MOST_FIRST_STEPS, _LONG_EXPERIMENT, _N_FIRST_EPISODES = 300, 1000, 6
 _CLEARLY_LESS = 0.97  # of a plain gain's error, for a logged controller to count as a PID
 
 
-def take_first_steps(campaign: Campaign, task: RealTask, excite: bool) -> None:
+def take_first_steps(campaign: Campaign, excite: bool) -> None:
     """Run the start. For a model, go on with random actions, or with noise on a given start."""
-    record, recipe, tenth = campaign.record, campaign.recipe, task.total_steps / 10
+    record, recipe, task = campaign.record, campaign.recipe, campaign.task
     if (log := as_log(recipe.initial_policy)) and not record.leader:
         log = log.like(task.envs.source, task.envs.actions)
         log = with_spaces(log, task.envs.source, task.envs.actions)
@@ -43,39 +47,24 @@ def take_first_steps(campaign: Campaign, task: RealTask, excite: bool) -> None:
         return hold_start(campaign, episodes_of(record.log), results)
     # An interrupted fit, or one that was saved without its steps, has a leader already.
     ran = record.leader or Candidate(None)
-    actor = actor_of(ran) if ran.policy else _actor_of_start(recipe, task.envs)
+    actor = actor_of(policy_of(ran.policy)) if ran.policy else _actor_of_start(recipe, task.envs)
     has_start = recipe.initial_policy is not None or recipe.policy is not None
     is_given = ran.start != "nothing" if ran.policy else has_start
     try:
-        task.within(tenth, partial(task.play, actor, task.trials.new_seeds(1), ran))
+        task.within(
+            FIRST_SHARE * task.total_steps, partial(task.play, actor, task.trials.new_seeds(1), ran)
+        )
         # Under a cost limit, the first small changes of the start have to be excitation enough.
         if excite and record.log and not (is_given and recipe.cost_limit is not None):
             if is_given:
-                run_briefly(task, Jolted.around(actor, record.log), first_steps(task))
+                noisy = Stepped.around(actor, task.envs.actions, record.log.batch.actions)
+                run_briefly(task, noisy, first_steps(task))
             else:  # with a target, a fit may be over long before a tenth of its budget
                 n_steps = (long_experiment if campaign.judge.target is None else first_steps)(task)
-                feel_the_way(task, actor, n_steps, n_steps / _N_FIRST_EPISODES)
+                feel_the_way(task, actor, n_steps, n_steps / N_PIECES)
     finally:
         if record.log and not record.leader:
             hold_start(campaign, recipe.initial_policy, ran.results)
-
-
-def first_steps(task: RealTask) -> float:
-    """Those of an experiment from which a first model is fitted."""
-    return min(task.total_steps / 10, _MOST_FIRST_STEPS)
-
-
-def long_experiment(task: RealTask) -> float:
-    """Return the steps of an experiment in a fit that has no target, and so takes all its steps."""
-    return min(task.total_steps / 10, _LONG_EXPERIMENT)
-
-
-def run_briefly(task: RealTask, actor: Actor, n_steps: float) -> None:
-    """A few steps from each of several starts."""
-    budget, before, until = task.budget, -1, task.budget.spent + n_steps
-    while before < budget.spent < until:
-        before = budget.spent
-        task.play_briefly(actor, n_steps / _N_FIRST_EPISODES)
 
 
 def hold_start(campaign: Campaign, initial: Any, results: Results) -> None:
@@ -170,34 +159,3 @@ def _actor_of_start(recipe: Any, envs: Any) -> Actor:
     else:
         actor = linear_controller(seen, initial)
     return ChainedActor(actor, None, seen.terms)
-
-
-@dataclass
-class Jolted(Actor):
-    """Adds Gaussian noise to the numbers, and takes one category in ten at random."""
-
-    actor: Actor
-    actions: Actions
-    std: Array
-
-    @classmethod
-    def around(cls, actor: Actor, log: Log) -> "Jolted":
-        """With half the spread of the logged actions, so that it stays near the controller."""
-        actions, std = log.actions, np.zeros(log.actions.size)
-        spread = np.clip(log.batch.actions, actions.low, actions.high).std(axis=0)
-        std[actions.numeric] = np.maximum(spread, 0.01 * actions.scale)[actions.numeric] / 2
-        return cls(actor, actions, std)
-
-    def start(self, n_lanes: int, rng: np.random.Generator) -> Act:
-        act = self.actor.start(n_lanes, rng)
-
-        def jolted(obs: Array, episodes: Array) -> Array:
-            outputs = act(obs, episodes)
-            noise = rng.standard_normal(outputs.shape)
-            for group in self.actions.groups:
-                rows = rng.random(len(obs)) < 0.1
-                outputs[rows, group] = noise[rows, group]
-            outputs += self.std * noise  # in place, so that a memory holds what was done
-            return outputs
-
-        return jolted

@@ -1,7 +1,6 @@
 """Episodes that were run elsewhere, and the policies that they are credited to."""
 
 import hashlib
-import math
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -16,10 +15,9 @@ from .._models.glitches import mended
 from .._predictor import policy_of
 from .._running import own_policy
 from .._utils import seeded_clone, warn
-from .by_returns import law_of
 from .campaign import Campaign
 from .findings import conclude
-from .recipes import candidate_of, holding_numbers
+from .recipes import candidate_of, holding_numbers, law_of
 from .record import Record, with_spaces
 from .start import as_estimator, hold_start, is_exact
 
@@ -42,11 +40,11 @@ def tell(campaign: Campaign, log: Log | None, policy: Any) -> None:
     is_first, results = not record.contenders, add_episodes(campaign, log, policy)
     record.n_steps += len(log.batch)
     if not is_first and policy is not None and (candidate := _candidate(campaign, policy, results)):
-        expected = candidate.forecast.mean if candidate.forecast else math.nan
+        expected = candidate.forecast
         candidate.results += results
         record.entry(candidate.origin).n_steps += len(log.batch)
     else:
-        candidate, expected = Candidate(None, "the told episodes", results=results), math.nan
+        candidate, expected = Candidate(None, "the told episodes", results=results), None
     record.asked = None
     record.mark_whole_episodes()
     if len(candidate.results) and not len(candidate.episodes) and len(record.leader.episodes):
@@ -113,7 +111,7 @@ def _candidate(campaign: Campaign, policy: Any, results: Results) -> Candidate |
     candidate, asked = candidate_of(estimator, _TOLD), record.asked
     if asked and (_is_same(policy, asked.policy) or not hasattr(policy, "fit")):  # or its numbers
         candidate.origin, candidate.forecast = asked.origin, asked.forecast
-        candidate.diverges = asked.diverges
+        candidate.diverges, candidate.from_a_model = asked.diverges, asked.from_a_model
     record.contenders.append(candidate)
     return candidate
 

@@ -11,13 +11,11 @@ from .._algorithms.npg import NPG
 from .._algorithms.svg import SVG
 from .._experience import Task
 from .._experience.sources import as_source
-from .._models.endings import failure_penalty
+from .._models.model import Model
 from .._models.practice import Variant, curiosity, practice
-from .._models.simulator import has_networks, steps_to_grow
 from .campaign import Campaign
+from .designs import first_length
 from .recipes import starting_from
-from .safe_trials import bounds_of_trials
-from .stability import long_run
 
 _N_LANES = 128  # on a model, where more lanes cost little more
 _BATCHES = 20  # of model steps, times the square root of the number of real ones
@@ -27,7 +25,6 @@ _FOR_RETURNS = 5  # times as many steps for a search by returns, which learns le
 _LONGEST_EPISODE = 250  # steps on the model, for a method that needs whole episodes
 _LEAST_GAIN, _MOST_UPDATES = 0.08, 6  # by gradients, training ends at the first of these
 _STEPS_IN_WINDOWS = 300_000
-_MOST_GROWTH = 5  # of an unstable model, over a short run
 
 
 def follows_gradients(estimator: Any) -> bool:
@@ -38,43 +35,34 @@ def searches_by_returns(estimator: Any) -> bool:
     return get_tags(estimator).task_tags.functions
 
 
-def trains_in_windows(estimator: Any, model: Any) -> bool:
+def uses_windows(estimator: Any, model: Model) -> bool:
     is_able = follows_gradients(estimator) and estimator.memory is None and not estimator.published
-    return is_able and has_networks(model)
+    return is_able and model.needs_windows
 
 
-def train(estimator: Any, campaign: Campaign, effort: float, caution: float) -> None:
-    """``caution`` is the penalty for steps that the data do not support."""
+def train(estimator: Any, campaign: Campaign, effort: float) -> None:
     model, horizon = campaign.model(), campaign.horizon
     if searches_by_returns(estimator) or follows_gradients(estimator):
         horizon = min(horizon, _LONGEST_EPISODE)
-    penalty = failure_penalty(campaign.record.log_for_models().batch, horizon)
+    objective = campaign.objective(horizon)
     # Once a run has hit the model's bounds it has no slope, so a policy first learns on short ones.
     starts = None, campaign.recipe.initial_policy, getattr(campaign.record.start, "policy", None)
     is_new = follows_gradients(estimator) and any(estimator.initial_policy is x for x in starts)
-    if is_new and (short := steps_to_grow(model, _MOST_GROWTH)) < horizon:
-        _fit(estimator, practice(model, math.ceil(short), caution, penalty), campaign, effort)
+    if is_new and (short := first_length(model.learned)) < horizon:
+        _fit(estimator, practice(model.simulator, math.ceil(short), objective), campaign, effort)
         starting_from(estimator, deepcopy(estimator).set_params(initial_policy=None))
-    task = practice(model, horizon, caution, penalty, bounds_of_trials(campaign))
-    _fit(estimator, task, campaign, effort)
-
-
-def train_to_settle(estimator: Any, campaign: Campaign, caution: float, n_lengths: int) -> None:
-    """On runs of ``n_lengths`` episodes, in which a slow divergence shows."""
-    model, n_steps = long_run(campaign, n_lengths)
-    penalty = failure_penalty(campaign.record.log_for_models().batch, n_steps)
-    _fit(estimator, practice(model, n_steps, caution, penalty), campaign, 1.0)
+    _fit(estimator, practice(model.simulator, horizon, objective), campaign, effort)
 
 
 def train_to_explore(estimator: Any, campaign: Campaign) -> None:
-    _fit(estimator, curiosity(campaign.model(), campaign.record.horizon), campaign, 1.0)
+    _fit(estimator, curiosity(campaign.model().simulator, campaign.record.horizon), campaign, 1.0)
 
 
 def _fit(estimator: Any, model: Variant, campaign: Campaign, effort: float) -> None:
     n_batches = min(_BATCHES * len(campaign.record.log.batch) ** 0.5, _MOST_BATCHES) * effort
     settings: dict[str, Any] = {"n_envs": _N_LANES, "batch_size": 10 * _N_LANES}
     n_steps, has_done_enough = n_batches * _N_LANES, None
-    if trains_in_windows(estimator, campaign.model()):
+    if uses_windows(estimator, campaign.model()):
         settings, n_steps = {}, _STEPS_IN_WINDOWS * effort
     elif follows_gradients(estimator) and estimator.published:
         settings, n_steps = {"n_episodes": 48}, math.inf

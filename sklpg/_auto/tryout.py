@@ -1,4 +1,4 @@
-"""How a new policy is tried against the leader."""
+"""How a new policy is tried against the leader, and how the leader is held against the target."""
 
 from functools import partial
 
@@ -7,77 +7,55 @@ import numpy as np
 from .._experience import NO_SEED
 from .._judge import Candidate
 from .._judge.judge import FEWEST_PAIRS
-from .._policies import RandomActor
 from .campaign import Campaign
+from .proposer import Turn
 from .real_task import RealTask
-from .start import run_briefly
+
+_FOR_A_CLOSE_CALL = 0.02  # of the budget, which may go on a policy that is just about at the target
 
 
-def try_out(campaign: Campaign, task: RealTask, challenger: Candidate, n_steps: float) -> None:
-    """Race it against the leader, and let the winner take the rest, if that shows something.
+def try_out(campaign: Campaign, challenger: Candidate, turn: Turn) -> None:
+    """Race it against the leader, and let the winner take the rest of the steps.
 
     Where they are too few for a race, it runs alone, and the model compares the contenders.
     """
-    record, judge, spent = campaign.record, campaign.judge, campaign.budget.spent
-    leader, few, is_last = record.leader, steps_to_compare(task), n_steps >= campaign.budget.left
-    longest = max(2 * n_steps, task.longest_episode)  # steps, after which episodes are cut
-    if challenger.forecast and campaign.should_explore():  # there is nothing to race for yet
-        # A reward may also wait near some of the starts, which a policy would rush away from.
-        n_random = min(n_steps / 2, n_steps - task.trials.length())
-        run_briefly(task, RandomActor(task.envs.actions), n_random)
-        if not campaign.should_explore():
-            return
-        task.within(longest, partial(_run_until, task, challenger, spent + n_steps))
-    elif challenger.forecast and n_steps < 2 * few:
-        task.within(longest, partial(_run_until, task, challenger, spent + min(n_steps, few / 2)))
+    record, judge, task, budget = campaign.record, campaign.judge, campaign.task, campaign.budget
+    is_last = turn.is_last or budget.left < turn.n_trial_steps + task.steps_of_an_episode
+    n_steps = budget.left if is_last and not turn.cuts_episodes else turn.n_trial_steps
+    leader, until, few = record.leader, budget.spent + n_steps, task.steps_to_compare
+    longest = n_steps if turn.cuts_episodes else max(2 * n_steps, task.longest_episode)
+    if challenger.forecast and (
+        n_steps < 2 * few or turn.cuts_episodes or campaign.should_explore()
+    ):
+        own = until if turn.cuts_episodes or leader.start else min(until, budget.spent + few / 2)
+        task.within(longest, partial(_run_until, task, challenger, own, _seeds_of(leader)))
     else:
-        finalists, start = [leader, challenger], record.start
-        # The start runs too, until there are enough of its episodes to hold leaders against.
-        if start not in (None, leader) and len(judge.gaps(start, start)) < FEWEST_PAIRS:
-            finalists.append(start)
-        seeds = _seeds_of(leader)  # which it need not rerun
-        n_racing = max(n_steps / 2, min(n_steps, few * len(finalists)))
-        task.within(longest, partial(task.trials.race, finalists, n_racing, seeds))
-        if leader is start:
-            # The challenger's episodes may have turned out much longer than any before.
-            n_left = spent + max(n_steps, steps_to_compare(task)) - campaign.budget.spent
-            task.within(longest, partial(task.trials.race_on, challenger, start, n_left))
+        _race(campaign, challenger, n_steps, longest)
     is_paired = len(judge.gaps(challenger, leader)) >= FEWEST_PAIRS
-    if is_paired or not challenger.forecast or judge.is_better(leader, challenger):
+    is_judged = is_paired or not challenger.forecast or judge.is_better(leader, challenger)
+    if is_judged or turn.cuts_episodes:
         record.contenders = [x for x in record.contenders if x is leader or x.start]
-    else:
-        campaign.forecast([*record.contenders, challenger])
     record.contenders.append(challenger)
+    if challenger.forecast:
+        campaign.forecast([challenger] if is_judged else record.contenders, refits=not is_judged)
     campaign.choose()
     if challenger.forecast or record.leader is challenger or is_last:
-        task.within(longest, partial(_run_until, task, record.leader, spent + n_steps))
+        task.within(longest, partial(_run_until, task, record.leader, until, []))
         campaign.choose()
 
 
-def try_alone(campaign: Campaign, task: RealTask, challenger: Candidate, n_steps: float) -> None:
-    """Run it for no more than these steps, on the leader's episodes first.
-
-    If those are too few for a comparison, they still correct its forecast.
-    """
-    record, until = campaign.record, campaign.budget.spent + n_steps
-
-    def run() -> None:
-        for seed in _seeds_of(record.leader):
-            task.trials.run(challenger, np.array([seed]))
-        _run_until(task, challenger, until)
-
-    task.within(n_steps, run)
-    record.contenders = [
-        *(x for x in record.contenders if x is record.leader or x.start),
-        challenger,
-    ]
-    campaign.forecast(record.contenders)
-    campaign.choose()
-
-
-def steps_to_compare(task: RealTask) -> float:
-    """Those of the fewest episodes on which a policy can be compared."""
-    return FEWEST_PAIRS * task.envs.n_tasks * task.trials.length()
+def _race(campaign: Campaign, challenger: Candidate, n_steps: float, longest: float) -> None:
+    task, spent = campaign.task, campaign.budget.spent
+    leader, start = campaign.record.leader, campaign.record.start
+    finalists = [leader, challenger]
+    # The start runs too, until there are enough of its episodes to hold leaders against.
+    if start not in (None, leader) and len(campaign.judge.gaps(start, start)) < FEWEST_PAIRS:
+        finalists.append(start)
+    n_racing = max(n_steps / 2, min(n_steps, task.steps_to_compare * len(finalists)))
+    task.within(longest, partial(task.trials.race, finalists, n_racing, _seeds_of(leader)))
+    if leader is start:  # the challenger's episodes may have turned out longer than any before
+        n_left = spent + max(n_steps, task.steps_to_compare) - campaign.budget.spent
+        task.within(longest, partial(task.trials.race_on, challenger, start, n_left))
 
 
 def _seeds_of(candidate: Candidate) -> list[int]:
@@ -85,9 +63,21 @@ def _seeds_of(candidate: Candidate) -> list[int]:
     return [x for x in candidate.episodes.seeds[::-1] if x != NO_SEED]
 
 
-def _run_until(task: RealTask, candidate: Candidate, spent: float) -> None:
-    """In growing waves, since the length of its episodes is not known at first."""
+def _run_until(task: RealTask, candidate: Candidate, spent: float, seeds: list[int]) -> None:
+    """Run these ``seeds`` and then new ones, in growing waves, since lengths are not yet known."""
     while task.budget.spent < spent:
         room = int((spent - task.budget.spent) / task.trials.length(candidate) / 2)
-        wave = max(min(room, 2 * len(candidate.episodes)), 1)
-        task.trials.run(candidate, task.trials.new_seeds(wave))
+        n = max(min(room, 2 * len(candidate.episodes)), 1)
+        wave, seeds = np.array(seeds[:n]) if seeds else task.trials.new_seeds(n), seeds[n:]
+        task.trials.run(candidate, wave)
+
+
+def meets_target(campaign: Campaign) -> bool:
+    """Run the leader for as long as its episodes are likely to confirm the target."""
+    leader, trials = campaign.record.leader, campaign.task.trials
+    try:
+        is_met = trials.confirm(leader, _FOR_A_CLOSE_CALL * campaign.budget.limit)
+        is_met = is_met or trials.run_until_it_fails(leader)
+    finally:
+        campaign.choose()  # its new episodes may have cost it the lead
+    return is_met and leader is campaign.record.leader

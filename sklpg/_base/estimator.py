@@ -67,6 +67,12 @@ class PolicyTags(Tags):
     task_tags: TaskTags = field(default_factory=TaskTags)
 
 
+def with_task_tags(stock: Tags, task_tags: TaskTags) -> PolicyTags:
+    tags = PolicyTags(**{x.name: getattr(stock, x.name) for x in fields(stock)})
+    tags.task_tags, tags.input_tags.two_d_array = task_tags, False
+    return tags
+
+
 class PolicySearch(Stored, Predictor, Declared, ABC):
     """Base of all estimators.
 
@@ -214,11 +220,7 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
     __metadata_request__predict_proba: ClassVar = {"obs": UNUSED}
 
     def __sklearn_tags__(self) -> Any:
-        stock = super().__sklearn_tags__()
-        tags = PolicyTags(**{x.name: getattr(stock, x.name) for x in fields(stock)})
-        tags.task_tags = self._learner.tags
-        tags.input_tags.two_d_array = False
-        return tags
+        return with_task_tags(super().__sklearn_tags__(), self._learner.tags)
 
     def __sklearn_clone__(self) -> Any:
         return clone_with_start(self, super().__sklearn_clone__)

@@ -18,7 +18,6 @@ class Forecast:
     mean: float
     cost: float
     error: float  # their mean return, less what it expected of them
-    settled: float = math.nan  # the return of an episode that paid as its last quarter does
     radius: float = math.inf  # of the mean's 95% interval, where the model's error is known
     length: float = math.nan  # of an episode
 
@@ -32,7 +31,7 @@ class Candidate:
     origin: Any = None  # the update or the proposer that it came from
     start: Literal["", "given", "nothing"] = ""  # whether it is what the fit must not fall below
     complexity: int = 0  # one each for features and memory, and two for earlier actions
-    n_sums: int = 0  # the integral terms of its memory
+    from_a_model: bool = False  # only then does the model know the states that it visits
     results: Results = field(default_factory=Results.none)
     n_choosing: int = 0  # of its episodes, the first ones, which it was picked on
     attempt: int = 0  # it was the fit's n-th policy to be held against the target

@@ -21,7 +21,6 @@ _FEWEST_FRESH = 35  # episodes, of which all miss a failure that hits one in ten
 _FEWEST_REPEATS = 5  # identical trajectories that show a task without chance
 _NEIGHBOURS = 9  # episodes, whose median says how well the fit was doing at the time
 _HANDICAP = 0.02  # of the return, or of the lead over the start, that each complexity must gain
-_MOST_SUMS = 3  # that count against a policy, each as half a complexity
 _MUCH_LONGER = 0.25  # of an episode, by which a policy outlasts another on average
 _WELL_FORETOLD = 0.1  # of a forecast lead over the start, which the error is below
 PRICE_OF_SETTLING = 0.05  # in the same measure, for a sum that removes a steady error
@@ -175,20 +174,11 @@ class Judge:
         a, b = estimate(new), estimate(old)
         if old.start or (self.target is not None and (a >= self.target) != (b >= self.target)):
             return 0.0
-        stake, excess = self.stake(new, old), float(new.complexity - old.complexity)
+        scale = np.fmin(abs(b), abs(max(a, b) - self.return_of_start))  # rewards may have an offset
+        share = _HANDICAP * (new.complexity - old.complexity)
         if new.settles != old.settles:  # it may have paid for that with a little of its return
-            excess = (old.settles - new.settles) * PRICE_OF_SETTLING / _HANDICAP
-        elif new.n_sums and old.n_sums:
-            excess += np.clip(new.n_sums - old.n_sums, -_MOST_SUMS, _MOST_SUMS) / 2
-        elif new.n_sums or old.n_sums:
-            summing, other, sign = (new, old, 1) if new.n_sums else (old, new, -1)
-            excess -= sign * _worth_of_settling(summing, other, stake)
-        return float(np.nan_to_num(_HANDICAP * excess * stake))
-
-    def stake(self, new: Candidate, old: Candidate) -> float:
-        """The return, or the lead over the start if that is less: rewards may have an offset."""
-        a, b = estimate(new), estimate(old)
-        return float(np.fmin(abs(b), abs(max(a, b) - self.return_of_start)))
+            share = (old.settles - new.settles) * PRICE_OF_SETTLING
+        return float(np.nan_to_num(share * scale))
 
     def is_better(self, a: Candidate, b: Candidate) -> bool:
         """Whether the episodes that they share leave no doubt, short of an unseen failure."""
@@ -276,17 +266,8 @@ class Judge:
         )
 
 
-def _worth_of_settling(summing: Candidate, other: Candidate, stake: float) -> float:
-    """In complexities. A steady error costs little in an episode, but goes on after it."""
-    if not (summing.forecast and other.forecast and stake > 0):
-        return 0.0
-    gain = np.nan_to_num((LONG_RUN - 1) * (summing.forecast.settled - other.forecast.settled))
-    most = summing.complexity - other.complexity + PRICE_OF_SETTLING / _HANDICAP
-    return float(np.clip(gain / stake / _HANDICAP, 0, max(most, 0)))
-
-
 def estimate(candidate: Candidate) -> float:
-    """Of its mean return."""
+    """Return the best guess at its mean return."""
     fewest = 1 if candidate.start else 2  # a start's only episode is not one that picked it
     if len(fresh := candidate.fresh.returns) >= fewest:
         return float(fresh.mean())

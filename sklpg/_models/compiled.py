@@ -12,7 +12,8 @@ from .compiled_plant import CompiledPlant
 from .compiled_policy import CompiledPolicy, components_of
 from .endings import Limits, Odds
 from .learned import Learned
-from .narx import N_MEMBERS, N_SCENARIOS, Narx
+from .narx import N_MEMBERS, N_SCENARIOS
+from .objective import Objective
 from .reward import Reward
 
 _N_VISITED = 3000  # steps, from which the sizes of a policy's terms are measured
@@ -21,23 +22,17 @@ _MARGIN = 0.05  # of a signal's range, before a limit, over which the penalty fo
 _MARGIN_OF_ODDS = 0.2  # likewise, of the way from the usual log odds of an ending to even ones
 
 
-class Objective(NamedTuple):
-    """What a search asks of a policy beside its return."""
+class Variation(NamedTuple):
+    """How the scenarios of a search differ from the model as it was fitted."""
 
-    penalty: float = 0.0  # for a step at a limit, or a whole logged range beyond the data
     gain_spread: float = 0.0  # the gain of each action varies by up to this share
     is_smoothed: bool = False  # squares stand in for sharp costs, and shares for choices
     loads: Array | None = None  # a constant up to this, in half ranges, is added to each action
 
 
 def can_compile(learned: Learned) -> bool:
-    dynamics = learned.dynamics
-    return isinstance(dynamics.moves, Narx) and isinstance(dynamics.pays, Reward)
-
-
-def can_play(learned: Learned) -> bool:
-    """Tell whether `play` has all that the model's episodes need."""
-    return can_compile(learned) and learned.masks is None and learned.dynamics.costs is None
+    """Only the lagged regression has a reward that is made of errors, and the loop runs both."""
+    return isinstance(learned.dynamics.pays, Reward)
 
 
 class CompiledModel:
@@ -48,14 +43,20 @@ class CompiledModel:
     """
 
     def __init__(
-        self, learned: Learned, terms: Terms, reads: Array, n_steps: int, objective: Objective
+        self,
+        learned: Learned,
+        terms: Terms,
+        reads: Array,
+        n_steps: int,
+        objective: Objective,
+        variation: Variation,
     ) -> None:
         dynamics, actions = learned.dynamics, terms.actions
         gains = np.ones((N_SCENARIOS, actions.size))
-        gains[:, actions.numeric] += objective.gain_spread * _evenly_spread(actions.n_numeric)
+        gains[:, actions.numeric] += variation.gain_spread * _evenly_spread(actions.n_numeric)
         needed = _needed_for(learned, terms, reads)
         spread = _evenly_spread(2 * actions.size)[:, actions.size :]
-        loads = None if objective.loads is None else objective.loads * spread
+        loads = None if variation.loads is None else variation.loads * spread
         plant = CompiledPlant(learned, needed, learned.starts, gains, n_steps, loads)
         frame = dynamics.moves.products.frame
         turning = (frame.angle, frame.period) if frame else None
@@ -65,12 +66,12 @@ class CompiledModel:
             reads,
             plant.obs,
             dynamics.moves.rest,
-            objective.is_smoothed,
+            variation.is_smoothed,
             turning,
         )
         widths, self.unit = np.ptp(dynamics.obs_range, axis=0), dynamics.pays.unit
         plant.step(self.policy.applied, dynamics.obs_range + _ROOM * np.outer([-1, 1], widths))
-        cost = plant.cost(self.policy.applied, objective.is_smoothed)
+        cost = plant.cost(self.policy.applied, variation.is_smoothed)
         penalties = [plant.beyond(dynamics.obs_range, widths)]
         if dynamics.ends is not None:
             penalties.append(
@@ -78,8 +79,11 @@ class CompiledModel:
             )
         if isinstance(dynamics.ends, Odds):
             penalties.append(plant.near_an_ending(dynamics.ends, _MARGIN_OF_ODDS))
-        prices = np.full((1, len(penalties)), objective.penalty / self.unit)
-        plant.writer.linear(prices, np.concatenate(penalties), cost)
+        prices = [objective.at_limit] * len(penalties)
+        if objective.caution:
+            penalties.append(plant.doubt())
+            prices.append(objective.price_of_doubt(learned))
+        plant.writer.linear(np.array([prices]) / self.unit, np.concatenate(penalties), cost)
         self.program = plant.writer.program(self.policy.inputs)
 
     def costs(self, gains: Array, n_steps: int, block: int | None = None) -> Array:

@@ -57,7 +57,8 @@ class CompiledPlant:
         straight = np.setdiff1d(np.arange(len(moved)), angles)  # whose output is not a turn
         weights[:, moved[straight], straight] += 1
         weights[:, -1, straight] -= centre[straight]
-        free = affine(writer, weights / scale, x.joined_by(self._products(x)), self.pushes)
+        self.regressors = x.joined_by(self._products(x))
+        free = affine(writer, weights / scale, self.regressors, self.pushes)
         free[angles] = self._turned(self.obs.columns[narx.structure.angles], free[angles[0]])
         kept = clipped(writer, free, *(bounds[:, moved] - centre) / scale)
         writer.keep(self.following.columns[moved], kept)
@@ -117,6 +118,16 @@ class CompiledPlant:
         numbers = np.hstack([prices, np.tile(KNEES, (len(prices), 1))])
         return self.writer.apply(Operation.PRICE, errors, numbers=numbers)
 
+    def doubt(self) -> Array:
+        """Write how far the member's step is from the mean one, in typical steps, up to 1."""
+        offsets = self.narx.offsets * self.learned.dynamics.move_factor
+        gaps = affine(self.writer, offsets[..., self.moved], self.regressors)
+        mean = self.writer.linear(np.full((1, len(gaps)), 1 / offsets.shape[2]), self._sizes(gaps))
+        return clipped(self.writer, mean, [0], [1])
+
+    def _sizes(self, x: Array) -> Array:
+        return self._priced(x, np.tile(np.arange(N_SHAPES) == SIZE, (len(x), 1)))
+
     def beyond(self, bounds: Array, widths: Array) -> Array:
         """Write a penalty that rises from 0 at the bounds, by 1 for each of ``widths`` beyond."""
         (low, high), widths = bounds[:, self.moved], np.tile(widths[self.moved], 2)
@@ -132,8 +143,7 @@ class CompiledPlant:
         x = self.following.take(read)
         whitened = _whitened(writer, x, basis.mean, basis.factor)
         crossed = writer.apply(Operation.PRODUCT, *whitened[basis.pairs])
-        kinks = affine(writer, np.pad(basis.kinks, ((0, 1), (0, 0))), x)
-        sizes = self._priced(kinks, np.tile(np.arange(N_SHAPES) == SIZE, (len(kinks), 1)))
+        sizes = self._sizes(affine(writer, np.pad(basis.kinks, ((0, 1), (0, 0))), x))
         seen = self.learned.visited[:1000, : len(self.following.columns)][:, read]
         usual = abs(np.median(basis(seen, len(weights)) @ weights))
         row = basis.on_plain_terms(weights) / (margin * usual)

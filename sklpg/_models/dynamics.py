@@ -1,6 +1,6 @@
 """Models of one step. Each maps states, applied actions and uniform noise to a `Guess`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from .angles import changed, changes, find_angles
 from .clocks import Clocks
 from .costs import Costs
 from .endings import Limits, fit_endings
+from .moves import Moves
 from .narx import Narx
 from .networks import Networks, Payoffs
 from .regression import Basis, Noise, Regression
@@ -49,7 +50,11 @@ class Table:
         order = np.argsort(keys := x @ code, kind="stable")
         return cls(code, *(a[order] for a in (keys, steps.obs, steps.paid, steps.terminated)))
 
-    moves, error = None, 1.0  # it predicts nothing of a step that it has not seen
+    moves, error = Moves(), 1.0  # it predicts nothing of a step that it has not seen
+    pays = costs = None
+
+    def left_to_settle(self) -> "Table":
+        return self
 
     def doubt(self, states: Array, actions: Array) -> Array:
         """From 0, where the data vouch for a step, to 1."""
@@ -73,7 +78,7 @@ class Regressions:
 
     observations: Observations
     angles: Array
-    moves: Regression | Narx | Networks
+    moves: Any  # a Regression, a Narx or Networks
     noise: Noise | None
     pays: Regression | Reward | Payoffs
     ends: Any  # None unless some steps terminated, and some did not
@@ -168,7 +173,7 @@ class Regressions:
         change = changes(obs, steps.obs, angles)
         obs_range = _obs_range(seen := np.vstack([obs, steps.obs]), observations)
         obs_range[:, angles] = np.reshape([-1, 1], (2, 1, 1))
-        if isinstance(moves, Narx):
+        if moves.structure:
             obs_range = moves.structure.with_set_points(obs_range)
         factor = reciprocal(mean_and_std(change[steps.focus])[1])
         moving = np.mean(change != 0, axis=0) >= np.mean(change != 0, axis=0).max() / 2
@@ -176,18 +181,23 @@ class Regressions:
         fence = None
         if ends and paid[:, 0].min() > 0:  # or a policy could lean on the range's edge
             is_fenced = moving & (not _categories(observations))
-            if isinstance(moves, Narx):
+            if moves.structure:
                 is_fenced &= moves.structure.simulated
             fence = Limits(*np.where(is_fenced, _widened(seen), [[-np.inf], [np.inf]]))
             fence.low[angles], fence.high[angles] = -np.inf, np.inf
         parts = moves, noise, pays, ends, fence, last_paid, obs_range, _paid_range(paid)
-        clocks = None if isinstance(moves, Narx) else Clocks.of(obs, steps.obs)
+        clocks = None if moves.structure else Clocks.of(obs, steps.obs)
         return cls(observations, angles, *parts, factor, error, clocks)
 
     def doubt(self, states: Array, actions: Array) -> Array:
         """From 0, where the data vouch for a step, to 1."""
         gaps = self.moves.disagreement(inputs_of(states, actions, self.observations.size))
         return np.minimum((gaps * self.move_factor).mean(axis=1), 1)
+
+    def left_to_settle(self) -> "Regressions":
+        """Return it without noise, for long runs."""
+        moves, obs_range = self.moves.left_to_settle(self.obs_range)
+        return replace(self, moves=moves, noise=None, obs_range=obs_range)
 
     def surprises(self, steps: Steps) -> Array:
         """What the regression leaves of each step's change."""
@@ -206,9 +216,7 @@ class Regressions:
         if self.clocks:
             self.clocks.advance(states, free)
         obs = self._members(free, uniform)
-        if isinstance(self.moves, Narx):
-            x = self.moves.filled(x, hidden)
-        paid = self.pays(x := np.concatenate([obs, x], axis=1))
+        paid = self.pays(x := np.concatenate([obs, self.moves.filled(x, hidden)], axis=1))
         if self.costs:
             paid = np.column_stack([paid, self.costs(x, uniform)])
         paid = np.minimum(np.maximum(paid, self.paid_range[0]), self.paid_range[1])

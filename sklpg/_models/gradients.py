@@ -9,6 +9,7 @@ from .._experience import Budget
 from .._pathwise import Scenarios
 from .._utils import Array
 from .narx import N_MEMBERS, N_SCENARIOS
+from .objective import PLAIN, Objective
 
 
 class NarxScenarios(Scenarios):
@@ -19,7 +20,13 @@ class NarxScenarios(Scenarios):
     """
 
     def __init__(
-        self, learned: Any, n_episodes: int, horizon: int, rng: np.random.Generator, budget: Budget
+        self,
+        learned: Any,
+        n_episodes: int,
+        horizon: int,
+        rng: np.random.Generator,
+        budget: Budget,
+        objective: Objective = PLAIN,
     ) -> None:
         self.dynamics, self.horizon, self.budget = learned.dynamics, horizon, budget
         narx, reward = self.dynamics.moves, self.dynamics.pays
@@ -33,6 +40,7 @@ class NarxScenarios(Scenarios):
         self.products = replace(narx.products, columns=places[d + narx.products.columns])
         self.reward = replace(reward, columns=np.arange(len(reward.columns)))
         self.priced = places[reward.columns] + (d + m) * np.arange(horizon)[:, None]
+        self.price_of_doubt, self.places = objective.price_of_doubt(learned), places[d:]
 
         each = min(-(-n_episodes // N_MEMBERS), N_SCENARIOS // N_MEMBERS)
         scenarios = rng.permuted(np.arange(N_SCENARIOS).reshape(N_MEMBERS, -1), axis=1)[:, :each]
@@ -64,7 +72,27 @@ class NarxScenarios(Scenarios):
         x = self.path.reshape(self.n_episodes, -1)[:, self.priced]
         rewards, slopes = self.reward.with_slopes(x.reshape(-1, x.shape[2]))
         self.slopes, rewards = slopes.reshape(x.shape), rewards.reshape(self.n_episodes, -1).T
+        if self.price_of_doubt:
+            rewards = rewards - self.price_of_doubt * self._doubts()
         return rewards, np.ones(rewards.shape, bool)
+
+    def _doubts(self) -> Array:
+        """Return how far each step's member is from the mean, and keep the slopes of that."""
+        windows, n = np.stack(self.windows, axis=1), len(self.places)
+        offsets = (self.dynamics.moves.offsets * self.dynamics.move_factor)[
+            :, None
+        ] / self.n_observed
+        x = [windows[..., self.places], self.products(windows), np.ones((*windows.shape[:-1], 1))]
+        gaps = np.concatenate(x, axis=-1) @ offsets
+        doubts = np.abs(gaps).sum(axis=-1, keepdims=True)
+        slopes = (np.sign(gaps) * (doubts < 1)) @ offsets.swapaxes(2, 3)
+        self.doubt_slopes = np.zeros(windows.shape)
+        self.doubt_slopes[..., self.places] = slopes[..., :n]
+        if len(products := self.products):
+            self.doubt_slopes[..., products.columns] += products.pull_back(
+                windows, slopes[..., n:-1]
+            )
+        return doubts.clip(max=1).swapaxes(0, 1).reshape(self.horizon, -1)
 
     def differentiate(self) -> None:
         d, first, (low, high) = self.n_observed, self.n_lags, self.dynamics.obs_range
@@ -72,6 +100,8 @@ class NarxScenarios(Scenarios):
         for i, places in enumerate(self.priced.T):
             self.by_path.reshape(self.n_episodes, -1)[:, places] += self.slopes[..., i]
         self.by_windows, obs = self._windows(self.by_path), self.path[:, :, first + 1 :, :d]
+        for t, window in enumerate(self.by_windows if self.price_of_doubt else ()):
+            window -= self.price_of_doubt * self.doubt_slopes[:, t]
         self.is_free, self.back = (obs > low) & (obs < high), self.weights.transpose(0, 2, 1).copy()
 
     def pull_back(self, t: int, by_obs: Array) -> Array:

@@ -19,7 +19,7 @@ from .endings import without_time_limit
 from .inputs import Inputs
 from .long_runs import STRETCH, is_one_long_run
 from .masks import NearestMasks
-from .narx import N_SCENARIOS, Narx
+from .narx import N_SCENARIOS
 from .narx_fit import fit_narx
 from .networks import FEWEST_STEPS, Networks, n_updates_for
 from .reward import Reward
@@ -118,11 +118,8 @@ def learned_from(log: Log, simulator: Any, budget: Budget, hints: Hints) -> Lear
             longest = STRETCH if is_in_service else simulator.max_episode_steps or horizon
             reads_everything = bool(simulator.reward or simulator.terminated)
             reads_everything |= log.batch.costs is not None or log.batch.masks is not None
-            has_won = (
-                bool(known)
-                and isinstance(known.moves, Narx)
-                and n_steps < _BETWEEN_CONTESTS * contested_at
-            )
+            has_won = bool(known and known.moves.structure)
+            has_won &= n_steps < _BETWEEN_CONTESTS * contested_at
             options = Options(longest, may_try_networks, reads_everything, ranges, has_won)
             choice = choose_model(log, transitions(log), applied, options, rng, budget)
         terms = Terms(choice.memory or Memory(), log.observations, log.actions)
@@ -154,7 +151,8 @@ def learned_from(log: Log, simulator: Any, budget: Budget, hints: Hints) -> Lear
         first = terms.first(more_starts(*seen, rng))
     if choice.narx:  # it begins at rest
         first = terms.first(first[:, :d])
-    starts, good = _with_hidden_columns(dynamics.moves, first, steps, batch, rng)
+    starts = np.hstack([first, dynamics.moves.hidden_at_starts(len(first), len(batch.starts))])
+    good = np.hstack([steps.states, dynamics.moves.hidden_at(steps, rng)])
     good, rows = (rng.permutation(x)[:_MOST_ROWS] for x in (good[steps.focus], rows))
     masks = None if batch.masks is None else batch.masks[rows]
     spread, gain = (
@@ -175,7 +173,7 @@ def _of_the_same_kind(
 ) -> Choice:
     """Fit only the weights of the dynamics again. A `Reward` has too few numbers to differ."""
     whole, pays = model.dynamics.moves, model.dynamics.pays
-    if not isinstance(whole, Narx):
+    if not whole.structure:
         return Choice(model.terms.memory)
     d, applied = log.observations.size, applied_in(log, batch)
     steps = Steps.of(batch, applied, d, np.flatnonzero(half)[-_MOST_ROWS // 4 :])
@@ -186,26 +184,6 @@ def _of_the_same_kind(
         return Choice(narx.memory, narx)
     reward = replace(pays, columns=whole.inputs.moved_to(narx.inputs, pays.columns))
     return Choice(narx.memory, narx, reward=reward)
-
-
-def _with_hidden_columns(
-    moves: Any, starts: Array, steps: Steps, batch: Batch, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """The model's states at some starts, and at the logged steps."""
-    if isinstance(moves, Narx):
-        scenarios = np.arange(N_SCENARIOS)
-        drawn = rng.integers(N_SCENARIOS, size=len(steps.t))
-        return (
-            np.column_stack([starts, scenarios, 0 * scenarios]),
-            np.column_stack([steps.states, drawn, steps.t]),
-        )
-    if moves is None or moves.effects is None:
-        return starts, steps.states
-    effects = np.resize(moves.effects, (len(batch.starts), moves.effects.shape[1]))
-    return (
-        np.hstack([starts, effects[np.arange(len(starts)) % len(effects)]]),
-        np.hstack([steps.states, effects[steps.episodes]]),
-    )
 
 
 def _with_terminal_guesses(batch: Batch) -> Batch:

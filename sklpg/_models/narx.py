@@ -1,7 +1,7 @@
 """The regression on lags, products and angles: a polynomial NARX model (Ljung, 1999)."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from typing import Any
@@ -15,17 +15,20 @@ from .._storage import stored
 from .._utils import Array
 from ..simulators._simulator import ActuatorRanges
 from .inputs import Inputs
+from .moves import Moves
 from .products import Products
+from .steps import Steps
 from .structure import Structure
 
 N_MEMBERS = 4
 N_SCENARIOS = N_MEMBERS * LANES
+_ROOM = 100  # times the logged range, on each side, for a run that may diverge
 _MARGIN = 1.15  # on a range of gains, since the best gains are near instability at a corner
 
 
 @stored("narx")
 @dataclass(eq=False)
-class Narx:
+class Narx(Moves):
     """The change of the observation, from it, the action, earlier ones of both, and products.
 
     An episode on it is one of ``N_SCENARIOS``. Each has a member, drawn from the posterior, and a
@@ -41,14 +44,12 @@ class Narx:
     rest: Array  # the action that is taken to have held before an episode began
     tracks: Array  # of shape (N_SCENARIOS, steps, observation)
     error: Array  # of each output, over its own mean size
-    dead_time: int
-    structure: Structure
+    dead_time: int = field()
+    structure: Structure = field()
     firsts: Any = None  # the first observation of each scenario
     nominal: Any = None  # if the members are at corners: the same with a gain of 1 and no delay
     n_disturbed: float = math.inf  # steps, after which nothing more happens from outside
     gain_from_the_past: float = 1.0  # times smaller residuals than without earlier steps
-
-    effects = None
 
     def __post_init__(self) -> None:
         # A pickle restores this layout, and with another one products would be rounded otherwise.
@@ -101,6 +102,21 @@ class Narx:
         matters = np.tile(self.structure.simulated, 1 + n_lags)
         return float(np.abs(np.linalg.eigvals(companion[matters][:, matters])).max(initial=0))
 
+    def hidden_at(self, steps: Steps, rng: np.random.Generator | None = None) -> Array:
+        scenarios = rng.integers(N_SCENARIOS, size=len(steps.t)) if rng else 0 * steps.t
+        return np.column_stack([scenarios, steps.t])
+
+    def hidden_at_starts(self, n_starts: int, n_episodes: int) -> Array:
+        return np.column_stack([np.arange(n_starts), np.zeros(n_starts)])
+
+    def hidden_after(self, hidden: Array, n_steps: int = 1) -> Array:
+        return hidden + [0, n_steps]
+
+    def left_to_settle(self, obs_range: Array) -> tuple["Narx", Array]:
+        """Its disturbances stop after one episode, since repeating them would pile up a load."""
+        room = _ROOM * np.outer([-1, 1], np.ptp(obs_range, axis=0))
+        return replace(self, n_disturbed=self.tracks.shape[1] - 1), obs_range + room
+
     def filled(self, x: Array, hidden: Array) -> Array:
         return self.inputs.filled(x, hidden[:, 1], self.rest)
 
@@ -121,10 +137,15 @@ class Narx:
     def disturbances(self, scenarios: Array, t: Array) -> Array:
         return self.tracks[scenarios, t % self.tracks.shape[1]] * (t < self.n_disturbed)[..., None]
 
-    def disagreement(self, x: Array) -> Array:
-        """Return the mean distance of the members' predictions from their own mean.
+    @cached_property
+    def offsets(self) -> Array:
+        """Return the members less their mean, which is what the data leave open.
 
-        Corners differ on purpose, which says nothing of what the data support.
+        Corners differ on purpose, so that does not count.
         """
-        each = self._each(x, self.members if self.nominal is None else self.nominal)
-        return np.abs(each - each.mean(axis=0)).mean(axis=0)
+        members = self.members if self.nominal is None else self.nominal
+        return members - members.mean(axis=0)
+
+    def disagreement(self, x: Array) -> Array:
+        """Return the mean distance of the members' predictions from their own mean."""
+        return np.abs(self._each(x, self.offsets)).mean(axis=0)

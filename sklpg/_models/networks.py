@@ -12,6 +12,7 @@ from .._storage import stored
 from .._utils import Array
 from .angles import changes
 from .clocks import Clocks
+from .moves import Moves
 from .steps import Steps
 
 N_MEMBERS, FEWEST_STEPS = 3, 1000
@@ -56,13 +57,11 @@ def _near_the_focus(x: Array, focus: Array) -> Array:
 
 @stored("networks")
 @dataclass(eq=False)
-class Networks:
+class Networks(Moves):
     """The change of the observation, from it and the action."""
 
     members: Network
     error: Array  # of each output, over its own mean size
-
-    effects = None
 
     @classmethod
     def of(

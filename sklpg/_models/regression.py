@@ -15,6 +15,8 @@ from .._experience import Budget
 from .._maths import mean_and_std, reciprocal, ridge
 from .._storage import stored
 from .._utils import Array, seeded_clone
+from .moves import Moves
+from .steps import Steps
 
 _N_MEMBERS = 6  # draws from the posterior, whose disagreement says where data are missing
 _MOST_CROSSED, _N_COSINES, _N_FOLDS = 26, 128, 5
@@ -97,7 +99,7 @@ class Basis:
 
 @stored("regression")
 @dataclass(eq=False)
-class Regression:
+class Regression(Moves):
     """Weighted ridge regression. Each output's features and penalty are those that predict best.
 
     Steps far from the focus count less, so that a runaway cannot swamp those near a set point.
@@ -152,7 +154,17 @@ class Regression:
 
     def change(self, x: Array, effects: Any, is_noisy: bool) -> Array:
         """As a model of the dynamics, in episodes with these constants. `Noise` is apart."""
-        return self(x) + effects
+        return self(x) if self.effects is None else self(x) + effects
+
+    def hidden_at(self, steps: Steps, rng: np.random.Generator | None = None) -> Array:
+        if self.effects is None:
+            return super().hidden_at(steps)
+        return self.effects.take(steps.episodes, 0, mode="wrap")
+
+    def hidden_at_starts(self, n_starts: int, n_episodes: int) -> Array:
+        if self.effects is None:
+            return super().hidden_at_starts(n_starts, n_episodes)
+        return self.effects.take(np.arange(n_starts) % n_episodes, 0, mode="wrap")
 
     def disagreement(self, x: Array) -> Array:
         """The mean distance of the members' predictions from the regression's own."""

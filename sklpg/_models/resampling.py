@@ -14,7 +14,7 @@ from .._utils import Array
 from .learned import Hints
 from .long_runs import STRETCH, is_one_long_run
 from .runaways import without_runaways
-from .simulator import LearnedSimulator, learn, learned_of, structure_of
+from .simulator import LearnedSimulator, learn, learned_of
 
 N_HALVES = 8
 LONGEST_RUN = 1000  # steps on a model. The return of a longer episode is scaled up from these.
@@ -63,7 +63,7 @@ def radius_of_return(
     """
     # One long run counts for the episodes that it could be cut into.
     # The regression repeats a stretch of such a run, so each of its returns stands for only that.
-    repeats = is_one_long_run(log) and structure_of(model)
+    repeats = is_one_long_run(log) and learned_of(model).dynamics.moves.structure
     length = min(horizon, STRETCH) if repeats else horizon
     n = int(np.clip(max(len(log.batch.starts), len(log.batch) // length), 2, len(returns)))
     of_the_starts = stdtrit(n - 1, 0.975) * returns.std() / (n - 1) ** 0.5

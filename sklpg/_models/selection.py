@@ -136,7 +136,7 @@ def _free_run_error(
     low, high, missed, total = steps.obs.min(axis=0), steps.obs.max(axis=0), 0.0, 0.0
     for _ in range(_RUN):
         x, truth = inputs_of(states, steps.actions[rows], d), steps.obs[rows]
-        change = moves.change(x, hidden_at(moves, steps.take(rows)), False)
+        change = moves.change(x, moves.hidden_at(steps.take(rows)), False)
         obs = changed(states[:, :d], change, angles).clip(low, high)
         obs[:, is_known] = first[:, is_known] = truth[:, is_known]  # these need no prediction
         missed += shares @ np.abs(obs - truth) @ factor
@@ -146,10 +146,3 @@ def _free_run_error(
         if not len(rows):
             break
     return missed / total if total else 0.0
-
-
-def hidden_at(moves: Any, steps: Steps) -> Any:
-    """The hidden columns of the model's states at logged steps."""
-    if isinstance(moves, Narx):
-        return np.column_stack([0 * steps.t, steps.t])
-    return 0.0 if moves.effects is None else moves.effects.take(steps.episodes, 0, mode="clip")

@@ -1,6 +1,5 @@
 """A simulator that is fitted on logs."""
 
-from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
@@ -20,20 +19,17 @@ from .._policies.memory import MEMORY, NAMED_MEMORIES
 from .._storage import Stored
 from .._utils import Array, warn
 from ..simulators import Simulator
-from .dynamics import Guess, Regressions, pick
+from .dynamics import Guess, pick
 from .excitation import lacks_excitation
 from .glitches import describe, find_glitches, mended
 from .gradients import NarxScenarios
 from .learned import Hints, Learned, learned_from
-from .narx import Narx
 from .networks import Payoffs
 from .reward import Reward
 from .smooth import SmoothNetworks
 from .steps import Steps, applied_in, episodes_of_rows
-from .structure import Structure, Tracked
 
 _STEPS_AHEAD = 10
-_ROOM = 100  # times the logged range, on each side, for a run that may diverge
 _FUNCTION = Rule("a function", callable).or_none()
 _REGRESSOR = Rule(
     "a scikit-learn regressor", lambda x: isinstance(x, BaseEstimator) and is_regressor(x)
@@ -198,9 +194,9 @@ class LearnedSimulator(Stored, NamedParts, Simulator):
 
     @property
     def _scenarios(self) -> Any:  # type: ignore[override]
-        pays = getattr(learned_of(self).dynamics, "pays", None)
-        kind = {Reward: NarxScenarios, Payoffs: SmoothNetworks}.get(type(pays))
-        structure = structure_of(self)
+        dynamics = learned_of(self).dynamics
+        kind = {Reward: NarxScenarios, Payoffs: SmoothNetworks}.get(type(dynamics.pays))
+        structure = dynamics.moves.structure
         is_learned = not (
             self.reward
             or self.terminated
@@ -225,7 +221,11 @@ class LearnedSimulator(Stored, NamedParts, Simulator):
 
 
 def learn(simulator: LearnedSimulator, log: Log, budget: Budget, hints: Hints) -> LearnedSimulator:
-    simulator._learned = learned_from(log, simulator, budget, hints)
+    return with_learned(simulator, learned_from(log, simulator, budget, hints))
+
+
+def with_learned(simulator: LearnedSimulator, learned: Learned) -> LearnedSimulator:
+    simulator._learned = learned
     return simulator
 
 
@@ -233,51 +233,6 @@ def learned_of(simulator: LearnedSimulator) -> Learned:
     if not simulator.__sklearn_is_fitted__():
         raise NotFittedError("This LearnedSimulator is not fitted yet. Call fit with Episodes.")
     return simulator._learned
-
-
-def left_to_settle(simulator: LearnedSimulator) -> LearnedSimulator:
-    """A copy for long runs, in which only an unstable loop keeps moving.
-
-    The `Narx` model's disturbances stop after one episode, since repeating them would pile up a
-    load. That model also holds far beyond the logged range. Other models lose their noise.
-    """
-    learned, settled = learned_of(simulator), copy(simulator)
-    if isinstance(dynamics := learned.dynamics, Regressions):
-        dynamics = replace(dynamics, noise=None)
-        if isinstance(narx := dynamics.moves, Narx):
-            dynamics.moves = replace(narx, n_disturbed=narx.tracks.shape[1] - 1)
-            room = _ROOM * np.outer([-1, 1], np.ptp(dynamics.obs_range, axis=0))
-            dynamics.obs_range = dynamics.obs_range + room
-    settled._learned = replace(learned, dynamics=dynamics)
-    return settled
-
-
-def structure_of(simulator: LearnedSimulator) -> Structure | None:
-    """Only the `Narx` regression finds one."""
-    return getattr(learned_of(simulator).dynamics.moves, "structure", None)
-
-
-def tracked_by(simulator: LearnedSimulator) -> list[Tracked]:
-    """Return the errors that the reward was found to depend on."""
-    structure = structure_of(simulator)
-    return structure.errors if structure else []
-
-
-def dead_time_of(simulator: LearnedSimulator) -> int:
-    """Only the `Narx` regression finds one."""
-    return getattr(learned_of(simulator).dynamics.moves, "dead_time", 0)
-
-
-def steps_to_grow(simulator: LearnedSimulator, factor: float) -> float:
-    """With no controller. It is infinite unless the model is linear and unstable."""
-    moves = learned_of(simulator).dynamics.moves
-    growth = moves.growth() if isinstance(moves, Narx) else 0.0
-    return float(np.log(factor) / np.log(growth)) if growth > 1 else np.inf
-
-
-def has_networks(simulator: LearnedSimulator) -> bool:
-    """Whether gradients can pass through networks, which takes their own rewards and endings."""
-    return getattr(simulator._scenarios, "func", None) is SmoothNetworks
 
 
 def check_simulator(simulator: LearnedSimulator) -> None:
@@ -296,14 +251,11 @@ def advance(
     applied = terms.actions.flatten(actions)
     seen, hidden = states[:, : terms.size], states[:, terms.size :]
     uniform = None if noise is None else ndtr(noise)
-    guess = dynamics(seen, applied, uniform, hidden if hidden.size else 0.0)
+    guess = dynamics(seen, applied, uniform, hidden)
     following = guess.obs
     if states.shape[1] > terms.source.size:
-        following = np.concatenate(
-            [terms.after(seen, applied, following, applied=applied), hidden], axis=1
-        )
-    if isinstance(dynamics.moves, Narx):
-        following[:, -1] += 1  # its clock
+        following = terms.after(seen, applied, following, applied=applied)
+        following = np.concatenate([following, dynamics.moves.hidden_after(hidden)], axis=1)
     if simulator.reward:
         rewards = simulator.reward(simulator.observe(states), actions, simulator.observe(following))
         guess.paid[:, 0] = _batched("reward", rewards, len(states))
@@ -339,7 +291,7 @@ def replayable(simulator: LearnedSimulator, logs: Any) -> tuple[Batch, Array]:
 def states_at(simulator: LearnedSimulator, batch: Batch, applied: Array, rows: Array) -> Array:
     """The model's states at logged rows. An episode's constants are measured on all its steps."""
     learned = learned_of(simulator)
-    if isinstance(learned.dynamics.moves, Narx):
+    if learned.dynamics.moves.structure:
         return np.column_stack([batch.obs[rows], 0 * rows, batch.t[rows]])
     if learned.starts.shape[1] == learned.terms.size:
         return batch.obs[rows]
@@ -356,7 +308,8 @@ def open_loop(
     Given signals are replayed from the batch.
     """
     actions, guesses = learned_of(simulator).terms.actions, []
-    states, structure = states_at(simulator, batch, applied, rows), structure_of(simulator)
+    states = states_at(simulator, batch, applied, rows)
+    structure = learned_of(simulator).dynamics.moves.structure
     is_given = structure.given if structure else np.zeros(0, bool)
     following = Steps.of(batch, applied, len(is_given), np.arange(len(batch))).obs
     for k in range(n_steps):

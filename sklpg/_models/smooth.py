@@ -9,6 +9,7 @@ from .._pathwise import PullBack, SmoothModel
 from .._utils import Array
 from .angles import changed
 from .networks import N_MEMBERS
+from .objective import PLAIN, Objective
 
 _N_WINDOWS = 32 * N_MEMBERS
 _FROM_THE_BETTER = 0.3  # the share of starts that come from the better episodes alone
@@ -16,7 +17,7 @@ _MOST_LOGGED = 1000  # of the states from all episodes, and as many from the bet
 
 
 class SmoothNetworks(SmoothModel):
-    """Each member runs an equal share of the windows. An ending costs a further ``penalty``."""
+    """Each member runs an equal share of the windows."""
 
     def __init__(
         self,
@@ -25,10 +26,10 @@ class SmoothNetworks(SmoothModel):
         horizon: int,
         rng: np.random.Generator,
         budget: Budget,
-        penalty: float = 0.0,
+        objective: Objective = PLAIN,
     ) -> None:
         self.learned, self.dynamics, self.budget = learned, learned.dynamics, budget
-        self.last_paid = self.dynamics.last_paid[0] - penalty
+        self.last_paid = self.dynamics.last_paid[0] - objective.failure
         pools = learned.visited, learned.good
         self.logged = np.vstack([x[rng.integers(len(x), size=_MOST_LOGGED)] for x in pools])
         self.action_std = self.dynamics.moves.members.x_std[learned.terms.size :]

@@ -7,7 +7,6 @@ from gymnasium.spaces import Box
 from scipy.special import ndtr
 
 from sklpg import AutoPolicy, Simulator, rollout
-from sklpg._auto.stability import _steady_drift
 from sklpg.simulators import LQR
 from sklpg.wrappers import Perturb
 
@@ -89,12 +88,6 @@ def test_a_policy_that_stays_bounded_is_preferred(seed):
     plant = creeping(0.5)
     auto = AutoPolicy(total_steps=400, random_state=seed).fit(plant.as_env())
     assert spectral_radius(plant, auto.coef_) < 1 and not auto.report_.findings
-
-
-@pytest.mark.parametrize("factor, is_noticed", [(1.2, True), (1.0, False), (0.5, False)])
-def test_a_small_drift_is_noticed_if_it_gathers_speed(factor, is_noticed):
-    stretches = np.cumsum(1e-3 * factor ** np.arange(10)).reshape(10, 1, 1)
-    assert (_steady_drift(stretches) > 0.1).item() is is_noticed
 
 
 @short_fits

@@ -5,7 +5,6 @@ import pytest
 from everyone import short_fits
 from gymnasium.spaces import Box
 from numpy.testing import assert_allclose
-from sklearn.dummy import DummyRegressor
 
 from sklpg import (
     CMAES,
@@ -17,7 +16,6 @@ from sklpg import (
     evaluate,
     rollout,
 )
-from sklpg._auto.probes import needs_a_probe
 from sklpg.simulators import LQR, LearnedSimulator
 
 SUMS, TIMID = Memory(sums=True, anti_windup=False), [1.0, 0.05]
@@ -96,7 +94,6 @@ def test_repeating_the_first_experiment_uses_up_no_trials():
     tuner = careful_tuner()
     for seed in range(5):
         tell_a_run(tuner, TIMID, seed)
-    assert needs_a_probe(tuner._campaign(tuner._record))
     assert not np.allclose(tuner.ask().theta_, TIMID, rtol=0.01)
 
 
@@ -109,8 +106,8 @@ def test_a_model_expects_no_cost_at_all_within_the_limit():
     assert hot[0] == pytest.approx(hot[1], rel=0.25) and hot[1] > 0
 
 
-def test_the_returns_alone_take_over_from_a_poor_model(monkeypatch):
-    """The gain is the action, and the reward is a narrow peak that the model cannot follow."""
+def test_a_law_is_tuned_on_a_task_of_one_step():
+    """The gain is the action, and the reward is a peak."""
     task = Simulator(
         Box(-1, 1, (1,), float),
         Box(-2, 2, (1,), float),
@@ -119,7 +116,6 @@ def test_the_returns_alone_take_over_from_a_poor_model(monkeypatch):
     )
     law = FunctionPolicy(lambda theta, obs: theta, [0.0], bounds=(-1, 1), vectorized=True)
     tuner = AutoPolicy(policy=law, total_steps=12, random_state=0)
-    monkeypatch.setattr(AutoPolicy, "_simulator", lambda _: LearnedSimulator(DummyRegressor()))
     for theta in 0.0, -0.5, 0.2:
         tuner.tell(rollout(lambda obs, x=theta: [x], task, n_episodes=1), [theta])
     for _ in range(8):

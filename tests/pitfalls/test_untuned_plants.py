@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Discrete
 from numpy.testing import assert_array_equal
 from plants import Office
 
-from sklpg import NPG, SVG, AutoPolicy, Dyna, Episodes, Simulator, evaluate, rollout
+from sklpg import NPG, AutoPolicy, Dyna, Episodes, Simulator, evaluate, rollout
 from sklpg._logs.episodes import as_log
 from sklpg._models.clocks import Clocks
 from sklpg._models.runaways import without_runaways
@@ -117,9 +117,8 @@ def cart_with_a_spare_sensor():
 @short_fits
 @pytest.mark.parametrize("seed", range(2))
 def test_only_the_sum_that_pays_is_kept(seed):
-    candidates = [Dyna(SVG(memory="pid"))]
-    auto = AutoPolicy(candidates=candidates, memory="auto", total_steps=800, random_state=seed)
-    assert auto.fit(cart_with_a_spare_sensor().as_env()).best_estimator_.memory.sums == [0]
+    auto = AutoPolicy(memory="auto", total_steps=800, random_state=seed)
+    assert auto.fit(cart_with_a_spare_sensor().as_env()).best_estimator_.memory.sums == [(0, 0)]
 
 
 @pytest.mark.slow

@@ -1,0 +1,139 @@
+"""What the strategy asks of a method that comes up with policies."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._judge import Candidate
+from .._judge.judge import estimate
+from .campaign import Campaign
+from .experiments import first_steps
+
+_LEAST_GAIN = 0.05  # of the way to the target, or without one of the return
+_MOST_MISSES = 30  # that are counted, so that doubling cannot overflow
+_SPARE = 1.25  # turns that must be left, beside an episode, for another turn to follow
+
+_GROWTH = 0.5  # of the steps so far, which a turn on a model adds to them
+_SAFE_GROWTH = 0.2  # where each trial is a small step, so that it takes more of them
+_LEAST_SHARE = 0.01  # of the budget, up to which a turn races its policy rather than trust a model
+# The share of the budget that each miss of a model is expected to cost, times the model's error.
+_COST_OF_A_MISS, _LEAST_ERROR = 0.3, 0.01
+
+
+class Turn(NamedTuple):
+    """The real steps that go on one proposal."""
+
+    first_step: int = 0  # the budget's count when it begins
+    n_steps: float = 0
+    n_trial_steps: float = 0  # of those, the last ones, in which the policy is tried out
+    is_last: bool = True  # whether no other policy may follow, so that this one deserves more care
+    cuts_episodes: bool = False  # whether its trial stops on time, even within an episode
+
+
+FINAL = Turn()  # for a policy that is handed to the user, who may well install it
+
+
+class Proposer(ABC):
+    """A method with an ``id``, under which the record keeps its progress from call to call."""
+
+    id: str
+    recipes: Sequence[Any] = ()  # the unfitted estimators that it trains
+    uses_the_model = False
+
+    @abstractmethod
+    def cost(self, campaign: Campaign) -> float:
+        """Return the steps that its next gain is expected to take (Wang et al., 2021).
+
+        They are infinite if it has nothing to offer now.
+        """
+
+    @abstractmethod
+    def plan(self, campaign: Campaign) -> Turn:
+        """Return the steps of its next turn."""
+
+    @abstractmethod
+    def propose(self, campaign: Campaign, turn: Turn) -> Candidate:
+        """Return a new policy. It may take those steps of the turn that the trial does not need."""
+
+    def experiment(self, campaign: Campaign, challenger: Candidate, turn: Turn) -> None:  # noqa: B027
+        """Take any steps that are to run with noise around the new policy, before its trial."""
+
+    def check(self, envs: Any) -> None:  # noqa: B027
+        """Refuse a task that it cannot serve, before any step is taken."""
+
+    def review(self, campaign: Campaign, challenger: Candidate, turn: Turn, to_beat: float) -> None:
+        """Note how the turn went. ``to_beat`` is the return of the policy that led before it."""
+        entry, n_steps = campaign.record.entry(self.id), campaign.budget.spent - turn.first_step
+        has_gained = self.has_gained(campaign, challenger, to_beat)
+        entry.n_steps += n_steps
+        entry.since_gain = 0 if has_gained else entry.since_gain + n_steps
+        entry.n_misses = 0 if has_gained else min(entry.n_misses + 1, _MOST_MISSES)
+        entry.best_return = float(np.fmax(entry.best_return, challenger.mean))
+
+    def has_gained(self, campaign: Campaign, challenger: Candidate, to_beat: float) -> bool:
+        is_ahead = campaign.record.leader is challenger
+        return is_ahead and not estimate(challenger) <= to_beat + least_gain(campaign, to_beat)
+
+
+def least_gain(campaign: Campaign, level: float) -> float:
+    """Return the rise from a return of ``level`` that counts as progress."""
+    target, record = campaign.judge.target, campaign.record
+    if target is not None and level < target:
+        return _LEAST_GAIN * (target - level)
+    # Rewards may have an offset, and doing nothing may be a runaway. The smaller scale has neither.
+    return _LEAST_GAIN * np.fmin(abs(level), abs(level - estimate(record.start or record.leader)))
+
+
+def turn_of(campaign: Campaign, n_steps: float) -> Turn:
+    """Return a turn that is all trial. It takes the rest of the budget, if little would be left."""
+    task, budget = campaign.task, campaign.budget
+    is_last = budget.left < _SPARE * n_steps + task.steps_of_an_episode
+    n_steps = budget.left if is_last else n_steps
+    return Turn(budget.spent, n_steps, n_steps, is_last)
+
+
+class ModelProposer(Proposer):
+    """It searches on the model. Its steps are never lost, since they improve that model.
+
+    So it keeps the budget for as long as the model foretells what its policies do.
+    """
+
+    uses_the_model = True
+
+    def suits(self, campaign: Campaign) -> bool:
+        """Tell whether it can work on the latest model, or may be able to on the first."""
+        return True
+
+    def cost(self, campaign: Campaign) -> float:
+        if not self.suits(campaign):
+            return math.inf
+        entry, leader = campaign.record.entry(self.id), campaign.record.leader
+        doubt = entry.error * entry.n_misses if entry.n_steps else self.first_doubt(campaign)
+        if campaign.record.entry(leader.origin).level is not None:  # the task has taught more
+            doubt = 1.0 + entry.n_misses
+        return _COST_OF_A_MISS * doubt * campaign.budget.limit
+
+    def first_doubt(self, campaign: Campaign) -> float:
+        """Return the model's error before any policy has tested it, from 0 to 1."""
+        if campaign.has_seen_no_reward():
+            return 1.0
+        return campaign.latest_model.error if campaign.latest_model else 0.0
+
+    def plan(self, campaign: Campaign) -> Turn:
+        task, growth = campaign.task, _SAFE_GROWTH if campaign.must_be_safe else _GROWTH
+        own = campaign.record.entry(self.id).n_steps + first_steps(task)
+        for_a_race = min(2 * task.steps_to_compare, _LEAST_SHARE * task.total_steps)
+        return turn_of(campaign, max(growth * own, for_a_race))
+
+    def review(self, campaign: Campaign, challenger: Candidate, turn: Turn, to_beat: float) -> None:
+        """Its error is that of the forecast, as a share of the leader's lead over the start."""
+        super().review(campaign, challenger, turn, to_beat)
+        record, entry = campaign.record, campaign.record.entry(self.id)
+        if campaign.has_seen_no_reward():  # it is still exploring, and has promised nothing
+            entry.n_misses = 1
+        lead = estimate(record.leader) - estimate(record.start or record.leader)
+        missed = abs(challenger.forecast.error) if challenger.forecast else math.inf
+        entry.error = max(missed / lead, _LEAST_ERROR) if missed < lead else 1.0

@@ -1,0 +1,48 @@
+"""The strategy of Dyna and AutoPolicy: model, search, try and judge."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from .._experience import OutOfBudget
+from .._judge import Candidate
+from .._judge.judge import estimate
+from .campaign import Campaign
+from .proposer import FINAL, Proposer, Turn
+from .safe_trials import within_the_evidence
+from .tryout import meets_target, try_out
+
+
+def take_turns(campaign: Campaign, proposers: list[Proposer], stops: Callable[[], bool]) -> bool:
+    """Go on until the target is met or the budget ends, and tell whether the caller stopped it."""
+    budget = campaign.budget
+    with suppress(OutOfBudget):
+        while not meets_target(campaign) and budget.left >= 1:
+            proposer = cheapest(campaign, proposers)
+            turn, to_beat = proposer.plan(campaign), estimate(campaign.record.leader)
+            challenger = ask(campaign, proposer, turn)
+            proposer.experiment(campaign, challenger, turn)
+            expected = challenger.forecast
+            try_out(campaign, challenger, turn)
+            proposer.review(campaign, challenger, turn, to_beat)
+            campaign.note_turn(challenger, expected)
+            if stops():
+                return True
+            if budget.spent == turn.first_step:  # less than a step of each lane is left
+                break
+    return False
+
+
+def cheapest(campaign: Campaign, proposers: list[Proposer]) -> Proposer:
+    """Return the proposer whose next gain should take the fewest steps. Ties go to the earlier."""
+    proposer = min(proposers, key=lambda x: x.cost(campaign))
+    if proposer.uses_the_model and campaign.has_unmodelled_steps:
+        campaign.model()  # which takes time, so it is fitted only now. It may change the costs.
+        return cheapest(campaign, proposers)
+    return proposer
+
+
+def ask(campaign: Campaign, proposer: Proposer, turn: Turn = FINAL) -> Candidate:
+    """Return the next policy to run. Under a cost limit, it is a safe step towards the proposal."""
+    proposal = proposer.propose(campaign, turn)
+    is_a_leap = campaign.must_be_safe and proposal.from_a_model
+    return within_the_evidence(campaign, proposal) if is_a_leap else proposal
