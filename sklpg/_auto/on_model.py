@@ -1,5 +1,6 @@
 """The proposers that train estimators on the model."""
 
+import math
 from collections.abc import Sequence
 from copy import deepcopy
 from types import SimpleNamespace
@@ -13,7 +14,7 @@ from .._declared import differ
 from .._judge import Candidate
 from .._judge.judge import estimate
 from .._models.model import actor_of
-from .._policies import RandomActor
+from .._policies import Policy, RandomActor
 from .._policies.memory import Memory, Terms, as_memory
 from .._predictor import policy_of
 from .campaign import Campaign
@@ -35,6 +36,9 @@ from .training import follows_gradients, searches_by_returns, train, train_to_ex
 _N_ROUNDS, _SHORTEST_ROUND = 18, 400  # in a whole budget, at most; and the steps of one, at least
 _TRIAL_SHARE = 0.25  # of a turn with rounds, in which its policy is then tried
 _HOLD = 3.0  # steps for which a round's noise lasts, since that moves a plant further
+_LEAST_NOISE = 0.1  # of half the range of an action
+# Above this error of a model, a policy's own actions vary too little to show what they do.
+_NOISY = 0.2
 
 
 class OnModel(ModelProposer):
@@ -65,6 +69,9 @@ class OnModel(ModelProposer):
             n_trial_steps = max(_TRIAL_SHARE * turn.n_steps, length)
             if (turn.n_steps - n_trial_steps) > _steps_of_a_round(campaign) / 2:
                 return turn._replace(n_trial_steps=n_trial_steps)
+        elif campaign.model().error > _NOISY and campaign.recipe.cost_limit is None:
+            if not turn.is_last and turn.n_steps >= 2 * length:
+                return turn._replace(n_trial_steps=turn.n_steps / 2)
         return turn
 
     def propose(self, campaign: Campaign, turn: Turn) -> Candidate:
@@ -83,10 +90,11 @@ class OnModel(ModelProposer):
         return most_telling_change(campaign, self.id) if _is_a_repeat(best, campaign) else best
 
     def experiment(self, campaign: Campaign, challenger: Candidate, turn: Turn) -> None:
-        """A reward may also wait near some of the starts, which a policy would rush away from."""
-        if campaign.should_explore():
-            task = campaign.task
-            run_briefly(task, RandomActor(task.envs.actions), turn.n_steps - turn.n_trial_steps)
+        task, n_steps = campaign.task, turn.n_steps - turn.n_trial_steps
+        if campaign.should_explore():  # a reward may wait near a start, which a policy rushes from
+            run_briefly(task, RandomActor(task.envs.actions), n_steps)
+        elif n_steps and not self._learner_recipe(campaign):  # whose rounds have taken these steps
+            _run_with_noise(campaign, policy_of(challenger.policy), n_steps, hold=1.0)
 
     def _compete(self, campaign: Campaign, effort: float) -> list[Candidate]:
         """Train the recipes whose turn it is, until one of them should meet the target."""
@@ -143,10 +151,8 @@ class OnModel(ModelProposer):
         for _ in range(n_rounds):
             if campaign.is_half_time or not self._learner_recipe(campaign):
                 break
-            policy, log = policy_of(self._go_on_learning(campaign, 1.0)), campaign.record.log
-            outputs = policy.actor().outputs(log.batch.obs[-int(n_steps) :])
-            actor = Stepped.around(actor_of(policy), policy.actions, outputs, _HOLD, least=0.1)
-            run_in_pieces(campaign.task, actor, n_steps / n_rounds)
+            policy = policy_of(self._go_on_learning(campaign, 1.0))
+            _run_with_noise(campaign, policy, n_steps / n_rounds, _HOLD)
 
 
 class OnNetworks(OnModel):
@@ -155,6 +161,13 @@ class OnNetworks(OnModel):
     def suits(self, campaign: Campaign) -> bool:
         model = campaign.latest_model
         return bool(model and model.needs_windows and not campaign.should_explore())
+
+
+def _run_with_noise(campaign: Campaign, policy: Policy, n_steps: float, hold: float) -> None:
+    """The noise has half the spread of the latest actions."""
+    taken = campaign.record.log.batch.actions[-math.ceil(n_steps) :]
+    actor = Stepped.around(actor_of(policy), policy.actions, taken, hold, least=_LEAST_NOISE)
+    run_in_pieces(campaign.task, actor, n_steps)
 
 
 def _steps_of_a_round(campaign: Campaign) -> float:

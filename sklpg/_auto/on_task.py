@@ -16,10 +16,12 @@ from .._maths import confidence_radius
 from .._utils import Array, seeded_clone
 from .campaign import Campaign
 from .proposer import Proposer, Turn, least_gain, turn_of
+from .record import Entry
 from .recipes import candidate_of, from_the_start, name_of, starting_from, with_own_settings
 
 # A first turn has this many steps, within these numbers of episodes. Fewer would show no progress.
 _FIRST_STEPS, _FIRST_EPISODES = 10_000, (20, 100)
+_MODELS_SHARE = 0.2  # of the budget, in which a model has had time to show what it is worth
 _GROWTH = 0.15  # of its steps so far, which its next turn adds to them
 _TRIAL_SHARE = 0.1  # of a turn, in which its policy is tried
 _CATCHING_UP = 2  # times its steps so far, to make up the whole way from the start to the goal
@@ -60,21 +62,19 @@ class OnTask(Proposer):
         if not entry.n_steps and self.first_share < math.inf:
             return 0.0
         leading = record.entry(record.leader.origin)
-        if not entry.n_steps and self.refines and leading.level is None:
-            # A model that has misled may have led into a poor local optimum.
-            return self._first_steps(campaign) * (1 + leading.error)
-        target = campaign.judge.target
-        start, best = estimate(record.start or record.leader), estimate(record.leader)
-        way = (best if target is None else max(best, target)) - start
-        own = np.nan_to_num(entry.best_return, nan=start)
-        behind = np.clip((best - own) / way, 0, 1) if way > 0 else 0.0
-        if not entry.n_steps:
-            return self._first_steps(campaign) + behind * (leading.n_steps - leading.since_gain)
         if entry is leading:
             return entry.since_gain + 1.0  # so that a candidate that is owed a turn gets it
-        return (
-            entry.since_gain * 2.0 ** (entry.n_misses - 1) + _CATCHING_UP * behind * entry.n_steps
-        )
+        behind = _share_behind(campaign, entry)
+        if entry.n_steps:
+            stalled = entry.since_gain * 2.0 ** (entry.n_misses - 1)
+            return stalled + _CATCHING_UP * behind * entry.n_steps
+        first, models_share = self._first_steps(campaign), _MODELS_SHARE * campaign.budget.limit
+        if campaign.budget.spent >= models_share:  # or a poor model would keep a small budget
+            first = min(first, models_share)
+        learners = [x for x in record.entries.values() if x.level is not None]
+        of_gains = max((x.n_steps - x.since_gain for x in learners), default=0)
+        # A model that has misled may have led into a poor local optimum.
+        return first * (1 + self.refines * leading.error) + behind * of_gains
 
     def _takes_over(self, campaign: Campaign) -> bool:
         leader = campaign.record.leader
@@ -150,7 +150,17 @@ class OnTask(Proposer):
         if entry.level is None:
             earlier, returns = np.array_split(returns, 2)
             entry.level = float(earlier.mean())
+            entry.first_level = min(entry.first_level, entry.level)
         least = confidence_radius(returns) / 2 + least_gain(campaign, entry.level) / 2
         if has_gained := returns.mean() > entry.level + least:
             entry.level = float(returns.mean())
         return bool(has_gained)
+
+
+def _share_behind(campaign: Campaign, entry: Entry) -> float:
+    """Return how far a learner is behind the leader, as a share of its whole way to the goal."""
+    record, target = campaign.record, campaign.judge.target
+    start, best = estimate(record.start or record.leader), estimate(record.leader)
+    way = (best if target is None else max(best, target)) - min(start, entry.first_level)
+    own = np.nan_to_num(entry.best_return, nan=start)
+    return float(np.clip((best - own) / way, 0, 1)) if way > 0 else 1.0

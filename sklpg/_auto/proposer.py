@@ -117,10 +117,11 @@ class ModelProposer(Proposer):
         return _COST_OF_A_MISS * doubt * campaign.budget.limit
 
     def first_doubt(self, campaign: Campaign) -> float:
-        """Return the model's error before any policy has tested it, from 0 to 1."""
+        """Return the model's error from 0 to 1, before a policy of its own has tested it."""
         if campaign.has_seen_no_reward():
             return 1.0
-        return campaign.latest_model.error if campaign.latest_model else 0.0
+        of_others = [x.error for x in campaign.record.entries.values()]
+        return max(campaign.latest_model.error, *of_others) if campaign.latest_model else 0.0
 
     def plan(self, campaign: Campaign) -> Turn:
         task, growth = campaign.task, _SAFE_GROWTH if campaign.must_be_safe else _GROWTH
@@ -129,11 +130,22 @@ class ModelProposer(Proposer):
         return turn_of(campaign, max(growth * own, for_a_race))
 
     def review(self, campaign: Campaign, challenger: Candidate, turn: Turn, to_beat: float) -> None:
-        """Its error is that of the forecast, as a share of the leader's lead over the start."""
+        entry = campaign.record.entry(self.id)
+        entry.error = _error_of_forecast(campaign, challenger)
         super().review(campaign, challenger, turn, to_beat)
-        record, entry = campaign.record, campaign.record.entry(self.id)
         if campaign.has_seen_no_reward():  # it is still exploring, and has promised nothing
             entry.n_misses = 1
-        lead = estimate(record.leader) - estimate(record.start or record.leader)
-        missed = abs(challenger.forecast.error) if challenger.forecast else math.inf
-        entry.error = max(missed / lead, _LEAST_ERROR) if missed < lead else 1.0
+
+    def has_gained(self, campaign: Campaign, challenger: Candidate, to_beat: float) -> bool:
+        """A gain that the model did not foretell was luck."""
+        is_foretold = campaign.record.entry(self.id).error < 1
+        return is_foretold and super().has_gained(campaign, challenger, to_beat)
+
+
+def _error_of_forecast(campaign: Campaign, challenger: Candidate) -> float:
+    """Return it as a share, up to 1, of what has been gained or of what is left to gain."""
+    record, best = campaign.record, estimate(campaign.record.leader)
+    gained = best - estimate(record.start or record.leader)
+    left = record.horizon * record.log.batch.rewards.max() - best
+    missed = abs(challenger.forecast.error) if challenger.forecast else math.inf
+    return max(missed / scale, _LEAST_ERROR) if missed < (scale := min(gained, left)) else 1.0

@@ -31,7 +31,8 @@ class Entry:
     best_return: float = math.nan
     n_stalls: int = 0  # the times that it has missed twice in a row
     level: float | None = None  # its training returns when it last gained, if it learns on the task
-    error: float = 1.0  # of the model's forecast for its latest policy, from 0 to 1
+    first_level: float = math.inf  # and when it began
+    error: float = 0.0  # of the model's forecast for its latest policy, from 0 to 1
     learner: Any = None  # the estimator that its next turn goes on from
     # For each estimator that it trains on a model: its losses in a row, and the turns it sits out.
     losses: dict[str, int] = field(default_factory=dict)

@@ -21,6 +21,9 @@ from .regression import Basis, Noise, Regression
 from .reward import Reward
 from .steps import Steps, inputs_of
 
+_EXPLAINED = 0.1  # of the rewards, which a regression misses at most if chance plays no part
+_WORTH_KNOWING = 3  # times less error in the rewards, for which the next observation is read
+
 
 class Guess(NamedTuple):
     obs: Array
@@ -117,8 +120,7 @@ class Regressions:
                 noise = Noise.of(x, residuals, moves.basis)
         x, usual = np.hstack([steps.obs, x]), _usual(ended)
         if pays is None:
-            basis = Basis.around(x, steps.focus, (d, 2 * d + steps.actions.shape[1]), rng)
-            pays = Regression.of(x[usual], steps.paid[usual, :1], basis, regressor, rng, budget)[0]
+            pays = _fit_rewards(x, steps, regressor, rng, budget)
         rewards, last_paid = steps.paid[:, :1], np.zeros(steps.paid.shape[1])
         if not usual.all():
             expected = pays(x[ended]).clip(*_paid_range(rewards[usual]))
@@ -257,6 +259,27 @@ def fit_moves(
     episodes = steps.episodes if steps.states.shape[1] > d else None
     basis, is_smooth = Basis.around(x, steps.focus, (0, d + k), rng), not _categories(observations)
     return Regression.of(x, change, basis, regressor, rng, budget, episodes, is_smooth)
+
+
+def _fit_rewards(
+    x: Array, steps: Steps, regressor: Any, rng: np.random.Generator, budget: Budget
+) -> Regression:
+    """Return the regression for the reward. The inputs begin with the next observation.
+
+    A reward may rest on chance which that observation shows only in part, as a shortage does on an
+    empty shelf. Simulated observations would then mislead it, so it gives the mean over that chance.
+    """
+    d, usual = steps.obs.shape[1], _usual(steps.terminated)
+
+    def fit(x: Array) -> Regression:
+        basis = Basis.around(x, steps.focus, (d, 2 * d + steps.actions.shape[1]), rng)
+        return Regression.of(x[usual], steps.paid[usual, :1], basis, regressor, rng, budget)[0]
+
+    informed = fit(x)
+    if informed.error[0] < _EXPLAINED:
+        return informed
+    mean = fit(x * (np.arange(x.shape[1]) >= d))
+    return mean if mean.error[0] < _WORTH_KNOWING * informed.error[0] else informed
 
 
 def _usual(ended: Array) -> Array:

@@ -27,6 +27,7 @@ _STRETCH, _ONE_IN, _RUN, _MOST_RUNS = 20, 4, 10, 300  # one stretch in four is h
 HIDDEN_STATE = 1.6  # times less error with the past than without
 _NEARLY_EXACT = 0.02  # an error that no other model need mend
 _CLEAR_GAIN, _WORTH_THE_GRADIENTS = 1.15, 2.0  # times less error, to beat a plain or a linear model
+_AT_A_STOP, _FEWEST_VALUES = 0.05, 10  # of the steps; and of a signal that is no mere flag
 _ON_A_REGULATOR = 1 / _CLEAR_GAIN  # times the best error, which the networks must stay within
 
 
@@ -80,7 +81,9 @@ def choose_model(
         narx = fit_narx_with_spread(long, *task, rng, budget)
         return Choice(narx.memory, narx, reward=found.reward_for(narx), ends=found.ends)
 
-    if structure.set_points.any() or (options.has_won and found.reward):
+    # Gradients lead nowhere at a stop, and the noise there is not that of other steps.
+    has_a_stop = _rests_at_a_stop(steps.obs)[structure.simulated].any()
+    if structure.set_points.any() or (options.has_won and found.reward and not has_a_stop):
         return with_narx()
     clocks = Clocks.of(steps.states, steps.obs)
     is_known = structure.given | np.isin(np.arange(d), clocks.columns if clocks else [])
@@ -96,12 +99,14 @@ def choose_model(
     of_general = error_of(general, Memory(), angles)
     of_narx = error_of(narx, narx.memory, structure.angles)
     best, choice = min(of_general, of_narx), Choice(was_contested=True)
+    is_hidden = of_narx < of_general / HIDDEN_STATE and narx.gain_from_the_past > HIDDEN_STATE
+    if has_a_stop and not is_hidden:
+        return choice
     # No sum of errors describes a reward that is at its lowest on most steps.
     is_regulator = found.is_regulator and np.median(batch.rewards) > batch.rewards.min()
     if options.may_try_networks and (not is_regulator or of_narx > _CLEAR_GAIN * best):
         networks = Networks.of(known, angles, None, n_updates_for(len(known.t)), rng, budget)
         # They see no past, so their gradients do not make up for a state that is hidden.
-        is_hidden = of_narx < of_general / HIDDEN_STATE and narx.gain_from_the_past > HIDDEN_STATE
         bar = _CLEAR_GAIN * best if is_hidden else _WORTH_THE_GRADIENTS * of_general
         # A loop that holds a set point needs precise gains, which the regression gives better.
         error = error_of(networks, Memory(), angles)
@@ -113,12 +118,18 @@ def choose_model(
     has_slope = bool(found.reward) and not structure.angles.size
     has_slope &= rewards_tell_states_apart(batch, log.actions)
     has_slope &= ends_by_failing(batch) or not batch.terminated.any()
-    allowance = _WORTH_THE_GRADIENTS if has_slope else 1.0
-    if of_narx <= allowance * best and (is_regulator or not choice.networks):
+    if of_narx <= (_WORTH_THE_GRADIENTS if has_slope else 1.0) * best and (is_regulator or not choice.networks):
         return with_narx()._replace(
             networks_lost=bool(choice.networks) or choice.networks_lost, was_contested=True
         )
     return choice
+
+
+def _rests_at_a_stop(obs: Array) -> Array:
+    """Tell which components often rest at an end of their range, as a stock does at 0."""
+    is_there = (obs == obs.min(axis=0)) | (obs == obs.max(axis=0))
+    n_values = np.array([len(np.unique(x)) for x in obs.T])
+    return (is_there.sum(axis=0) > _AT_A_STOP * len(obs) + 2) & (n_values >= _FEWEST_VALUES)
 
 
 def _free_run_error(
