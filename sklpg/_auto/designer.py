@@ -28,6 +28,7 @@ _N_STEPS = 200  # of an episode on the model, or twice as many for a final polic
 _LONGEST = 1500  # steps of a run on which a diverging policy learns to settle
 # In episode lengths. A run that has already diverged has no slope, so a shorter one comes first.
 _SETTLING = 3, LONG_RUN
+_USUAL_STEPS = 10_000  # after which designs have seldom much left to gain
 _PATIENCE = 3  # of every so many turns in which nothing beats the start, other policies get one
 _GROWTH, _GROWTH_WITH_A_TARGET = 0.3, 0.5  # of the steps so far, which a turn adds to them
 # Shares of the budget that are kept for the last policy: at least, for two episodes, and for one.
@@ -61,12 +62,19 @@ class Designer(ModelProposer):
         """A design takes little time, and the error of a regulator's model is mostly noise."""
         return 0.0
 
+    def steps_at_stake(self, campaign: Campaign) -> float:
+        """A regulator is so quickly designed that a large budget is no reason to give up sooner."""
+        budget, model = campaign.budget, campaign.latest_model
+        if not (model and model.structure.is_plain):
+            return budget.limit
+        return min(budget.limit, max(2 * budget.spent, _USUAL_STEPS))
+
     def plan(self, campaign: Campaign) -> Turn:
         task, budget, has_target = campaign.task, campaign.budget, campaign.judge.target is not None
         own = campaign.record.entry(self.id).n_steps + first_steps(task)
-        n_steps = _GROWTH_WITH_A_TARGET * own
-        if not has_target:  # the fit will take all its steps, so tiny turns would save none
-            n_steps = max(_GROWTH * own, long_experiment(task))
+        n_steps = max(
+            (_GROWTH_WITH_A_TARGET if has_target else _GROWTH) * own, long_experiment(task)
+        )
         spare = budget.left - _reserve(task)
         if spare < min(n_steps, task.total_steps / 10) / 2:
             return Turn(budget.spent, budget.left, budget.left)

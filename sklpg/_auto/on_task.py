@@ -71,10 +71,15 @@ class OnTask(Proposer):
         first, models_share = self._first_steps(campaign), _MODELS_SHARE * campaign.budget.limit
         if campaign.budget.spent >= models_share:  # or a poor model would keep a small budget
             first = min(first, models_share)
+        if self.begins_short and campaign.has_seen_no_reward():
+            first /= (
+                2  # a change of the weights lasts an episode, so it explores further than noise
+            )
         learners = [x for x in record.entries.values() if x.level is not None]
         of_gains = max((x.n_steps - x.since_gain for x in learners), default=0)
+        to_catch_up = max(behind * of_gains - record.steps_since_a_better_leader(), 0)
         # A model that has misled may have led into a poor local optimum.
-        return first * (1 + self.refines * leading.error) + behind * of_gains
+        return first * (1 + self.refines * leading.error) + to_catch_up
 
     def _takes_over(self, campaign: Campaign) -> bool:
         leader = campaign.record.leader
@@ -140,13 +145,14 @@ class OnTask(Proposer):
             entry.n_stalls, entry.level = entry.n_stalls + 1, None
 
     def has_gained(self, campaign: Campaign, challenger: Candidate, to_beat: float) -> bool:
-        """It has if its returns in training are clearly above those of its last gain.
+        """After its first turn, its returns in training must be clearly above those of its last gain.
 
         They are many more than those of its trial, and a slow rise adds up over several turns.
         """
         entry, returns = campaign.record.entry(self.id), self._returns
+        has_taken_the_lead = super().has_gained(campaign, challenger, to_beat)
         if len(returns) < 2 * 2:
-            return super().has_gained(campaign, challenger, to_beat)
+            return has_taken_the_lead
         if entry.level is None:
             earlier, returns = np.array_split(returns, 2)
             entry.level = float(earlier.mean())
@@ -154,7 +160,7 @@ class OnTask(Proposer):
         least = confidence_radius(returns) / 2 + least_gain(campaign, entry.level) / 2
         if has_gained := returns.mean() > entry.level + least:
             entry.level = float(returns.mean())
-        return bool(has_gained)
+        return bool(has_gained) or (has_taken_the_lead and not entry.n_steps)
 
 
 def _share_behind(campaign: Campaign, entry: Entry) -> float:

@@ -114,7 +114,11 @@ class ModelProposer(Proposer):
         doubt = entry.error * entry.n_misses if entry.n_steps else self.first_doubt(campaign)
         if campaign.record.entry(leader.origin).level is not None:  # the task has taught more
             doubt = 1.0 + entry.n_misses
-        return _COST_OF_A_MISS * doubt * campaign.budget.limit
+        return _COST_OF_A_MISS * doubt * self.steps_at_stake(campaign)
+
+    def steps_at_stake(self, campaign: Campaign) -> float:
+        """Return the whole budget. The larger that is, the less a step is worth beside a search."""
+        return campaign.budget.limit
 
     def first_doubt(self, campaign: Campaign) -> float:
         """Return the model's error from 0 to 1, before a policy of its own has tested it."""

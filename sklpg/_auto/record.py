@@ -201,6 +201,11 @@ class Record:
     def entry(self, name: str) -> Entry:
         return self.entries.setdefault(name, Entry())
 
+    def steps_since_a_better_leader(self) -> int:
+        """Return the steps since the turn after which the leader's return was highest."""
+        returns = np.nan_to_num(self.history["best_return"], nan=-np.inf)
+        return self.n_steps - int(self.history["steps"][returns.argmax()]) if len(returns) else 0
+
     def leaderboard(self) -> dict[str, Any]:
         """The leader's proposer first, and then the others by their best return."""
         rows = {name: (x.n_steps, x.best_return) for name, x in self.entries.items() if x.n_steps}

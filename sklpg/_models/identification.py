@@ -35,9 +35,7 @@ class Identified(NamedTuple):
     @property
     def is_regulator(self) -> bool:
         """Tell whether the task is to keep errors small, which a linear policy can do."""
-        structure = self.structure
-        is_plain = bool(structure.tracked) or not len(structure.products)
-        return bool(self.reward) and is_plain and not structure.angles.size
+        return bool(self.reward) and self.structure.is_plain
 
     def reward_for(self, narx: Narx) -> Reward | None:
         if self.reward is None:

@@ -118,7 +118,9 @@ def choose_model(
     has_slope = bool(found.reward) and not structure.angles.size
     has_slope &= rewards_tell_states_apart(batch, log.actions)
     has_slope &= ends_by_failing(batch) or not batch.terminated.any()
-    if of_narx <= (_WORTH_THE_GRADIENTS if has_slope else 1.0) * best and (is_regulator or not choice.networks):
+    if of_narx <= (_WORTH_THE_GRADIENTS if has_slope else 1.0) * best and (
+        is_regulator or not choice.networks
+    ):
         return with_narx()._replace(
             networks_lost=bool(choice.networks) or choice.networks_lost, was_contested=True
         )

@@ -49,6 +49,11 @@ class Structure:
         return [Tracked(*x) for x in self.tracked]
 
     @property
+    def is_plain(self) -> bool:
+        """Tell whether a linear policy should do: errors are tracked, or the plant is linear."""
+        return (bool(self.tracked) or not len(self.products)) and not self.angles.size
+
+    @property
     def simulated(self) -> Array:
         """Tell which components must be predicted in order to know the rewards."""
         return self.relevant & ~self.given
