@@ -78,7 +78,8 @@ PRIVATE_CLASSES = {
     "basis": "mean factor pairs kinks frequencies phases",
     "record": "rng log results contenders controller asked entries model n_modelled report history "
     "n_steps time_limit n_attempts actuator_ranges unmended",
-    "entry": "n_steps since_gain n_misses best_return n_stalls level error learner losses waits",
+    "entry": "n_steps since_gain n_misses best_return n_stalls level first_level error "
+    "learner losses waits",
     "candidate": "policy origin start complexity from_a_model results n_choosing attempt forecast "
     "diverges settles",
     "results": "seeds returns costs lengths whole terminated last_rewards checksums starts",

@@ -17,10 +17,11 @@ from sklpg._experience import Budget
 from sklpg._maths.network import Network, Trainer
 from sklpg._models import networks
 from sklpg._models.simulator import learned_of
+from sklpg._models.steps import Steps
 from sklpg._pathwise import SmoothPolicy, Windows, critic_for, placed_on, windows
 from sklpg._predictor import policy_of
 from sklpg.features import FourierFeatures
-from sklpg.simulators import LQR, LearnedSimulator, Pendulum
+from sklpg.simulators import LearnedSimulator, Pendulum
 from sklpg.simulators._simulator import scenarios_of
 
 
@@ -154,15 +155,17 @@ def test_the_networks_keep_the_plants_noise():
     assert has_networks(model) and 0.015 < following[:, 2].std() < 0.025
 
 
-@pytest.mark.parametrize("error, are_chosen", [(0.6, False), (0.4, True)])
-def test_on_a_regulator_the_networks_must_predict_clearly_better(error, are_chosen, monkeypatch):
-    errors = {"Narx": 1.5, "Regression": 0.5, "Networks": error}
-    monkeypatch.setattr(
-        "sklpg._models.selection._free_run_error", lambda moves, *_: errors[type(moves).__name__]
-    )
-    monkeypatch.setattr("sklpg._models.learned.FEWEST_STEPS", 100)
-    monkeypatch.setattr(networks, "_MOST_UPDATES", 10)
-    plant = LQR([[0.9]], [[1]], max_action=1, max_episode_steps=20)
+def test_the_reward_network_learns_what_earns_a_rare_reward_and_not_where_it_was_seen():
     rng = np.random.default_rng(0)
-    logs = rollout(lambda obs: rng.uniform(-1, 1, 1), plant, n_episodes=8)
-    assert has_networks(LearnedSimulator(memory="auto").fit(logs)) is are_chosen
+
+    def steps(n_episodes):
+        """The first component earns it. The others hardly move within an episode."""
+        places = rng.normal(size=(n_episodes, 5)).repeat(2000 // n_episodes, axis=0)
+        obs = places + rng.normal(size=(2000, 5)) * [0.1, 0.01, 0.01, 0.01, 0.01]
+        paid, never = 1.0 * (np.abs(obs[:, :1]) < 0.4), np.zeros(2000, bool)
+        return Steps(obs, rng.normal(size=(2000, 1)), obs, paid, never, ~never, None, None)
+
+    seen, unseen = steps(20), steps(2000)
+    payoffs = networks.Payoffs.of(seen, np.zeros(1), None, 1500, rng, Budget())
+    guesses = payoffs.with_tape(unseen.obs, unseen.actions)[0][:, :1]
+    assert np.mean((guesses > 0.5) == unseen.paid) > 0.9

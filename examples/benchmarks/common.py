@@ -29,7 +29,7 @@ THRESHOLDS = {
     "Hopper-v5": 2000,
 }
 DOC = Path(__file__).resolve().parents[2] / "doc"
-PAGES = DOC / "benchmarks.md", DOC / "ablation.md"
+PAGE = DOC / "benchmarks.md"
 # A function with this decorator keeps its results on disk, whichever sklpg is in use.
 cached = Memory(Path.home() / ".cache" / "sklpg", verbose=0).cache
 
@@ -76,17 +76,15 @@ def current_commit():
 
 
 def replace_table(name, text):
-    """Put ``text`` between the lines ``<!-- table: name -->`` and ``<!-- end -->`` of its page."""
+    """Put ``text`` between the lines ``<!-- table: name -->`` and ``<!-- end -->``."""
     start, end = f"<!-- table: {name} -->", "<!-- end -->"
     # Stopping at any other table's marker keeps a missing end from erasing that table.
     block = re.compile(f"^{re.escape(start)}$(?:(?!<!-- table:).)*?^{end}$", re.M | re.S)
-    for page in PAGES:
-        old = page.read_text(encoding="utf-8")
-        if found := block.search(old):
-            new = f"{old[: found.start()]}{start}\n\n{text}\n{end}{old[found.end() :]}"
-            page.write_text(new, encoding="utf-8")
-            return
-    raise ValueError(f"No page in {DOC} has the line {start} followed by the line {end}.")
+    old = PAGE.read_text(encoding="utf-8")
+    if not (found := block.search(old)):
+        raise ValueError(f"{PAGE} lacks the line {start} followed by the line {end}.")
+    new = f"{old[: found.start()]}{start}\n\n{text}\n{end}{old[found.end() :]}"
+    PAGE.write_text(new, encoding="utf-8")
 
 
 def report(name, header, rows, save=True):

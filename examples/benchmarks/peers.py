@@ -1,20 +1,17 @@
 """Whole fits of AutoPolicy against the best of Stable-Baselines3, RLtools and cma.
 
-    python peers.py race race.jsonl [task ...]
-    python peers.py budgets race.jsonl [task ...]
+    python peers.py gymnasium race.jsonl [task ...]
+    python peers.py corpus race.jsonl [task ...]
     python peers.py tables race.jsonl
 
-The race and the small budgets take up to an hour each. Two tasks run at a time, on one thread each.
-Rows are appended as they finish, and a second run goes on from them.
+Each race takes about 40 minutes. Two tasks run at a time, on one thread each. Rows are appended as
+they finish, and a second run goes on from them.
 """
 
 import json
 import sys
 import warnings
-from collections import Counter
-from contextlib import ExitStack
 from functools import partial
-from itertools import product
 from pathlib import Path
 from time import perf_counter
 from unittest.mock import patch
@@ -24,140 +21,129 @@ import numpy as np
 from common import THRESHOLDS, read, report
 from joblib import Parallel, delayed
 from linear_peer import race_cma
-from race import Race, Result, median_seconds, summary
+from race import Result, median_seconds, median_steps, summary
 from rltools_sac import race_rltools
 from scipy.stats import gmean
+from tracks import drawn_from_the_corpus, track_of
 from zoo import race_peer
 
-from sklpg import AutoPolicy
-from sklpg._auto import campaign, finishing, real_task, scheduler, training
+from sklpg import AutoPolicy, Controller
+from sklpg._auto import strategy
 
-CAPS = dict.fromkeys(THRESHOLDS, 30) | {"LunarLander-v3": 50, "Swimmer-v5": 45, "Hopper-v5": 90}
-BUDGET, SMALL_BUDGETS = 1_000_000, (1000, 4000, 16_000)
-SEEDS = range(6000, 6005)  # no setting was tuned on these
+BUDGET, OURS = 1_000_000, "AutoPolicy"
 PEERS = {"`cma`": race_cma, "RLtools SAC": race_rltools} | {
     f"SB3 {name.upper()}": partial(race_peer, name) for name in ("ars", "trpo", "ppo", "sac")
 }
-PARTS = {  # of a fit, and the functions in which their time is spent
-    "Evaluating on the task": [(real_task.RealTask, "play")],
-    "Learning on the task": [(real_task.RealTask, "train")],
-    "Fitting models": [(campaign, "learn")],
-    "Training on models": [(training, "_fit")],
-    "Comparing on models": [(campaign, "forecast"), (finishing, "mark_divergence")],
-}
 
 
-def timed(function, name, seconds):
-    def call(*args, **kwargs):
-        began, before = perf_counter(), seconds.total()
+def whole_fit(track, seed):
+    """Time it from the call to its return. A fit past the cap is stopped, and has failed."""
+    options = {"target_return": track.threshold, "memory": track.memory, "random_state": seed}
+    auto, env, confirming = AutoPolicy(total_steps=BUDGET, **options), track.make(), np.zeros(2)
+
+    def counted(campaign, meets_target=strategy.meets_target):
+        confirming[:] -= perf_counter(), campaign.budget.spent
         try:
-            return function(*args, **kwargs)
-        finally:  # less the parts that it has called
-            seconds[name] += perf_counter() - began - (seconds.total() - before)
+            return meets_target(campaign)
+        finally:
+            confirming[:] += perf_counter(), campaign.budget.spent
 
-    return call
-
-
-def whole_fit(task, seed, cap=np.inf, budget=BUDGET):
-    """From the call to its return. A fit past the cap is stopped after its turn, and has failed."""
-    auto = AutoPolicy(total_steps=budget, target_return=THRESHOLDS[task], random_state=seed)
-    env, parts, checks = gym.make(task), Counter(), Counter()
-    confirm = timed(scheduler.Scheduler.meets_target, "confirming", checks)
-    with ExitStack() as stack:
-        stack.enter_context(patch.object(scheduler.Scheduler, "meets_target", confirm))
-        for name, places in PARTS.items():
-            for owner, key in places:
-                stack.enter_context(patch.object(owner, key, timed(vars(owner)[key], name, parts)))
+    with patch.object(strategy, "meets_target", counted):
         began = perf_counter()
-        auto.fit(env, callback=lambda _: perf_counter() - began > cap)
+        auto.fit(env, callback=lambda _: perf_counter() - began > track.cap)
         seconds = perf_counter() - began
-    solved = seconds <= cap and Race(task, cap).passes(auto.predict)
-    result = Result(seconds if solved else min(cap, 1e9), auto.n_steps_, solved, checks.total())
-    return result, {name: x / seconds for name, x in (parts + checks).items()}
+    passes = bool(track.passes(Controller(auto) if track.memory else auto.predict))
+    solved, steps = passes and seconds <= track.cap, auto.n_steps_ - confirming[1]
+    sums = getattr(auto.best_estimator_.memory, "sums", None)
+    notes = {"passes": passes, "errors": sums if isinstance(sums, list) else auto.tracked_}
+    return Result(seconds if solved else track.cap, steps, solved, confirming[0]), notes
 
 
-def results_of(rows, task, entry):
-    return [Result(*x["result"]) for x in rows if x["job"][:2] == [task, entry]]
+def rows_of(path, task, entry):
+    return [x for x in read(path) if x["job"][:2] == [task, entry]]
+
+
+def results_of(path, task, entry):
+    return [Result(*x["result"]) for x in rows_of(path, task, entry)]
 
 
 def once(path, job, run):
-    """The results so far of the job's task and entry, its own included."""
-    warnings.simplefilter("ignore")
+    """Run the job, unless the file has its row."""
     if job not in [x["job"] for x in read(path)]:
-        result, parts = run()
-        row = {"job": job, "result": list(map(float, result)), "parts": parts}
+        result, notes = run()
         with path.open("a") as file:
-            print(json.dumps(row), file=file)
-    return results_of(read(path), *job[:2])
+            print(json.dumps({"job": job, "result": list(map(float, result))} | notes), file=file)
 
 
-def run_peer(name, task, seed, cap):
-    return PEERS[name](task, seed, cap), {}
+def has_solved(results, track):
+    return 2 * sum(x.solved for x in results) > len(track.seeds)
+
+
+def run_peer(path, track, name, peer, to_beat):
+    """Run its seeds, until so many have failed that the median is settled."""
+    for seed in track.seeds:
+        once(path, [track.name, name, seed], lambda x=seed: (peer(track, x, to_beat), {}))
+        results = results_of(path, track.name, name)
+        if 2 * sum(not x.solved for x in results) > len(track.seeds):
+            break
+    return results
 
 
 def race_on(task, path):
     warnings.simplefilter("ignore")
-    AutoPolicy(total_steps=100).fit(gym.make(task))  # the first call pays for imports
-    for seed in SEEDS:
-        once(path, [task, "AutoPolicy", seed], partial(whole_fit, task, seed, CAPS[task]))
-    cap, is_box = CAPS[task], isinstance(gym.make(task).action_space, gym.spaces.Box)
-    for name in [x for x in PEERS if is_box or "SAC" not in x]:
-        for seed in SEEDS:
-            results = once(path, [task, name, seed], partial(run_peer, name, task, seed, cap))
-            if sum(not x.solved for x in results) >= 3:  # which settles the median
-                break
-        cap = min(cap, median_seconds(results))  # a slower peer cannot be the best
+    track = track_of(task)
+    AutoPolicy(total_steps=100).fit(track.make())  # the first call pays for imports
+    for seed in track.seeds:
+        once(path, [task, OURS, seed], partial(whole_fit, track, seed))
+    if track.memory:  # cma is told the errors that we found, of which it gets the sums
+        errors = max((x["errors"] for x in rows_of(path, task, OURS)), key=len)
+        peers = {x: PEERS[x] for x in ("`cma`", "RLtools SAC", "SB3 PPO")}
+        peers["`cma`"] = partial(race_cma, errors=errors)
+    else:
+        is_box = isinstance(track.make().action_space, gym.spaces.Box)
+        peers = {name: x for name, x in PEERS.items() if is_box or "SAC" not in name}
+    # Only the race on the corpus is also about steps.
+    to_beat = Result(track.cap, np.inf if track.memory else 0, True)
+    for name, peer in peers.items():
+        if has_solved(results := run_peer(path, track, name, peer, to_beat), track):
+            seconds, steps = median_seconds(results), median_steps(results)
+            to_beat = Result(min(to_beat.seconds, seconds), min(to_beat.steps, steps), True)
 
 
-def race(path, *tasks):
-    longest_first = sorted(tasks or THRESHOLDS, key=CAPS.get, reverse=True)
-    Parallel(2, batch_size=1)(delayed(race_on)(task, path) for task in longest_first)
+def race(path, tasks):
+    Parallel(2, batch_size=1)(delayed(race_on)(task, path) for task in tasks)
 
 
-def budgets(path, *tasks):
-    Parallel(2, batch_size=1)(
-        delayed(once)(path, [task, n, seed], partial(whole_fit, task, seed, budget=n))
-        for n, seed, task in product(SMALL_BUDGETS, SEEDS, tasks or THRESHOLDS)
-    )
+def row_of(path, task):
+    """Return the cells about the best peer and us, and the ratios of seconds and of steps."""
+    track, ours = track_of(task), results_of(path, task, OURS)
+    peers = {name: x for name in PEERS if (x := results_of(path, task, name))}
+    solvers = {name: x for name, x in peers.items() if has_solved(x, track)}
+    best = min(solvers, key=lambda name: median_seconds(solvers[name]), default=None)
+    seconds = min(median_seconds(solvers[best]), track.cap) if best else track.cap
+    steps = min(map(median_steps, (solvers or peers).values()))
+    ratios = np.array([seconds / median_seconds(ours), steps / median_steps(ours)])
+    if not has_solved(ours, track):  # a failure is never a win
+        ratios = np.minimum(ratios, 1) if best else np.ones(2)
+    peer = f"{best}: {summary(solvers[best])}" if best else f"None within {track.cap} s"
+    return [task.rpartition("/")[2], peer, summary(ours)], ratios
 
 
-def race_row(rows, task):
-    peers = {name: x for name in PEERS if (x := results_of(rows, task, name))}
-    solvers = [name for name, x in peers.items() if sum(each.solved for each in x) >= 3]
-    best = min(solvers, key=lambda name: median_seconds(peers[name]), default=None)
-    theirs = min(median_seconds(peers[best]), CAPS[task]) if best else CAPS[task]
-    ours = results_of(rows, task, "AutoPolicy")
-    # Were learning free, a fit would still take a confirmation: ours, or else the peer's.
-    passed = [x for x in ours if x.solved] or [x for x in peers.get(best, ()) if x.solved]
-    limit = theirs / np.median([x.confirming for x in passed]) if passed else np.nan
-    peer = f"{best}: {summary(peers[best])}" if best else f"None within {theirs} s"
-    return [task, peer, summary(ours), theirs / median_seconds(ours), limit]
-
-
-def tables(path):
-    rows = read(path)
-    tasks = [task for task in THRESHOLDS if results_of(rows, task, "SB3 ARS")]
-    lines = [race_row(rows, task) for task in tasks]
-    lines.append(["Geometric mean", "", "", *gmean([x[3:] for x in lines], nan_policy="omit")])
-    cells = [[*x[:3], f"**{x[3]:.2f}**", f"{x[4]:.1f}".replace("nan", "")] for x in lines]
-    header = ["Task", "The best peer", "AutoPolicy", "Speed ratio", "If learning were free"]
-    report("race_seconds", header, cells)
-
-    def passed(task, budget):
-        results = results_of(rows, task, budget)
-        return f"{sum(x.solved for x in results):.0f} of {len(results)}" if results else "not run"
-
-    header = ["Task", *(f"{budget:,} steps" for budget in SMALL_BUDGETS)]
-    report("race_steps", header, [[x, *(passed(x, n) for n in SMALL_BUDGETS)] for x in tasks])
-
-    def share(task, part):
-        fits = [x["parts"] for x in rows if x["job"][:2] == [task, "AutoPolicy"]]
-        return f"{np.mean([x.get(part, 0) for x in fits]):.0%}"
-
-    cells = [[x, *(share(x, part) for part in [*PARTS, "confirming"])] for x in tasks]
-    report("race_shares", ["Task", *PARTS, "Confirming the target"], cells)
+def table(path, name, tasks, n_ratios):
+    if not all(results_of(path, x, "SB3 PPO") for x in tasks):
+        return
+    cells, ratios = zip(*(row_of(path, x) for x in tasks))
+    rows = zip([*cells, ["**Geometric mean**", "", ""]], [*ratios, gmean(ratios)])
+    header = ["Task", "The quickest peer", OURS, *["Speed ratio", "Step ratio"][:n_ratios]]
+    report(name, header, [[*x, *(f"{y:.2f}" for y in own[:n_ratios])] for x, own in rows])
 
 
 if __name__ == "__main__":
-    actions = {"race": race, "budgets": budgets, "tables": tables}
-    actions[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])
+    action, path, tasks = sys.argv[1], Path(sys.argv[2]), sys.argv[3:]
+    if action == "tables":
+        table(path, "race_gymnasium", list(THRESHOLDS), 1)
+        table(path, "race_corpus", drawn_from_the_corpus(), 2)
+    elif action == "corpus":
+        race(path, tasks or drawn_from_the_corpus())
+    else:
+        race(path, tasks or sorted(THRESHOLDS, key=lambda x: track_of(x).cap, reverse=True))

@@ -1,36 +1,20 @@
-"""The stopwatch of a peer in the race, and the outside test that every policy has to pass."""
+"""The stopwatch of a peer in a race."""
 
 from itertools import count
 from time import perf_counter
 from typing import NamedTuple
 
-import gymnasium as gym
 import numpy as np
-from common import THRESHOLDS
 
 from sklpg._experience import Results
 from sklpg._judge import Candidate, Judge
 
 MOST_CONFIRMING = 200  # episodes, after which our own fits give up on a policy too
-N_EPISODES, WAVE = 20, 5
-# No episode returns more, so the judge may stop as soon as the threshold is out of reach.
-CEILINGS = {
-    "CartPole-v1": 500,
-    "Acrobot-v1": -55,
-    "Pendulum-v1": 0,
-    "MountainCarContinuous-v0": 100,
-    "MountainCar-v0": -80,
-    "InvertedPendulum-v5": 1000,
-    "InvertedDoublePendulum-v5": 9400,
-    "LunarLander-v3": 330,
-    "Swimmer-v5": 380,
-    "Hopper-v5": 4000,
-}
 
 
 class Result(NamedTuple):
     seconds: float
-    steps: int
+    steps: int  # without those of the confirmation
     solved: bool
     confirming: float = 0.0  # the seconds, among those, that the confirmation took
 
@@ -54,6 +38,7 @@ def summary(results):
 
 def episode(env, act, seed=None):
     """Its return and its length."""
+    getattr(act, "reset", tuple)()
     obs, total = env.reset(seed=seed)[0], 0.0
     for steps in count(1):
         obs, reward, terminated, truncated, _ = env.step(act(obs))
@@ -62,10 +47,10 @@ def episode(env, act, seed=None):
             return total, steps
 
 
-def confirm(task, predict, seen=()):
+def confirm(track, predict, seen=()):
     """The seconds of the episodes that our own judge asks for. ``seen`` are those of training."""
-    env, played, seconds = gym.make(task), [], 0.0
-    judge = Judge(THRESHOLDS[task], None, lambda: tuple(np.transpose([*seen, *played])))
+    env, played, seconds = track.make(), [], 0.0
+    judge = Judge(track.threshold, None, lambda: tuple(np.transpose([*seen, *played])))
     candidate = Candidate(None)
     while len(played) < MOST_CONFIRMING and judge.verdict(candidate) == "undecided":
         began = perf_counter()
@@ -89,45 +74,29 @@ def confirm(task, predict, seen=()):
 class Race:
     """Times a peer's training until its policy passes the test, and adds one confirmation.
 
-    ``seen()`` gives the return and the length of each training episode so far, in order.
+    ``seen()`` gives the return and the length of each training episode so far, in order. The run
+    fails at the track's cap, or once it is behind the `Result` ``to_beat`` in seconds and in steps.
     """
 
-    def __init__(self, task, cap, seen=tuple):
-        self.task, self.cap, self.next_look = task, cap, cap / 300
-        self.envs = [gym.make(task) for _ in range(WAVE)]
+    def __init__(self, track, to_beat, seen=tuple):
+        self.track, self.to_beat, self.next_look = track, to_beat, to_beat.seconds / 300
         self.result, self.seen = None, seen
         self.started = perf_counter()
 
     def is_over(self, predict, steps):
         """Call it after each update. The test is off the clock, and comes as that grows by 30%."""
         seconds = perf_counter() - self.started
-        if seconds > self.cap:
-            self.result = Result(self.cap, steps, False)
+        is_beaten = seconds > self.to_beat.seconds and steps > self.to_beat.steps
+        if seconds > self.track.cap or is_beaten:
+            self.result = Result(self.track.cap, steps, False)
         elif seconds >= self.next_look:
             self.next_look = 1.3 * seconds
-            if self.passes(predict):
-                confirming = confirm(self.task, predict, self.seen())
+            if self.track.passes(predict):
+                confirming = confirm(self.track, predict, self.seen())
                 self.result = Result(seconds + confirming, steps, True, confirming)
             self.started = perf_counter() - seconds
         return self.result is not None
 
     def finish(self, steps):
         """The result. A learner that has used up its budget has failed."""
-        return self.result or Result(self.cap, steps, False)
-
-    def passes(self, predict):
-        total = 0.0
-        for done in range(0, N_EPISODES, WAVE):
-            lanes = [(env, env.reset(seed=2**31 + done + i)[0]) for i, env in enumerate(self.envs)]
-            while lanes:
-                actions, running = predict(np.array([obs for _, obs in lanes])), []
-                for (env, _), action in zip(lanes, actions):
-                    obs, reward, terminated, truncated, _ = env.step(action)
-                    total += reward
-                    if not (terminated or truncated):
-                        running.append((env, obs))
-                lanes = running
-            best = total + (N_EPISODES - done - WAVE) * CEILINGS[self.task]
-            if best < N_EPISODES * THRESHOLDS[self.task]:
-                return False
-        return True
+        return self.result or Result(self.track.cap, steps, False)

@@ -1,9 +1,9 @@
 """RLtools' side of the race: its SAC with its own defaults, compiled before the clock starts."""
 
 import os
+import re
 from functools import cache
 
-import gymnasium as gym
 import numpy as np
 import rltools
 from gymnasium.wrappers import RecordEpisodeStatistics, RescaleAction
@@ -14,14 +14,14 @@ _instances = []  # that RLtools has made for the present run
 
 
 @cache
-def compiled(task):
+def compiled(track):
     def make():
-        env = RescaleAction(gym.make(task), np.float32(-1), np.float32(1))
+        env = RescaleAction(track.make(), np.float32(-1), np.float32(1))
         _instances.append(RecordEpisodeStatistics(env, buffer_length=_MOST_STEPS))
         return _instances[-1]
 
     os.environ["RL_TOOLS_IGNORE_TORCH_WARNING"] = "1"  # it is fastest with MKL, so that stays on
-    name = task.replace("-", "_")
+    name = re.sub(r"\W", "_", track.name)
     return rltools.SAC(make, interface_name=name, enable_evaluation=False, STEP_LIMIT=_MOST_STEPS)
 
 
@@ -29,15 +29,15 @@ def training_episodes():
     return [x for env in _instances for x in zip(env.return_queue, env.length_queue)]
 
 
-def race_rltools(task, seed, cap):
+def race_rltools(track, seed, to_beat):
     _instances.clear()
-    state, high = compiled(task).State(seed), gym.make(task).action_space.high
+    state, high = compiled(track).State(seed), track.make().action_space.high
 
     def predict(obs):
         actions = [state.action(row) for row in np.atleast_2d(obs)]
         return high * np.reshape(actions, (*obs.shape[:-1], -1)).astype(high.dtype)
 
-    race, steps = Race(task, cap, training_episodes), 0
+    race, steps = Race(track, to_beat, training_episodes), 0
     while not race.is_over(predict, steps):
         for _ in range(100):
             state.step()

@@ -9,11 +9,15 @@ from functools import partial
 from importlib.resources import files
 from pathlib import Path
 
+import gymnasium as gym
 import torch
 import yaml
 from race import Race
 from rl_zoo3.exp_manager import ExperimentManager
+from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 torch.set_num_threads(1)
 
@@ -41,6 +45,12 @@ def build(algorithm, task, seed, folder):
     with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return manager.setup_experiment()[0], manager.n_timesteps
+
+
+def default_ppo(track, seed):
+    """For a task that the Zoo does not know. Its observations and rewards are normalised."""
+    envs = VecNormalize(DummyVecEnv([lambda: Monitor(track.make())]))
+    return PPO("MlpPolicy", envs, seed=seed, device="cpu")
 
 
 class Judge(BaseCallback):
@@ -72,11 +82,14 @@ def training_episodes(model):
     return [episode[1:] for episode in sorted(zip(*columns))]
 
 
-def race_peer(algorithm, task, seed, cap):
+def race_peer(algorithm, track, seed, to_beat):
     """Building the model is off the clock, which favours the peer."""
     with tempfile.TemporaryDirectory() as folder:
-        model, budget = build(algorithm, task, seed, folder)
-        race = Race(task, cap, partial(training_episodes, model))
+        if track.name in gym.registry:
+            model, budget = build(algorithm, track.name, seed, folder)
+        else:
+            model, budget = default_ppo(track, seed), 10**6
+        race = Race(track, to_beat, partial(training_episodes, model))
         judge = Judge(race)
         with contextlib.suppress(StopIteration):
             model.learn(budget, callback=judge, log_interval=10**9)

@@ -29,6 +29,7 @@ _LONGEST = 1500  # steps of a run on which a diverging policy learns to settle
 # In episode lengths. A run that has already diverged has no slope, so a shorter one comes first.
 _SETTLING = 3, LONG_RUN
 _USUAL_STEPS = 10_000  # after which designs have seldom much left to gain
+_FAIR_ERROR = 0.3  # of a linear model, below which the plant is taken to be linear
 _PATIENCE = 3  # of every so many turns in which nothing beats the start, other policies get one
 _GROWTH, _GROWTH_WITH_A_TARGET = 0.3, 0.5  # of the steps so far, which a turn adds to them
 # Shares of the budget that are kept for the last policy: at least, for two episodes, and for one.
@@ -59,15 +60,16 @@ class Designer(ModelProposer):
         )
 
     def first_doubt(self, campaign: Campaign) -> float:
-        """A design takes little time, and the error of a regulator's model is mostly noise."""
-        return 0.0
+        """The error of a regulator's model is mostly noise, and so says little."""
+        model = campaign.latest_model
+        return super().first_doubt(campaign) if model and not model.structure.is_plain else 0.0
 
     def steps_at_stake(self, campaign: Campaign) -> float:
         """A regulator is so quickly designed that a large budget is no reason to give up sooner."""
         budget, model = campaign.budget, campaign.latest_model
-        if not (model and model.structure.is_plain):
-            return budget.limit
-        return min(budget.limit, max(2 * budget.spent, _USUAL_STEPS))
+        if model and (model.tracked or (model.structure.is_plain and model.error < _FAIR_ERROR)):
+            return min(budget.limit, max(2 * budget.spent, _USUAL_STEPS))
+        return budget.limit
 
     def plan(self, campaign: Campaign) -> Turn:
         task, budget, has_target = campaign.task, campaign.budget, campaign.judge.target is not None

@@ -55,6 +55,11 @@ class OnModel(ModelProposer):
     def suits(self, campaign: Campaign) -> bool:
         return not any(x.suits(campaign) for x in self.unless)
 
+    def first_doubt(self, campaign: Campaign) -> float:
+        """A model that has misled the others is likely to mislead it too."""
+        of_others = (campaign.record.entry(x.id).error for x in self.unless)
+        return max([super().first_doubt(campaign), *of_others])
+
     def check(self, envs: Any) -> None:
         has = dict.fromkeys(("has_simulator", "has_gradients", "takes_seeds"), True)
         for recipe in self.recipes:  # only what no model would allow is refused

@@ -13,19 +13,26 @@ from sklearn.utils import get_tags
 from .._judge import Candidate
 from .._judge.judge import estimate
 from .._maths import confidence_radius
+from .._models.endings import ends_by_failing
 from .._utils import Array, seeded_clone
 from .campaign import Campaign
 from .proposer import Proposer, Turn, least_gain, turn_of
 from .record import Entry
+from .training import searches_by_returns
 from .recipes import candidate_of, from_the_start, name_of, starting_from, with_own_settings
 
 # A first turn has this many steps, within these numbers of episodes. Fewer would show no progress.
 _FIRST_STEPS, _FIRST_EPISODES = 10_000, (20, 100)
 _MODELS_SHARE = 0.2  # of the budget, in which a model has had time to show what it is worth
-_GROWTH = 0.15  # of its steps so far, which its next turn adds to them
+_GROWTH = 0.05  # of its steps so far, which its next turn adds to them
 _TRIAL_SHARE = 0.1  # of a turn, in which its policy is tried
 _CATCHING_UP = 2  # times its steps so far, to make up the whole way from the start to the goal
 _SHORT_SHARE, _SHORTEST = 1 / 3, 150  # of an episode, on which a search begins; and in steps
+_LEAST_STALL = 20_000  # steps without a gain, before which a newcomer replaces no learner
+# Where episodes end by failing, a search by returns tends to learn only how to last.
+_TRAPPED = 4
+_FADING = 0.25  # of the steps without a better leader, by which a newcomer's handicap falls
+_GOOD_PART = 0.5
 _LAST_RESORT = sys.float_info.max
 
 
@@ -61,25 +68,28 @@ class OnTask(Proposer):
             return _LAST_RESORT
         if not entry.n_steps and self.first_share < math.inf:
             return 0.0
-        leading = record.entry(record.leader.origin)
-        if entry is leading:
+        if self.id == record.leader.origin:
             return entry.since_gain + 1.0  # so that a candidate that is owed a turn gets it
         behind = _share_behind(campaign, entry)
         if entry.n_steps:
             stalled = entry.since_gain * 2.0 ** (entry.n_misses - 1)
             return stalled + _CATCHING_UP * behind * entry.n_steps
-        first, models_share = self._first_steps(campaign), _MODELS_SHARE * campaign.budget.limit
-        if campaign.budget.spent >= models_share:  # or a poor model would keep a small budget
-            first = min(first, models_share)
-        if self.begins_short and campaign.has_seen_no_reward():
-            first /= (
-                2  # a change of the weights lasts an episode, so it explores further than noise
-            )
+        return self._cost_of_a_first_turn(campaign, behind)
+
+    def _cost_of_a_first_turn(self, campaign: Campaign, behind: float) -> float:
+        record, budget, steps = campaign.record, campaign.budget, self._first_steps(campaign)
+        if budget.spent >= _MODELS_SHARE * budget.limit and not turn_of(campaign, steps).is_last:
+            steps = min(steps, _MODELS_SHARE * budget.limit)  # or a poor model would keep it all
         learners = [x for x in record.entries.values() if x.level is not None]
-        of_gains = max((x.n_steps - x.since_gain for x in learners), default=0)
-        to_catch_up = max(behind * of_gains - record.steps_since_a_better_leader(), 0)
+        if of_gains := max((x.n_steps - x.since_gain for x in learners), default=0):
+            to_catch_up = behind * of_gains - _FADING * record.steps_since_a_better_leader()
+            steps = max(steps, _LEAST_STALL) + max(to_catch_up, 0)
+        if self.begins_short and campaign.has_seen_no_reward():
+            return steps / 2  # a change of the weights lasts an episode, so it explores further
+        if self.begins_short and ends_by_failing(record.log.batch):
+            return _TRAPPED * steps
         # A model that has misled may have led into a poor local optimum.
-        return first * (1 + self.refines * leading.error) + to_catch_up
+        return steps * (1 + self.refines * record.entry(record.leader.origin).error)
 
     def _takes_over(self, campaign: Campaign) -> bool:
         leader = campaign.record.leader
@@ -108,7 +118,7 @@ class OnTask(Proposer):
             leader = record.leader.policy
             form = {x: getattr(leader, x) for x in ("features", "memory", "fit_intercept")}
             form["features"] = leader.features if recipe.features == "linear" else recipe.features
-            entry.level = None
+            entry.level = None  # its returns in training start afresh
             learner = seeded_clone(clone(recipe).set_params(**form), record.rng)
             entry.learner, entry.best_return = (
                 starting_from(learner, leader),
@@ -142,7 +152,7 @@ class OnTask(Proposer):
         super().review(campaign, challenger, turn, to_beat)
         entry = campaign.record.entry(self.id)
         if self._episode_length(campaign) and entry.n_misses == 2:
-            entry.n_stalls, entry.level = entry.n_stalls + 1, None
+            entry.n_stalls += 1
 
     def has_gained(self, campaign: Campaign, challenger: Candidate, to_beat: float) -> bool:
         """After its first turn, its returns in training must be clearly above those of its last gain.
@@ -157,9 +167,16 @@ class OnTask(Proposer):
             earlier, returns = np.array_split(returns, 2)
             entry.level = float(earlier.mean())
             entry.first_level = min(entry.first_level, entry.level)
-        least = confidence_radius(returns) / 2 + least_gain(campaign, entry.level) / 2
+        # Far from the target, a return that grows by a good part of itself is progress too.
+        least = min(least_gain(campaign, entry.level), _GOOD_PART * abs(entry.level))
+        least = (least + confidence_radius(returns)) / 2
         if has_gained := returns.mean() > entry.level + least:
             entry.level = float(returns.mean())
+        if searches_by_returns(self.recipe):
+            # Its population does better as it draws together, even where its centre is stuck. A
+            # first turn has too few generations to tell, and no best return.
+            least = least_gain(campaign, entry.best_return)
+            return not challenger.mean <= entry.best_return + least
         return bool(has_gained) or (has_taken_the_lead and not entry.n_steps)
 
 

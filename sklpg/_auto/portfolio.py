@@ -20,6 +20,8 @@ from .regulator import Regulator
 
 _MOST_MODELLED = 40  # numbers in an observation and an action
 _MOST_FOR_RBF = 8  # components that RBF features can cover
+# With so many steps, NPG can afford the discount of Rajeswaran et al. (2017).
+_MANY_STEPS, _LONG_VIEW = 300_000, 0.995
 
 
 def portfolio(traits: set[str], adapt: Callable[[Any], Any]) -> list[Proposer]:
@@ -32,6 +34,8 @@ def portfolio(traits: set[str], adapt: Callable[[Any], Any]) -> list[Proposer]:
         return [x for x, needs in rows if traits.issuperset(needs.split(", "))]
 
     def on_task(estimator: Any, **options: Any) -> OnTask:
+        if isinstance(estimator, NPG) and "many steps" in traits:
+            estimator.set_params(gamma=_LONG_VIEW)
         return OnTask(adapt(estimator), **options)
 
     by_gradients = [adapt(SVG()), adapt(SVG(features=FourierFeatures(256, length_scale=0.9)))]
@@ -74,6 +78,7 @@ def traits_of(campaign: Campaign) -> set[str]:
         "trials": not campaign.is_on_logs,  # without them, features would exploit a model unseen
         "model": not task
         or (task.width == 1 and (is_small or fits_a_table(observations, actions))),
+        "many steps": campaign.budget.limit >= _MANY_STEPS,
         "law": recipe.policy is not None,
         "weights": recipe.policy is None,
         "unconstrained": recipe.cost_limit is None and not campaign.is_masked,

@@ -124,8 +124,7 @@ class ModelProposer(Proposer):
         """Return the model's error from 0 to 1, before a policy of its own has tested it."""
         if campaign.has_seen_no_reward():
             return 1.0
-        of_others = [x.error for x in campaign.record.entries.values()]
-        return max(campaign.latest_model.error, *of_others) if campaign.latest_model else 0.0
+        return campaign.latest_model.error if campaign.latest_model else 0.0
 
     def plan(self, campaign: Campaign) -> Turn:
         task, growth = campaign.task, _SAFE_GROWTH if campaign.must_be_safe else _GROWTH

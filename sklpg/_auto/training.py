@@ -24,7 +24,7 @@ _FEWEST_FOR_LANES = 40_000  # steps, below which so many lanes would leave too f
 _FOR_RETURNS = 5  # times as many steps for a search by returns, which learns less from each
 _LONGEST_EPISODE = 250  # steps on the model, for a method that needs whole episodes
 _LEAST_GAIN, _MOST_UPDATES = 0.08, 6  # by gradients, training ends at the first of these
-_STEPS_IN_WINDOWS = 300_000
+_STEPS_IN_WINDOWS = 220_000
 
 
 def follows_gradients(estimator: Any) -> bool:

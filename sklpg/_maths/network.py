@@ -70,6 +70,12 @@ class Network:
         last_bias[:] = (last_bias * self.y_std + self.y_mean - new.y_mean) * factor
         return new
 
+    def shrink_inputs(self, amount: float) -> None:
+        """Shorten each input's weights, so that unneeded inputs drop out (Yuan and Lin, 2006)."""
+        first = self.layers[0][0]
+        lengths = np.sqrt((first * first).sum(axis=2, keepdims=True))
+        first *= 1 - amount / np.maximum(lengths, amount)
+
     def __call__(self, x: Array) -> tuple[Array, Tape]:
         outputs, tape = self.forward(self.standard(x))
         return outputs * self.y_std + self.y_mean, tape

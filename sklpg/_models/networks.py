@@ -16,7 +16,8 @@ from .moves import Moves
 from .steps import Steps
 
 N_MEMBERS, FEWEST_STEPS = 3, 1000
-_BATCH, _LEARNING_RATE = 128, 2e-2
+_BATCH, _LEARNING_RATE, _DECAY = 128, 2e-2, 0.95
+_SPARSITY = 0.7  # times the learning rate, by which each input's weights shrink in the `Payoffs`
 _UPDATES_PER_STEP, _FEWEST_UPDATES, _MOST_UPDATES = 2.5, 600, 3000  # for each step that is new
 _MOST_MEASURED, _HIGHEST = 2000, 0.5
 
@@ -32,6 +33,7 @@ def _trained(
     n_updates: int,
     rng: np.random.Generator,
     budget: Budget,
+    sparsity: float = 0.0,
 ) -> Network:
     """It goes on from a copy of the ``earlier`` network. ``data`` is inputs, targets and focus.
 
@@ -45,7 +47,10 @@ def _trained(
     (x, y), pool = trainer.standard(x, y), np.append(np.arange(len(x)), np.flatnonzero(focus))
     for i, rows in enumerate(rng.choice(pool, size=(n_updates, n_members, _BATCH))):
         budget.check_time()
-        trainer.step(x.take(rows, 0), y.take(rows, 0), _LEARNING_RATE * (1 - 0.95 * i / n_updates))
+        rate = _LEARNING_RATE * (1 - _DECAY * i / n_updates)
+        trainer.step(x.take(rows, 0), y.take(rows, 0), rate)
+        if sparsity:
+            network.shrink_inputs(sparsity * rate)
     return trainer.network
 
 
@@ -99,7 +104,8 @@ class Payoffs:
 
     The network predicts ``arcsinh((reward - top) / unit)``, so that the huge costs of a runaway do
     not hide the small ones of a good policy. The chance is only there to give an ending a slope:
-    `fit_endings` decides when episodes end.
+    `fit_endings` decides when episodes end. Inputs that it does not need drop out, or it would
+    remember where a rare reward was seen, and not what earned it.
     """
 
     network: Network  # its outputs are the reward, any cost, and the chance
@@ -123,7 +129,7 @@ class Payoffs:
         gaps = y[:, 0] - (top := y[:, 0].max())
         unit = -np.quantile(gaps[steps.focus], 0.25) or np.ptp(gaps) or 1.0
         y[:, 0], start = np.arcsinh(gaps / unit), earlier.network if earlier else None
-        network = _trained(start, 1, (x, y, steps.focus), n_updates, rng, budget)
+        network = _trained(start, 1, (x, y, steps.focus), n_updates, rng, budget, _SPARSITY)
         return cls(network, steps.obs.shape[1], float(top), float(unit), float(y[:, 0].min()))
 
     def __call__(self, x: Array) -> Array:

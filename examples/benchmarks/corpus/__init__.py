@@ -30,6 +30,11 @@ def set_aside() -> list[Task]:
     return _tasks(aside=True)
 
 
+def entries():
+    """Return every `Entry`, by its full name."""
+    return {f"{source.PACKAGE}/{x.name}": x for source in SOURCES for x in source.ENTRIES}
+
+
 def families_set_aside(source):
     """Draw the families that make up about a third of a package's tasks.
 
@@ -58,7 +63,7 @@ def _tasks(aside):
 
 
 def _task(name, entry):
-    returns, reference = partial(_returns, entry), partial(_reference, name)
+    returns, reference = partial(_returns, entry), partial(reference_of, name)
     return Task(name, entry.make_env, TOTAL_STEPS, returns, reference)
 
 
@@ -69,6 +74,6 @@ def _returns(entry, policy):
 
 
 @cache
-def _reference(name):
+def reference_of(name):
     stored = json.loads(REFERENCES.read_text())[name]
     return Reference(stored["best"], stored["nothing"], stored["threshold"])

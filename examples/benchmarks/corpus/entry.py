@@ -61,10 +61,13 @@ class Entry:
             totals.append(sum(rewards) - (self.charge(len(rewards)) if self.charge else 0.0))
         return np.array(totals)
 
+    @property
+    def fixed_seeds(self):
+        """Those of the episodes by which the task is judged."""
+        return range(FIRST_FIXED_SEED, FIRST_FIXED_SEED + self.n_episodes)
+
     def fixed_returns(self, controller):
-        """Run a controller on the episodes by which the task is judged."""
-        seeds = range(FIRST_FIXED_SEED, FIRST_FIXED_SEED + self.n_episodes)
-        return self.returns(self.make_env(), controller, seeds)
+        return self.returns(self.make_env(), controller, self.fixed_seeds)
 
     def best_of(self, candidates, n_episodes):
         """Choose the settings of the reference that do best on the episodes for tuning."""
