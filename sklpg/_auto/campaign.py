@@ -246,9 +246,14 @@ class Campaign:
         for name, value in row.items():
             record.history[name].append(value)
         if self.verbose:
+            if len(challenger.episodes):
+                outcome = f"scored {challenger.mean:.4g} (episodes: {len(challenger.episodes)})"
+            else:
+                outcome = "has run no whole episode"
+            verdict = "It leads" if record.leader is challenger else "An earlier policy leads"
             print(
-                f"{record.n_steps:,} steps: {challenger.origin} scored {challenger.mean:.4g}. "
-                f"The best, at about {row['best_return']:.4g}, is from {record.leader.origin}.",
+                f"{record.n_steps:,} steps: {challenger.origin} {outcome}. {verdict}, with an "
+                f"estimated return of {row['best_return']:.4g}.",
                 flush=True,
             )
 

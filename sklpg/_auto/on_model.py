@@ -45,19 +45,20 @@ class OnModel(ModelProposer):
     """Estimators train on the model, and the best of them on that model is proposed.
 
     One that loses sits out twice as many turns as it did the last time. They all stand aside for
-    any of the proposers ``unless`` that suits the model.
+    any of the proposers that it ``defers_to``, if that suits the model.
     """
 
-    def __init__(self, recipes: list[Any], unless: Sequence[ModelProposer] = ()) -> None:
-        self.recipes, self.unless, self.names = recipes, unless, numbered(map(name_of, recipes))
+    def __init__(self, recipes: list[Any], defers_to: Sequence[ModelProposer] = ()) -> None:
+        self.recipes, self.defers_to = recipes, defers_to
+        self.names = numbered(map(name_of, recipes))
         self.id = f"Dyna({', '.join(dict.fromkeys(type(x).__name__ for x in recipes))})"
 
     def suits(self, campaign: Campaign) -> bool:
-        return not any(x.suits(campaign) for x in self.unless)
+        return not any(x.suits(campaign) for x in self.defers_to)
 
     def first_doubt(self, campaign: Campaign) -> float:
         """A model that has misled the others is likely to mislead it too."""
-        of_others = (campaign.record.entry(x.id).error for x in self.unless)
+        of_others = (campaign.record.entry(x.id).error for x in self.defers_to)
         return max([super().first_doubt(campaign), *of_others])
 
     def check(self, envs: Any) -> None:
@@ -74,10 +75,10 @@ class OnModel(ModelProposer):
             n_trial_steps = max(_TRIAL_SHARE * turn.n_steps, length)
             if (turn.n_steps - n_trial_steps) > _steps_of_a_round(campaign) / 2:
                 return turn._replace(n_trial_steps=n_trial_steps)
-        elif campaign.model().error > _NOISY and campaign.recipe.cost_limit is None:
-            if not turn.is_last and turn.n_steps >= 2 * length:
-                return turn._replace(n_trial_steps=turn.n_steps / 2)
-        return turn
+            return turn
+        is_noisy = campaign.model().error > _NOISY and campaign.recipe.cost_limit is None
+        has_room = not turn.is_last and turn.n_steps >= 2 * length
+        return turn._replace(n_trial_steps=turn.n_steps / 2) if is_noisy and has_room else turn
 
     def propose(self, campaign: Campaign, turn: Turn) -> Candidate:
         if campaign.should_explore():

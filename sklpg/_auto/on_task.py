@@ -11,15 +11,15 @@ from sklearn.base import clone
 from sklearn.utils import get_tags
 
 from .._judge import Candidate
-from .._judge.judge import estimate
+from .._judge.judge import FEWEST_PAIRS, estimate
 from .._maths import confidence_radius
 from .._models.endings import ends_by_failing
 from .._utils import Array, seeded_clone
 from .campaign import Campaign
 from .proposer import Proposer, Turn, least_gain, turn_of
+from .recipes import candidate_of, from_the_start, name_of, starting_from, with_own_settings
 from .record import Entry
 from .training import searches_by_returns
-from .recipes import candidate_of, from_the_start, name_of, starting_from, with_own_settings
 
 # A first turn has this many steps, within these numbers of episodes. Fewer would show no progress.
 _FIRST_STEPS, _FIRST_EPISODES = 10_000, (20, 100)
@@ -30,9 +30,9 @@ _CATCHING_UP = 2  # times its steps so far, to make up the whole way from the st
 _SHORT_SHARE, _SHORTEST = 1 / 3, 150  # of an episode, on which a search begins; and in steps
 _LEAST_STALL = 20_000  # steps without a gain, before which a newcomer replaces no learner
 # Where episodes end by failing, a search by returns tends to learn only how to last.
-_TRAPPED = 4
+_HANDICAP_OF_SEARCH = 4
 _FADING = 0.25  # of the steps without a better leader, by which a newcomer's handicap falls
-_GOOD_PART = 0.5
+_RELATIVE_GAIN = 0.5  # of a return, which is progress however far off the target is
 _LAST_RESORT = sys.float_info.max
 
 
@@ -80,14 +80,14 @@ class OnTask(Proposer):
         record, budget, steps = campaign.record, campaign.budget, self._first_steps(campaign)
         if budget.spent >= _MODELS_SHARE * budget.limit and not turn_of(campaign, steps).is_last:
             steps = min(steps, _MODELS_SHARE * budget.limit)  # or a poor model would keep it all
-        learners = [x for x in record.entries.values() if x.level is not None]
+        learners = [x for x in record.entries.values() if x.learns_on_the_task]
         if of_gains := max((x.n_steps - x.since_gain for x in learners), default=0):
             to_catch_up = behind * of_gains - _FADING * record.steps_since_a_better_leader()
             steps = max(steps, _LEAST_STALL) + max(to_catch_up, 0)
         if self.begins_short and campaign.has_seen_no_reward():
             return steps / 2  # a change of the weights lasts an episode, so it explores further
         if self.begins_short and ends_by_failing(record.log.batch):
-            return _TRAPPED * steps
+            return _HANDICAP_OF_SEARCH * steps
         # A model that has misled may have led into a poor local optimum.
         return steps * (1 + self.refines * record.entry(record.leader.origin).error)
 
@@ -155,20 +155,19 @@ class OnTask(Proposer):
             entry.n_stalls += 1
 
     def has_gained(self, campaign: Campaign, challenger: Candidate, to_beat: float) -> bool:
-        """After its first turn, its returns in training must be clearly above those of its last gain.
+        """Its returns in training must be clearly above those of its last gain.
 
         They are many more than those of its trial, and a slow rise adds up over several turns.
         """
         entry, returns = campaign.record.entry(self.id), self._returns
         has_taken_the_lead = super().has_gained(campaign, challenger, to_beat)
-        if len(returns) < 2 * 2:
+        if len(returns) < FEWEST_PAIRS:
             return has_taken_the_lead
         if entry.level is None:
             earlier, returns = np.array_split(returns, 2)
             entry.level = float(earlier.mean())
             entry.first_level = min(entry.first_level, entry.level)
-        # Far from the target, a return that grows by a good part of itself is progress too.
-        least = min(least_gain(campaign, entry.level), _GOOD_PART * abs(entry.level))
+        least = min(least_gain(campaign, entry.level), _RELATIVE_GAIN * abs(entry.level))
         least = (least + confidence_radius(returns)) / 2
         if has_gained := returns.mean() > entry.level + least:
             entry.level = float(returns.mean())

@@ -24,17 +24,17 @@ _MOST_FOR_RBF = 8  # components that RBF features can cover
 _MANY_STEPS, _LONG_VIEW = 300_000, 0.995
 
 
-def portfolio(traits: set[str], adapt: Callable[[Any], Any]) -> list[Proposer]:
+def portfolio(traits: dict[str, bool], adapt: Callable[[Any], Any]) -> list[Proposer]:
     """Return the proposers whose needs the ``traits`` meet, in their order among equal costs.
 
     ``adapt`` gives an estimator the settings of the task.
     """
 
     def those(*rows: tuple[Any, str]) -> list[Any]:
-        return [x for x, needs in rows if traits.issuperset(needs.split(", "))]
+        return [x for x, needs in rows if all([traits[y] for y in needs.split(", ")])]
 
     def on_task(estimator: Any, **options: Any) -> OnTask:
-        if isinstance(estimator, NPG) and "many steps" in traits:
+        if isinstance(estimator, NPG) and traits["many steps"]:
             estimator.set_params(gamma=_LONG_VIEW)
         return OnTask(adapt(estimator), **options)
 
@@ -55,7 +55,7 @@ def portfolio(traits: set[str], adapt: Callable[[Any], Any]) -> list[Proposer]:
         (Probe(), "model, trials"),
         (Regulator(), "model, task, weights, unconstrained, only numbers, no memory"),
         *((x, "model") for x in quick),
-        (OnModel(list(map(adapt, by_samples)), unless=quick), "model"),
+        (OnModel(list(map(adapt, by_samples)), defers_to=quick), "model"),
         (on_task(table), "task, weights, table"),
         (on_task(NPG(), refines=True), "task, weights"),
         (on_task(NPG()), "task, weights"),
@@ -68,27 +68,26 @@ def portfolio(traits: set[str], adapt: Callable[[Any], Any]) -> list[Proposer]:
     )
 
 
-def traits_of(campaign: Campaign) -> set[str]:
-    """Return what is true of the spaces, of the parameters, and of the call that is being made."""
+def traits_of(campaign: Campaign) -> dict[str, bool]:
+    """Tell what is true of the spaces, of the parameters, and of the call that is being made."""
     recipe, task, (observations, actions) = campaign.recipe, campaign.task, campaign.spaces
     is_discrete = bool(observations.fixed_std.all() and not observations.unit)
     is_small = observations.size + actions.size <= _MOST_MODELLED
-    traits = {
+    return {
         "task": bool(task),
         "trials": not campaign.is_on_logs,  # without them, features would exploit a model unseen
         "model": not task
         or (task.width == 1 and (is_small or fits_a_table(observations, actions))),
         "many steps": campaign.budget.limit >= _MANY_STEPS,
         "law": recipe.policy is not None,
-        "weights": recipe.policy is None,
+        "weights": recipe.policy is None,  # are to be learned, and not the numbers of a user's law
         "unconstrained": recipe.cost_limit is None and not campaign.is_masked,
         "real actions": is_real(actions.space),
-        "numbers": not is_discrete or recipe.policy is not None,
-        "only numbers": not observations.fixed_std.any(),
+        "numbers": not is_discrete or recipe.policy is not None,  # some are observed
+        "only numbers": not observations.fixed_std.any(),  # and no categories
         "few numbers": not is_discrete and observations.size <= _MOST_FOR_RBF,
         "many numbers": not is_discrete and observations.size > _MOST_FOR_RBF,
         "table": is_discrete and actions.is_discrete and recipe.initial_policy is None,
         "may remember": campaign.chooses_memory,
         "no memory": recipe.memory is None,
     }
-    return {name for name, holds in traits.items() if holds}

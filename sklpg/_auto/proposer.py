@@ -37,10 +37,15 @@ FINAL = Turn()  # for a policy that is handed to the user, who may well install 
 
 
 class Proposer(ABC):
-    """A method with an ``id``, under which the record keeps its progress from call to call."""
+    """A method that comes up with policies. The manual calls it a candidate.
 
-    id: str
-    recipes: Sequence[Any] = ()  # the unfitted estimators that it trains
+    It is made anew for each call, so what must last goes into its `Entry` of the record. In ``ask``
+    and on logs the campaign has no task, and only proposers that use the model take part.
+    """
+
+    id: str  # which no other proposer has
+    # The unfitted estimators that it trains. A warm start keeps only policies of these forms.
+    recipes: Sequence[Any] = ()
     uses_the_model = False
 
     @abstractmethod
@@ -83,7 +88,7 @@ def least_gain(campaign: Campaign, level: float) -> float:
     target, record = campaign.judge.target, campaign.record
     if target is not None and level < target:
         return _LEAST_GAIN * (target - level)
-    # Rewards may have an offset, and doing nothing may be a runaway. The smaller scale has neither.
+    # An offset in the rewards inflates the return, and a runaway of the start inflates the lead.
     return _LEAST_GAIN * np.fmin(abs(level), abs(level - estimate(record.start or record.leader)))
 
 
@@ -112,8 +117,8 @@ class ModelProposer(Proposer):
             return math.inf
         entry, leader = campaign.record.entry(self.id), campaign.record.leader
         doubt = entry.error * entry.n_misses if entry.n_steps else self.first_doubt(campaign)
-        if campaign.record.entry(leader.origin).level is not None:  # the task has taught more
-            doubt = 1.0 + entry.n_misses
+        if campaign.record.entry(leader.origin).learns_on_the_task:
+            doubt = 1.0 + entry.n_misses  # it has done better than the model could
         return _COST_OF_A_MISS * doubt * self.steps_at_stake(campaign)
 
     def steps_at_stake(self, campaign: Campaign) -> float:
@@ -149,6 +154,7 @@ def _error_of_forecast(campaign: Campaign, challenger: Candidate) -> float:
     """Return it as a share, up to 1, of what has been gained or of what is left to gain."""
     record, best = campaign.record, estimate(campaign.record.leader)
     gained = best - estimate(record.start or record.leader)
-    left = record.horizon * record.log.batch.rewards.max() - best
+    top = record.log.batch.rewards.max()
+    left = max(record.horizon * top, top) - best  # where every step costs, an episode may end early
     missed = abs(challenger.forecast.error) if challenger.forecast else math.inf
     return max(missed / scale, _LEAST_ERROR) if missed < (scale := min(gained, left)) else 1.0

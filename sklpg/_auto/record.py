@@ -38,6 +38,10 @@ class Entry:
     losses: dict[str, int] = field(default_factory=dict)
     waits: dict[str, int] = field(default_factory=dict)
 
+    @property
+    def learns_on_the_task(self) -> bool:
+        return self.first_level < math.inf
+
 
 @stored("record")
 @dataclass(eq=False)

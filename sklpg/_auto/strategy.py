@@ -12,7 +12,9 @@ from .safe_trials import within_the_evidence
 from .tryout import meets_target, try_out
 
 
-def take_turns(campaign: Campaign, proposers: list[Proposer], stops: Callable[[], bool]) -> bool:
+def take_turns(
+    campaign: Campaign, proposers: list[Proposer], wants_to_stop: Callable[[], bool]
+) -> bool:
     """Go on until the target is met or the budget ends, and tell whether the caller stopped it."""
     budget = campaign.budget
     with suppress(OutOfBudget):
@@ -25,9 +27,9 @@ def take_turns(campaign: Campaign, proposers: list[Proposer], stops: Callable[[]
             try_out(campaign, challenger, turn)
             proposer.review(campaign, challenger, turn, to_beat)
             campaign.note_turn(challenger, expected)
-            if stops():
+            if wants_to_stop():
                 return True
-            if budget.spent == turn.first_step:  # less than a step of each lane is left
+            if budget.spent == turn.first_step:  # too few steps are left for a VectorEnv
                 break
     return False
 

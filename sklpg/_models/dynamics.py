@@ -267,7 +267,7 @@ def _fit_rewards(
     """Return the regression for the reward. The inputs begin with the next observation.
 
     A reward may rest on chance which that observation shows only in part, as a shortage does on an
-    empty shelf. Simulated observations would then mislead it, so it gives the mean over that chance.
+    empty shelf. Simulated observations would then mislead it, so it is left to predict the mean.
     """
     d, usual = steps.obs.shape[1], _usual(steps.terminated)
 

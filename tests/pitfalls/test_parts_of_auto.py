@@ -27,7 +27,7 @@ def test_a_fit_on_logs_goes_on_by_ask_or_by_a_warm_start():
     auto = AutoPolicy(total_steps=200, warm_start=True, random_state=0)
     auto.fit(random_logs(INTEGRATOR, 1, 6))
     assert auto.ask().coef_[0, 0] < -0.3
-    assert auto.fit(INTEGRATOR).n_steps_ == 120 + 200
+    assert auto.fit(INTEGRATOR).episodes_.lengths.sum() == 120 + 200
 
 
 @short_fits
