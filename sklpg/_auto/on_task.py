@@ -78,7 +78,9 @@ class OnTask(Proposer):
 
     def _cost_of_a_first_turn(self, campaign: Campaign, behind: float) -> float:
         record, budget, steps = campaign.record, campaign.budget, self._first_steps(campaign)
-        if budget.spent >= _MODELS_SHARE * budget.limit and not turn_of(campaign, steps).is_last:
+        if turn_of(campaign, max(steps, _FIRST_STEPS)).is_last:
+            steps = max(steps, budget.left)  # it would need all that is left to show anything
+        elif budget.spent >= _MODELS_SHARE * budget.limit:
             steps = min(steps, _MODELS_SHARE * budget.limit)  # or a poor model would keep it all
         learners = [x for x in record.entries.values() if x.learns_on_the_task]
         if of_gains := max((x.n_steps - x.since_gain for x in learners), default=0):

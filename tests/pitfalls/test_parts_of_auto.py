@@ -10,6 +10,7 @@ from set_points import tank
 from sklearn.utils import get_tags
 
 from sklpg import NPG, SVG, AutoPolicy, Dyna, Simulator, evaluate, rollout
+from sklpg._auto.designer import Designer
 from sklpg._models.objective import Objective
 from sklpg._models.practice import practice
 from sklpg.simulators import LQR, LearnedSimulator
@@ -84,9 +85,10 @@ def test_a_stock_is_refilled_against_a_random_demand():
 
 @short_fits
 def test_a_large_budget_does_not_take_a_regulator_away_from_the_model():
-    auto = AutoPolicy(total_steps=1_000_000, memory="auto", random_state=0)
-    auto.fit(tank(), callback=lambda x: x.n_iter_ == 4)
-    assert auto.leaderboard_["candidate"] == ["a design on the model"]
+    plant, options = tank(delay=3, product=0.3), {"memory": "auto", "random_state": 0}
+    good = evaluate(AutoPolicy(total_steps=3000, **options).fit(plant), plant, n_episodes=200).mean
+    auto = AutoPolicy(total_steps=1_000_000, target_return=1.5 * good, **options).fit(plant)
+    assert auto.report_.target == "met" and auto.leaderboard_["candidate"] == [Designer.id]
 
 
 @short_fits
