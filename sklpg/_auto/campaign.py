@@ -190,7 +190,9 @@ class Campaign:
     def forecast(self, candidates: list[Candidate], refits: bool = True) -> None:
         forecast(self.model() if refits else self.latest_model, candidates, self.horizon)
         if start := self.record.start:
-            self.judge.return_of_start = estimate(start)
+            # Its one or two episodes may have been easy ones, unlike those of a forecast.
+            is_foretold = start.forecast and len(start.episodes) < FEWEST_PAIRS
+            self.judge.return_of_start = start.forecast.mean if is_foretold else estimate(start)
 
     def choose(self) -> None:
         """Put the best contender first. The start stays among them, and can win the lead back."""

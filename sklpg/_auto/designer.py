@@ -19,7 +19,7 @@ from .campaign import Campaign
 from .designs import Designs
 from .experiments import Stepped, excite, first_steps, long_experiment
 from .paths import with_weights
-from .proposer import ModelProposer, Turn
+from .proposer import ModelProposer, Turn, is_stuck_at_start
 from .real_task import RealTask
 from .recipes import candidate_of, held
 from .stability import mark_divergence
@@ -30,7 +30,7 @@ _LONGEST = 1500  # steps of a run on which a diverging policy learns to settle
 _SETTLING = 3, LONG_RUN
 _USUAL_STEPS = 10_000  # after which designs have seldom much left to gain
 _FAIR_ERROR = 0.3  # of a linear model, below which the plant is taken to be linear
-_PATIENCE = 3  # of every so many turns in which nothing beats the start, other policies get one
+_LATE = 0.5  # of the budget, so that a result without a steady error does not rest on one design
 _GROWTH, _GROWTH_WITH_A_TARGET = 0.3, 0.5  # of the steps so far, which a turn adds to them
 # Shares of the budget that are kept for the last policy: at least, for two episodes, and for one.
 _RESERVE, _FOR_TWO, _FOR_ONE = 0.15, 0.4, 0.45
@@ -47,17 +47,14 @@ class Designer(ModelProposer):
     id = "a design on the model"
 
     def suits(self, campaign: Campaign) -> bool:
-        model, record = campaign.latest_model, campaign.record
+        model = campaign.latest_model
         if campaign.should_explore() or not model:
             return not (model or campaign.should_explore())
         if not (model.compiles and model.structure and model.learned.masks is None):
             return False
         # A linear policy does not swing anything up. Nor may it be enough where it has failed.
-        is_due = len(record.history["steps"]) % _PATIENCE == _PATIENCE - 1
-        has_failed = campaign.task and record.leader.start and is_due
-        return not model.structure.angles.size and (
-            model.structure.set_points.any() or not has_failed
-        )
+        is_stuck = is_stuck_at_start(campaign) and not model.structure.set_points.any()
+        return not (model.structure.angles.size or is_stuck)
 
     def first_doubt(self, campaign: Campaign) -> float:
         """The error of a regulator's model is mostly noise, and so says little."""
@@ -151,7 +148,8 @@ def _designs(campaign: Campaign, is_final: bool) -> Designs:
     taken, actions = without_runaways(record.log_for_models()).batch.actions, record.log.actions
     spread = np.clip(taken, actions.low, actions.high).std(axis=0) + 1e-6 * actions.scale
     parts = campaign.model().learned, campaign.objective(n_steps), n_steps, spread, is_final
-    return Designs(*parts, record.rng, campaign.budget)
+    is_late = is_final or campaign.budget.spent > _LATE * campaign.budget.limit
+    return Designs(*parts, is_late, record.rng, campaign.budget)
 
 
 def _reserve(task: RealTask) -> float:

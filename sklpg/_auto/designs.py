@@ -50,6 +50,7 @@ class Designs:
     n_steps: int
     spread: Array  # of each logged action
     is_final: bool
+    is_late: bool  # whether it may well be the result, so that its sums are to settle
     rng: np.random.Generator
     budget: Budget
     has_settled: bool = False  # whether the policy's sums were set to remove a steady error
@@ -188,7 +189,7 @@ class Designs:
             # With more sums than actuators, the gains say little of which sum is needed. So drop
             # that of the error which costs least, and which is last in the list.
             i = len(spare) - 1 if len(dropped) < n_too_many else int(costs.argmin())
-            if self.is_final and len(dropped) == max(n_too_many, 0) and not terms.actions.groups:
+            if self.is_late and len(dropped) == max(n_too_many, 0) and not terms.actions.groups:
                 starts = [search.model.policy.policy_of(x) for x in (gains, smaller[i])]
                 if settling := self._settling(self._without(terms, dropped), *starts):
                     self.has_settled = True

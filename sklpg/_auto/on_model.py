@@ -20,7 +20,7 @@ from .._predictor import policy_of
 from .campaign import Campaign
 from .experiments import Stepped, run_briefly, run_in_pieces
 from .probes import most_telling_change
-from .proposer import ModelProposer, Turn
+from .proposer import ModelProposer, Turn, is_stuck_at_start
 from .recipes import (
     candidate_of,
     for_any_task,
@@ -166,7 +166,10 @@ class OnNetworks(OnModel):
 
     def suits(self, campaign: Campaign) -> bool:
         model = campaign.latest_model
-        return bool(model and model.needs_windows and not campaign.should_explore())
+        if not (model and model.needs_windows) or campaign.should_explore():
+            return False
+        batch = campaign.record.log.batch  # a reward that is the same at each step has no slope
+        return bool(np.ptp(batch.rewards[~batch.terminated])) and not is_stuck_at_start(campaign)
 
 
 def _run_with_noise(campaign: Campaign, policy: Policy, n_steps: float, hold: float) -> None:

@@ -26,6 +26,7 @@ _FIRST_STEPS, _FIRST_EPISODES = 10_000, (20, 100)
 _MODELS_SHARE = 0.2  # of the budget, in which a model has had time to show what it is worth
 _GROWTH = 0.05  # of its steps so far, which its next turn adds to them
 _TRIAL_SHARE = 0.1  # of a turn, in which its policy is tried
+_RESERVE = 0.05  # of the budget, for the last trial, so that a rare failure of the result shows
 _CATCHING_UP = 2  # times its steps so far, to make up the whole way from the start to the goal
 _SHORT_SHARE, _SHORTEST = 1 / 3, 150  # of an episode, on which a search begins; and in steps
 _LEAST_STALL = 20_000  # steps without a gain, before which a newcomer replaces no learner
@@ -104,14 +105,16 @@ class OnTask(Proposer):
         return max(min(_FIRST_STEPS, most, self.first_share * campaign.budget.limit), fewest)
 
     def plan(self, campaign: Campaign) -> Turn:
-        own = _GROWTH * campaign.record.entry(self.id).n_steps
-        turn = turn_of(campaign, max(own, self._first_steps(campaign)))
+        own = max(_GROWTH * campaign.record.entry(self.id).n_steps, self._first_steps(campaign))
+        last = turn_of(campaign, own + (reserve := _RESERVE * campaign.budget.limit))
+        turn = last if last.is_last else turn_of(campaign, own)
         # Replacing the start takes more evidence than replacing a learned policy.
         leader, task = campaign.record.leader, campaign.task
         fewest = task.steps_to_compare * (
             2 if leader.start else task.trials.length(leader) / task.trials.length()
         )
         n_trial_steps = min(max(_TRIAL_SHARE * turn.n_steps, fewest), turn.n_steps / 2)
+        n_trial_steps = max(n_trial_steps, min(reserve, turn.n_steps) * turn.is_last)
         return turn._replace(n_trial_steps=n_trial_steps)
 
     def propose(self, campaign: Campaign, turn: Turn) -> Candidate:

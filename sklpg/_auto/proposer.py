@@ -14,6 +14,7 @@ from .experiments import first_steps
 
 _LEAST_GAIN = 0.05  # of the way to the target, or without one of the return
 _MOST_MISSES = 30  # that are counted, so that doubling cannot overflow
+_PATIENCE = 3  # of every so many turns in which nothing beats the start, other searches get one
 _SPARE = 1.25  # turns that must be left, beside an episode, for another turn to follow
 
 _GROWTH = 0.5  # of the steps so far, which a turn on a model adds to them
@@ -92,6 +93,12 @@ def least_gain(campaign: Campaign, level: float) -> float:
     return _LEAST_GAIN * np.fmin(abs(level), abs(level - estimate(record.start or record.leader)))
 
 
+def is_stuck_at_start(campaign: Campaign) -> bool:
+    """Tell whether nothing has beaten the start, and other searches are due for a turn."""
+    is_due = len(campaign.record.history["steps"]) % _PATIENCE == _PATIENCE - 1
+    return bool(campaign.task and campaign.record.leader.start and is_due)
+
+
 def turn_of(campaign: Campaign, n_steps: float) -> Turn:
     """Return a turn that is all trial. It takes the rest of the budget, if little would be left."""
     task, budget = campaign.task, campaign.budget
@@ -139,7 +146,7 @@ class ModelProposer(Proposer):
 
     def review(self, campaign: Campaign, challenger: Candidate, turn: Turn, to_beat: float) -> None:
         entry = campaign.record.entry(self.id)
-        entry.error = _error_of_forecast(campaign, challenger)
+        entry.error = _error_of_turn(campaign, challenger)
         super().review(campaign, challenger, turn, to_beat)
         if campaign.has_seen_no_reward():  # it is still exploring, and has promised nothing
             entry.n_misses = 1
@@ -150,11 +157,15 @@ class ModelProposer(Proposer):
         return is_foretold and super().has_gained(campaign, challenger, to_beat)
 
 
-def _error_of_forecast(campaign: Campaign, challenger: Candidate) -> float:
-    """Return it as a share, up to 1, of what has been gained or of what is left to gain."""
+def _error_of_turn(campaign: Campaign, challenger: Candidate) -> float:
+    """Return by how much the policy fell short of the leader, or differed from its forecast.
+
+    That is a share, up to 1, of what has been gained or of what is left to gain.
+    """
     record, best = campaign.record, estimate(campaign.record.leader)
     gained = best - estimate(record.start or record.leader)
     top = record.log.batch.rewards.max()
     left = max(record.horizon * top, top) - best  # where every step costs, an episode may end early
     missed = abs(challenger.forecast.error) if challenger.forecast else math.inf
+    missed = max(missed, best - estimate(challenger))
     return max(missed / scale, _LEAST_ERROR) if missed < (scale := min(gained, left)) else 1.0

@@ -271,5 +271,5 @@ def estimate(candidate: Candidate) -> float:
     fewest = 1 if candidate.start else 2  # a start's only episode is not one that picked it
     if len(fresh := candidate.fresh.returns) >= fewest:
         return float(fresh.mean())
-    is_measured = len(candidate.episodes) >= (1 if candidate.start else FEWEST_PAIRS)
+    is_measured = len(candidate.episodes) >= FEWEST_PAIRS
     return candidate.mean if is_measured or not candidate.forecast else candidate.forecast.mean

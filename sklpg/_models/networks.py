@@ -104,8 +104,8 @@ class Payoffs:
 
     The network predicts ``arcsinh((reward - top) / unit)``, so that the huge costs of a runaway do
     not hide the small ones of a good policy. The chance is only there to give an ending a slope:
-    `fit_endings` decides when episodes end. Inputs that it does not need drop out, or it would
-    remember where a rare reward was seen, and not what earned it.
+    `fit_endings` decides when episodes end. Where a reward is mostly all or nothing, the inputs that
+    are not needed drop out, or it would remember where the reward was seen and not what earned it.
     """
 
     network: Network  # its outputs are the reward, any cost, and the chance
@@ -129,7 +129,9 @@ class Payoffs:
         gaps = y[:, 0] - (top := y[:, 0].max())
         unit = -np.quantile(gaps[steps.focus], 0.25) or np.ptp(gaps) or 1.0
         y[:, 0], start = np.arcsinh(gaps / unit), earlier.network if earlier else None
-        network = _trained(start, 1, (x, y, steps.focus), n_updates, rng, budget, _SPARSITY)
+        is_flat = np.isin(gaps, (0, gaps.min())).mean() > 0.5  # so that few steps show an edge
+        data = x, y, steps.focus
+        network = _trained(start, 1, data, n_updates, rng, budget, _SPARSITY * is_flat)
         return cls(network, steps.obs.shape[1], float(top), float(unit), float(y[:, 0].min()))
 
     def __call__(self, x: Array) -> Array:

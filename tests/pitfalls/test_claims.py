@@ -179,8 +179,10 @@ def test_a_checkpoint_holds_the_best_policy_so_far():
     saved, candidates = [], [NPG(step_size=0.1), CMAES(step_size=1e-9), NPG(step_size=1e-9)]
     auto = AutoPolicy(candidates=candidates, total_steps=100_000, random_state=0)
     auto.fit("CartPole-v1", callback=lambda auto: saved.append(pickle.dumps(auto)))
-    assert min(auto.history_["mean_return"][1:]) < 200 < auto.history_["mean_return"][0]
-    for checkpoint in map(pickle.loads, saved):
+    returns = auto.history_["mean_return"]
+    first = np.flatnonzero(returns > 250)[0]
+    assert min(returns[first:]) < 200  # so a poor policy was tried after a good one
+    for checkpoint in map(pickle.loads, saved[first:]):
         score = checkpoint.score("CartPole-v1")
         assert score > 200 and checkpoint.best_return_ == pytest.approx(score, rel=0.35)
 
