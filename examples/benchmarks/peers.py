@@ -4,7 +4,7 @@
     python peers.py corpus race.jsonl [task ...]
     python peers.py tables race.jsonl
 
-Each race takes about 40 minutes. Two tasks run at a time, on one thread each. Rows are appended as
+Each race takes up to an hour. Two tasks run at a time, on one thread each. Rows are appended as
 they finish, and a second run goes on from them.
 """
 

@@ -120,6 +120,9 @@ class Judge:
                 )
                 if new.episodes.returns.min() > level:
                     return True
+            if not old.start:  # within the model's error, a policy that has run is the safer one
+                is_untried = not len(new.episodes), not len(old.episodes)
+                error += (is_untried[0] - is_untried[1]) * min(map(abs, errors))
             return new.forecast.mean - old.forecast.mean - handicap > error
         if old.start:
             return self._beats_the_start(new, old, gaps)

@@ -104,7 +104,7 @@ class Payoffs:
 
     The network predicts ``arcsinh((reward - top) / unit)``, so that the huge costs of a runaway do
     not hide the small ones of a good policy. The chance is only there to give an ending a slope:
-    `fit_endings` decides when episodes end. Where a reward is mostly all or nothing, the inputs that
+    `fit_endings` decides when episodes end. Where a reward is mostly all or nothing, inputs that
     are not needed drop out, or it would remember where the reward was seen and not what earned it.
     """
 
