@@ -80,7 +80,7 @@ class OnTask(Proposer):
     def _cost_of_a_first_turn(self, campaign: Campaign, behind: float) -> float:
         record, budget, steps = campaign.record, campaign.budget, self._first_steps(campaign)
         if turn_of(campaign, max(steps, _FIRST_STEPS)).is_last:
-            steps = max(steps, budget.left)  # it would need all that is left to show anything
+            steps = max(steps, 2 * budget.left)  # it would hardly get anywhere before the end
         elif budget.spent >= _MODELS_SHARE * budget.limit:
             steps = min(steps, _MODELS_SHARE * budget.limit)  # or a poor model would keep it all
         learners = [x for x in record.entries.values() if x.learns_on_the_task]
