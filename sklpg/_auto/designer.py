@@ -17,7 +17,7 @@ from .._utils import Array, seeded_clone
 from ..features import RotatingFeatures
 from .campaign import Campaign
 from .designs import Designs
-from .experiments import Stepped, excite, first_steps, long_experiment
+from .experiments import Stepped, excite, first_steps, long_experiment, spread_of
 from .paths import with_weights
 from .proposer import ModelProposer, Turn, is_stuck_at_start
 from .real_task import RealTask
@@ -47,9 +47,10 @@ class Designer(ModelProposer):
     id = "a design on the model"
 
     def suits(self, campaign: Campaign) -> bool:
-        model = campaign.latest_model
-        if campaign.should_explore() or not model:
-            return not (model or campaign.should_explore())
+        if campaign.should_explore():
+            return False
+        if not (model := campaign.latest_model):
+            return True
         if not (model.compiles and model.structure and model.learned.masks is None):
             return False
         # A linear policy does not swing anything up. Nor may it be enough where it has failed.
@@ -146,7 +147,7 @@ class Designer(ModelProposer):
 def _designs(campaign: Campaign, is_final: bool) -> Designs:
     record, n_steps = campaign.record, min(campaign.horizon, _N_STEPS * (1 + is_final))
     taken, actions = without_runaways(record.log_for_models()).batch.actions, record.log.actions
-    spread = np.clip(taken, actions.low, actions.high).std(axis=0) + 1e-6 * actions.scale
+    spread = spread_of(taken, actions) + 1e-6 * actions.scale
     parts = campaign.model().learned, campaign.objective(n_steps), n_steps, spread, is_final
     is_late = is_final or campaign.budget.spent > _LATE * campaign.budget.limit
     return Designs(*parts, is_late, record.rng, campaign.budget)
@@ -173,7 +174,7 @@ def _size_of_levels(campaign: Campaign, challenger: Candidate) -> Array:
         batch.actions[len(batch) // 2 :],
         campaign.budget.spent / campaign.budget.limit,
     )
-    own, logged = (np.clip(x, actions.low, actions.high).std(axis=0) for x in (run.actions, recent))
+    own, logged = (spread_of(x, actions) for x in (run.actions, recent))
     most = np.where(actions.unbounded, np.inf, actions.scale / 2)
     size = np.minimum(np.maximum(own, _FLOOR * logged), most)
     cost, cost_of_start = (batch.rewards.max() - x.rewards.mean() for x in (run, of_start))

@@ -37,7 +37,7 @@ class Stepped(Actor):
         cls, actor: Actor, actions: Actions, taken: Array, hold: float = 1.0, least: float = 0.01
     ) -> "Stepped":
         """Return it with half the spread of the actions ``taken``, or of ``least`` half ranges."""
-        spread = np.clip(taken, actions.low, actions.high).std(axis=0)
+        spread = spread_of(taken, actions)
         size = np.maximum(spread, least * actions.scale) / 2 * 3**0.5  # of a uniform distribution
         return cls(actor, actions, np.outer([-1, 1], size), _CHANCE, hold)
 
@@ -60,6 +60,11 @@ class Stepped(Actor):
             return outputs
 
         return stepped
+
+
+def spread_of(taken: Array, actions: Actions) -> Array:
+    """Return the standard deviation of each action, as the plant got it."""
+    return np.clip(taken, actions.low, actions.high).std(axis=0)
 
 
 def first_steps(task: RealTask) -> float:
