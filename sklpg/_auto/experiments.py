@@ -15,7 +15,9 @@ from .real_task import RealTask
 _HOLDS = 2, 8, 32, 128  # steps, on average. Short ones show quick modes, and long ones slow modes.
 FIRST_SHARE, N_PIECES = 0.1, 6  # of the budget, for a first experiment at most; and its starts
 _MOST_FIRST_STEPS, _LONG_EXPERIMENT = 300, 1000
-_HALVES = 1 / 2, 1 / 4, 1 / 8, 1 / 8
+# The shares of an experiment's steps that its runs take. A model without memory loses nothing by
+# short runs, and gains more starts. The long one shows where the policy leads.
+HALVING_RUNS, MANY_STARTS = (1 / 2, 1 / 4, 1 / 8, 1 / 8), (1 / 3, *[1 / 24] * 16)
 _CHANCE = 0.1  # of a random category, in the steps around a controller
 _FIRST_LEVELS, _LEAST_SHARE, _WIDENING = 0.1, 0.02, 2.5  # of the levels, from piece to piece
 _MOST_PIECES = 40  # of an experiment. Episodes that are shorter than that allows run in groups.
@@ -83,12 +85,6 @@ def run_briefly(task: RealTask, actor: Actor, n_steps: float, n_pieces: int = N_
     while before < budget.spent < until:
         before = budget.spent
         task.play_briefly(actor, min(n_steps / n_pieces, until - before))
-
-
-def run_in_pieces(task: RealTask, actor: Actor, n_steps: float) -> None:
-    """Take the steps in one long run and some ever shorter ones."""
-    for share in _HALVES:
-        run_briefly(task, actor, share * n_steps, 1)
 
 
 def excite(task: RealTask, stepped: Stepped, n_steps: float, longest: float, share: float) -> None:

@@ -18,7 +18,7 @@ from .._policies import Policy, RandomActor
 from .._policies.memory import Memory, Terms, as_memory
 from .._predictor import policy_of
 from .campaign import Campaign
-from .experiments import Stepped, run_briefly, run_in_pieces
+from .experiments import HALVING_RUNS, MANY_STARTS, Stepped, run_briefly
 from .probes import most_telling_change
 from .proposer import ModelProposer, Turn, is_stuck_at_start
 from .recipes import (
@@ -34,6 +34,7 @@ from .stability import mark_divergence
 from .training import follows_gradients, searches_by_returns, train, train_to_explore, uses_windows
 
 _N_ROUNDS, _SHORTEST_ROUND = 18, 400  # in a whole budget, at most; and the steps of one, at least
+_EFFORT_OF_A_ROUND = 1.5  # times the usual training, since real steps are scarce where rounds run
 _TRIAL_SHARE = 0.25  # of a turn with rounds, in which its policy is then tried
 _HOLD = 3.0  # steps for which a round's noise lasts, since that moves a plant further
 _LEAST_NOISE = 0.1  # of half the range of an action
@@ -100,7 +101,7 @@ class OnModel(ModelProposer):
         if campaign.should_explore():  # a reward may wait near a start, which a policy rushes from
             run_briefly(task, RandomActor(task.envs.actions), n_steps)
         elif n_steps and not self._learner_recipe(campaign):  # whose rounds have taken these steps
-            _run_with_noise(campaign, policy_of(challenger.policy), n_steps, hold=1.0)
+            _run_with_noise(campaign, policy_of(challenger.policy), n_steps, 1.0, HALVING_RUNS)
 
     def _compete(self, campaign: Campaign, effort: float) -> list[Candidate]:
         """Train the recipes whose turn it is, until one of them should meet the target."""
@@ -157,8 +158,8 @@ class OnModel(ModelProposer):
         for _ in range(n_rounds):
             if campaign.is_half_time or not self._learner_recipe(campaign):
                 break
-            policy = policy_of(self._go_on_learning(campaign, 1.0))
-            _run_with_noise(campaign, policy, n_steps / n_rounds, _HOLD)
+            policy = policy_of(self._go_on_learning(campaign, _EFFORT_OF_A_ROUND))
+            _run_with_noise(campaign, policy, n_steps / n_rounds, _HOLD, MANY_STARTS)
 
 
 class OnNetworks(OnModel):
@@ -172,11 +173,14 @@ class OnNetworks(OnModel):
         return bool(np.ptp(batch.rewards[~batch.terminated])) and not is_stuck_at_start(campaign)
 
 
-def _run_with_noise(campaign: Campaign, policy: Policy, n_steps: float, hold: float) -> None:
-    """The noise has half the spread of the latest actions."""
+def _run_with_noise(
+    campaign: Campaign, policy: Policy, n_steps: float, hold: float, shares: Sequence[float]
+) -> None:
+    """Each run takes its share of the steps. The noise has half the latest actions' spread."""
     taken = campaign.record.log.batch.actions[-math.ceil(n_steps) :]
     actor = Stepped.around(actor_of(policy), policy.actions, taken, hold, least=_LEAST_NOISE)
-    run_in_pieces(campaign.task, actor, n_steps)
+    for share in shares:
+        run_briefly(campaign.task, actor, share * n_steps, 1)
 
 
 def _steps_of_a_round(campaign: Campaign) -> float:

@@ -62,9 +62,6 @@ class Fit:
     def __call__(self, x: Array) -> Array:
         return costs_of_errors(x @ self.forms, self.prices) + self.constant
 
-    def loss_on(self, sample: Sample) -> float:
-        return float(np.mean(((self(sample.x) - sample.costs) * sample.shares) ** 2))
-
     def with_forms(self, forms: Array, sample: Sample) -> "Fit":
         return Fit.of(forms, self.allowed, sample)
 
