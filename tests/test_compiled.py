@@ -162,7 +162,7 @@ def test_the_gradient_that_svg_follows_is_that_of_finite_differences(name, cauti
 def test_on_a_linear_plant_the_design_reaches_the_riccati_gain(growth):
     plant = LQR([[growth, 0.2], [0, 0.9]], [[0.1], [0.5]], max_action=9, max_episode_steps=25)
     learned, rng = learned_of(model_of(plant)), np.random.default_rng(SEED)
-    designer = Designs(learned, Objective(), 100, np.array([5.0]), True, rng, Budget())
+    designer = Designs(learned, Objective(), 100, np.array([5.0]), True, True, rng, Budget())
     policy = designer.with_chosen_memory([])
     assert policy.terms.size == 2 or not policy.slopes[..., 2:].any()
     assert_allclose(policy.weights[0][:, :2], plant.optimal_gain(), rtol=0.03)
