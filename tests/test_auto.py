@@ -44,7 +44,8 @@ def test_a_small_budget_goes_to_a_model_and_a_linear_plant_gets_a_linear_policy(
     auto = AutoPolicy(total_steps=240, random_state=0, verbose=1).fit(env)
     assert ratio(auto) < 1.05 and auto.n_steps_ == env.n == 240
     assert auto.leaderboard_["candidate"][0] == "a design on the model"
-    assert "240 steps: a design on the model" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "240 steps: a design on the model" in printed and printed.endswith(f"{auto.report_}\n")
 
 
 def test_a_sparse_reward_is_found_and_the_target_stops_the_fit():

@@ -85,7 +85,7 @@ class AutoPolicy(MetaSearch):
     random_state : int, RandomState, Generator or None, default=None
         Seeds the fit. No choice depends on the clock, unless ``max_time`` is set.
     verbose : int, default=0
-        1 prints a line for each turn.
+        1 prints a line for each turn, and the report at the end.
 
     Attributes
     ----------

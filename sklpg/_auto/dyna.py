@@ -66,7 +66,7 @@ class Dyna(MetaSearch):
         Controls the randomness of the fit. It also seeds any part of the estimator and the
         simulator whose own ``random_state`` is None.
     verbose : int, default=0
-        1 prints a line for each turn.
+        1 prints a line for each turn, and the report at the end.
 
     Attributes
     ----------

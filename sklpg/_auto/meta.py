@@ -149,6 +149,8 @@ class MetaSearch(Stored, StandIn, NamedParts):
         conclude(
             campaign, f"Raise {budget}, or fit again with warm_start=True.", is_over=not was_stopped
         )
+        if campaign.verbose:
+            print(f"{record.n_steps:,} steps: the fit is over. {record.report}")
 
     def _campaign(self, record: Record | None) -> Campaign:
         began, recipe = perf_counter(), self._recipe()

@@ -44,7 +44,7 @@ def portfolio(traits: dict[str, bool], adapt: Callable[[Any], Any]) -> list[Prop
         (NPG(features="rbf"), "weights, few numbers, trials"),
         (CMAES(), "numbers"),
         (NPG(memory="pid"), "may remember"),
-        (CMAES(memory="pid"), "may remember"),
+        (CMAES(memory="pid"), "numbers, may remember"),
     )
     quick = those(
         (Designer(), "weights, unconstrained"),
@@ -75,7 +75,7 @@ def traits_of(campaign: Campaign) -> dict[str, bool]:
     is_small = observations.size + actions.size <= _MOST_MODELLED
     return {
         "task": bool(task),
-        "trials": not campaign.is_on_logs,  # without them, features would exploit a model unseen
+        "trials": not campaign.is_on_logs,  # which show if features exploit the model's errors
         "model": not task
         or (task.width == 1 and (is_small or fits_a_table(observations, actions))),
         "many steps": campaign.budget.limit >= _MANY_STEPS,
@@ -83,7 +83,7 @@ def traits_of(campaign: Campaign) -> dict[str, bool]:
         "weights": recipe.policy is None,  # are to be learned, and not the numbers of a user's law
         "unconstrained": recipe.cost_limit is None and not campaign.is_masked,
         "real actions": is_real(actions.space),
-        "numbers": not is_discrete or recipe.policy is not None,  # some are observed
+        "numbers": not is_discrete or recipe.policy is not None,  # observed, or in a law
         "only numbers": not observations.fixed_std.any(),  # and no categories
         "few numbers": not is_discrete and observations.size <= _MOST_FOR_RBF,
         "many numbers": not is_discrete and observations.size > _MOST_FOR_RBF,

@@ -33,7 +33,7 @@ def shortfalls(judge: Judge, kept: Candidate, report: Report) -> list[Finding]:
         verb = "did not reach" if report.target == "missed" else "probably did not reach"
         message = (
             f"The policy {verb} target_return={target}: its mean return is about "
-            f"{report.mean_return:.4g}."
+            f"{report.mean_return:.4g} (episodes: {report.n_episodes})."
         )
         found.append(Finding("below_target", message))
     return found
