@@ -116,6 +116,19 @@ def test_pairs_decide_where_means_cannot_and_a_given_start_stays_in_doubt():
     assert judge.choose([old, unclear]) is unclear
 
 
+@pytest.mark.parametrize(
+    ("usual", "n_episodes", "replaces"), [(40, 20, False), (40, 200, True), (10, 20, True)]
+)
+def test_a_given_start_is_not_replaced_at_the_risk_of_a_rare_failure(usual, n_episodes, replaces):
+    """One episode in ten has failed in training. That says nothing if training was doing badly."""
+    fails = np.arange(100) % 10 == 5
+    training = Candidate(None, results=results(usual - 500 * fails, fails))
+    start = Candidate(None, start="given", results=results([30] * 20))
+    new = Candidate(None, results=results([40] * n_episodes))
+    judge = judge_of(training, start, new)
+    assert judge.prefers(new, start) == judge.stays_ahead(new, start) == replaces
+
+
 def test_a_model_is_evidence_as_far_as_it_has_been_right():
     start = Candidate(None, start="given", forecast=Forecast(0, 0, 1))
     trusted, doubtful = (Candidate(None, forecast=Forecast(5, 0, x)) for x in (1, 9))

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import clone
 
 from .._experience import Budget
-from .._judge.judge import LONG_RUN, PRICE_OF_SETTLING
+from .._judge.judge import LONG_RUN
 from .._models.compiled import CompiledModel, Variation
 from .._models.compiled_policy import components_of
 from .._models.learned import Learned
@@ -23,6 +23,7 @@ from .search import Search
 _HANDICAP = 0.02  # of the cost, which each richer memory must save
 _WORTH_A_SUM = 0.01  # likewise, for the sum of an error whose set point is a constant
 _WORTH_SETTLING = 0.03  # of an episode's cost, which removing a steady error must save in service
+_PRICE_OF_SETTLING = 0.05  # and which it may add. The judge allows more, for its forecasts' errors.
 _LOADS = 0.3, 1.0  # in spreads of the logged actions, under which the sums are to settle
 _N_POINTS = 8  # that are tried on the way to the best gains under each
 _MOST_OBSERVATIONS, _MOST_ACTIONS = 3, 4  # earlier ones, beside the actions within a dead time
@@ -229,7 +230,7 @@ class Designs:
         way = np.concatenate([np.linspace(a, b, _N_POINTS) for a, b in legs])
         costs, totals = search.costs(way), in_service.costs(way)
         least = min(costs[0], search.costs(own[None])[0])
-        is_good = costs <= least + PRICE_OF_SETTLING * abs(least)
+        is_good = costs <= least + _PRICE_OF_SETTLING * abs(least)
         is_good &= totals < totals[0] - _WORTH_SETTLING * abs(least)
         return search.model.policy.policy_of(way[is_good][-1]) if is_good.any() else None
 

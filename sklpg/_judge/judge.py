@@ -14,7 +14,7 @@ from .._maths import confidence_radius
 from .._utils import Array
 from .candidate import Candidate
 from .report import Report
-from .statistics import ALPHA, betting_test, interval, is_beyond, sample_size, t_test
+from .statistics import ALPHA, betting_test, interval, is_beyond, sample_size, t_test, unseen_chance
 
 FEWEST_PAIRS = 4  # of shared episodes, below which a model's forecast tells more
 _FEWEST_FRESH = 35  # episodes, of which all miss a failure that hits one in ten with chance 2.5%
@@ -23,8 +23,8 @@ _NEIGHBOURS = 9  # episodes, whose median says how well the fit was doing at the
 _HANDICAP = 0.02  # of the return, or of the lead over the start, that each complexity must gain
 _MUCH_LONGER = 0.25  # of an episode, by which a policy outlasts another on average
 _WELL_FORETOLD = 0.1  # of a forecast lead over the start, which the error is below
-PRICE_OF_SETTLING = 0.05  # in the same measure, for a sum that removes a steady error
-_PRICE_OF_STABILITY = 0.1  # of a diverging policy's lead over the start
+# Of the lead over the start, for a policy that in service neither diverges nor keeps an offset.
+_PRICE_OF_LASTING = 0.1
 LONG_RUN = 10  # episode lengths, which stand for a controller's time in service
 _DECISIVE = -math.log(2 * ALPHA)  # each direction of a comparison gets ALPHA
 
@@ -68,10 +68,24 @@ class Judge:
         returns, lengths = self.seen()
         if not len(returns):
             return math.inf
-        # As a column, since SciPy 1.15 aborts Python on a short one-dimensional array.
-        usual = median_filter(returns[:, None], (_NEIGHBOURS, 1), mode="mirror")[:, 0]
-        is_mishap = (usual >= level) & ~np.isin(returns, self.idle_returns())
+        is_mishap = (_usual(returns) >= level) & ~np.isin(returns, self.idle_returns())
         return float(returns[(lengths < lengths.max()) | is_mishap].min(initial=np.inf))
+
+    def _risk(self, new: Candidate, start: Candidate) -> float:
+        """What rare failures may take from the mean of a policy that would replace the user's own.
+
+        It is taken to fail as often as the fit did while that was ahead of the start, unless it
+        has run so many episodes that they rule this out.
+        """
+        returns, lengths = self.seen()
+        if start.start != "given" or not (len(returns) and len(new.episodes)):
+            return 0.0
+        is_ahead = _usual(returns) > start.mean
+        is_worse = returns < min(x.episodes.returns.min(initial=np.inf) for x in (new, start))
+        if not len(failures := returns[is_ahead & is_worse & (lengths < lengths.max())]):
+            return 0.0
+        chance = min(len(failures) / is_ahead.sum(), unseen_chance(len(new.episodes)))
+        return float(chance * (new.mean - failures.mean()))
 
     def excess(self, candidate: Candidate, caution: float = 0.5) -> float:
         """How far its mean cost may be above the limit. ``caution`` is in 95% radii."""
@@ -146,7 +160,7 @@ class Judge:
             loss = diverging.forecast.mean - bounded.forecast.mean
         else:
             return False
-        return bool(loss <= _PRICE_OF_STABILITY * abs(estimate(diverging) - self.return_of_start))
+        return bool(loss <= _PRICE_OF_LASTING * abs(estimate(diverging) - self.return_of_start))
 
     def _beats_the_start(self, new: Candidate, start: Candidate, gaps: Array) -> bool:
         """The user's own start takes the sequential test to beat, and doing nothing a laxer one."""
@@ -157,7 +171,7 @@ class Judge:
         failed = own.terminated & (own.returns < theirs.returns.min())
         gaps = np.append(gaps, own.returns[failed & ~np.isin(own.seeds, theirs.seeds)] - start.mean)
         if start.start == "given":
-            return bool(gaps.mean() > 0 and t_test(gaps) >= _DECISIVE)
+            return bool(gaps.mean() > self._risk(new, start) and t_test(gaps) >= _DECISIVE)
         if gaps.min() >= 0 and (not gaps.any() or is_beyond(own.returns, theirs.returns)):
             return True
         if gaps.mean() > 0 and new.forecast and start.forecast and np.median(gaps) > 0:
@@ -169,7 +183,8 @@ class Judge:
 
     def stays_ahead(self, leader: Candidate, start: Candidate) -> bool:
         """Whether a policy that has once beaten the start need not prove that again."""
-        is_behind = min(leader.mean, estimate(leader)) < start.mean or self.is_better(start, leader)
+        level = min(leader.mean, estimate(leader)) - self._risk(leader, start)
+        is_behind = level < start.mean or self.is_better(start, leader)
         return len(leader.episodes) >= FEWEST_PAIRS and not is_behind
 
     def _handicap(self, new: Candidate, old: Candidate) -> float:
@@ -180,7 +195,7 @@ class Judge:
         scale = np.fmin(abs(b), abs(max(a, b) - self.return_of_start))  # rewards may have an offset
         share = _HANDICAP * (new.complexity - old.complexity)
         if new.settles != old.settles:  # it may have paid for that with a little of its return
-            share = (old.settles - new.settles) * PRICE_OF_SETTLING
+            share = (old.settles - new.settles) * _PRICE_OF_LASTING
         return float(np.nan_to_num(share * scale))
 
     def is_better(self, a: Candidate, b: Candidate) -> bool:
@@ -267,6 +282,12 @@ class Judge:
         return Report(
             estimate(candidate), self._interval(candidate), n_episodes, self.verdict(candidate)
         )
+
+
+def _usual(returns: Array) -> Array:
+    """Return how well the fit was doing around each of its episodes."""
+    # As a column, since SciPy 1.15 aborts Python on a short one-dimensional array.
+    return median_filter(returns[:, None], (_NEIGHBOURS, 1), mode="mirror")[:, 0]
 
 
 def estimate(candidate: Candidate) -> float:

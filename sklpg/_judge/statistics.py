@@ -62,17 +62,15 @@ def is_beyond(values: Array, others: Array) -> bool:
     return bool(values.mean() > others.mean() + radius)
 
 
-def interval(returns: Array, worst: float, best: float) -> tuple[float, float]:
-    """Student's 95% interval for the mean, widened for outcomes that the sample may have missed.
+def unseen_chance(n: int) -> float:
+    """The largest chance of an outcome that a sample of ``n`` may well lack."""
+    return 1 - ALPHA ** (1 / n)
 
-    A sample of ``n`` may well lack an outcome whose chance is ``1 - 0.05 ** (1 / n)``.
-    """
+
+def interval(returns: Array, worst: float, best: float) -> tuple[float, float]:
+    """Student's 95% interval for the mean, widened for outcomes that the sample may have missed."""
     if len(returns) < 2:
         return -math.inf, math.inf
-    mean, radius, unseen = (
-        returns.mean(),
-        confidence_radius(returns),
-        1 - ALPHA ** (1 / len(returns)),
-    )
+    mean, radius, unseen = returns.mean(), confidence_radius(returns), unseen_chance(len(returns))
     below, above = np.hypot(radius, unseen * np.maximum([mean - worst, best - mean], 0))
     return float(mean - below), float(mean + above)
