@@ -146,8 +146,8 @@ def expected(mean, **params):
     return Candidate(None, forecast=Forecast(mean, 0, 0), **params)
 
 
-@pytest.mark.parametrize("mean, wins", [(-104, True), (-106, False)])
-def test_a_sum_that_removes_a_steady_error_may_cost_a_twentieth(mean, wins):
+@pytest.mark.parametrize("mean, wins", [(-109, True), (-111, False)])
+def test_a_sum_that_removes_a_steady_error_may_cost_a_tenth(mean, wins):
     plain, summing = expected(-100), expected(mean, complexity=1, settles=True)
     assert judge_of().prefers(summing, plain) is wins
     assert not judge_of().prefers(expected(-99, complexity=1), plain)
