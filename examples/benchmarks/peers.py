@@ -59,6 +59,10 @@ def whole_fit(track, seed):
     return Result(seconds if solved else track.cap, steps, solved, confirming[0]), notes
 
 
+def peer_run(peer, to_beat, track, seed):
+    return peer(track, seed, to_beat), {}
+
+
 def rows_of(path, task, entry):
     return [x for x in read(path) if x["job"][:2] == [task, entry]]
 
@@ -79,10 +83,10 @@ def has_solved(results, track):
     return 2 * sum(x.solved for x in results) > len(track.seeds)
 
 
-def run_peer(path, track, name, peer, to_beat):
-    """Run its seeds, until so many have failed that the median is settled."""
+def run_seeds(path, track, name, run):
+    """Run an entry's seeds, until so many have failed that the median is settled."""
     for seed in track.seeds:
-        once(path, [track.name, name, seed], lambda x=seed: (peer(track, x, to_beat), {}))
+        once(path, [track.name, name, seed], partial(run, track, seed))
         results = results_of(path, track.name, name)
         if 2 * sum(not x.solved for x in results) > len(track.seeds):
             break
@@ -93,8 +97,7 @@ def race_on(task, path):
     warnings.simplefilter("ignore")
     track = track_of(task)
     AutoPolicy(total_steps=100).fit(track.make())  # the first call pays for imports
-    for seed in track.seeds:
-        once(path, [task, OURS, seed], partial(whole_fit, track, seed))
+    run_seeds(path, track, OURS, whole_fit)
     if track.memory:  # cma is told the errors that we found, of which it gets the sums
         errors = max((x["errors"] for x in rows_of(path, task, OURS)), key=len)
         peers = {x: PEERS[x] for x in ("`cma`", "RLtools SAC", "SB3 PPO")}
@@ -105,7 +108,8 @@ def race_on(task, path):
     # Only the race on the corpus is also about steps.
     to_beat = Result(track.cap, np.inf if track.memory else 0, True)
     for name, peer in peers.items():
-        if has_solved(results := run_peer(path, track, name, peer, to_beat), track):
+        results = run_seeds(path, track, name, partial(peer_run, peer, to_beat))
+        if has_solved(results, track):
             seconds, steps = median_seconds(results), median_steps(results)
             to_beat = Result(min(to_beat.seconds, seconds), min(to_beat.steps, steps), True)
 
