@@ -32,7 +32,7 @@ from sklpg._auto import strategy
 
 BUDGET, OURS = 1_000_000, "AutoPolicy"
 PEERS = {"`cma`": race_cma, "RLtools SAC": race_rltools} | {
-    f"SB3 {name.upper()}": partial(race_peer, name) for name in ("ars", "trpo", "ppo", "sac")
+    f"SB3 {name.upper()}": partial(race_peer, name) for name in ("ars", "trpo", "ppo")
 }
 
 

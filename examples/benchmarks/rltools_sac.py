@@ -15,18 +15,23 @@ _MOST_STEPS = 200_000  # more than it can take within any of the time caps
 _instances = []  # that RLtools has made for the present run
 
 
-class WithoutInfo(Wrapper):
-    """Some tasks reuse one ``info``, which the recorder of episodes refuses."""
+class Bare(Wrapper):
+    """Some tasks take no ``options``, reuse one ``info``, or use a dtype that RLtools refuses."""
+
+    def reset(self, *, seed=None, options=None):
+        return np.array(self.env.reset(seed=seed)[0], np.float32), {}
 
     def step(self, action):
-        return *self.env.step(action)[:4], {}
+        obs, *rest, _ = self.env.step(action)
+        return np.array(obs, np.float32), *rest, {}
 
 
 @cache
 def compiled(track):
     def make():
-        env = RescaleAction(with_a_declared_limit(track.make()), np.float32(-1), np.float32(1))
-        _instances.append(RecordEpisodeStatistics(WithoutInfo(env), buffer_length=_MOST_STEPS))
+        env = with_a_declared_limit(Bare(track.make()))
+        env = RescaleAction(env, np.float32(-1), np.float32(1))
+        _instances.append(RecordEpisodeStatistics(env, buffer_length=_MOST_STEPS))
         return _instances[-1]
 
     os.environ["RL_TOOLS_IGNORE_TORCH_WARNING"] = "1"  # it is fastest with MKL, so that stays on
@@ -36,7 +41,7 @@ def compiled(track):
 
 def with_a_declared_limit(env):
     """RLtools reads it from the spec. Where there is none, doing nothing lasts a whole episode."""
-    if not getattr(env.spec, "max_episode_steps", None):
+    if not getattr(env.env.spec, "max_episode_steps", None):
         zero = np.zeros(env.action_space.shape, env.action_space.dtype)
         env.unwrapped.spec = EnvSpec("Plant-v0")
         env = TimeLimit(env, episode(env, lambda _: zero, 0)[1])
@@ -49,11 +54,12 @@ def training_episodes():
 
 def race_rltools(track, seed, to_beat):
     _instances.clear()
-    state, high = compiled(track).State(seed), track.make().action_space.high
+    state, space = compiled(track).State(seed), track.make().action_space
 
     def predict(obs):
         actions = [state.action(row) for row in np.atleast_2d(obs)]
-        return high * np.reshape(actions, (*obs.shape[:-1], -1)).astype(high.dtype)
+        shares = (np.reshape(actions, (*obs.shape[:-1], -1)) + 1) / 2
+        return (space.low + shares * (space.high - space.low)).astype(space.dtype)
 
     race, steps = Race(track, to_beat, training_episodes), 0
     while not race.is_over(predict, steps):
