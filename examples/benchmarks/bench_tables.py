@@ -49,7 +49,25 @@ def perturbed(suites):
     return ["Controller", "Stable at all corners", "Median cost ratio"], lines
 
 
+def control_suite(suites):
+    tasks = {}
+    for row in sorted(suites["guard-suite"], key=lambda x: (x["task"], x["seed"])):
+        tasks.setdefault(row["task"], []).append(row)
+    medians, lines = [np.median(values(x, "mean")) for x in tasks.values()], []
+    for (name, rows), middle in zip(tasks.items(), medians):
+        seeds, seconds = (
+            ", ".join(f"{x:.0f}" for x in values(rows, "mean")),
+            values(rows, "seconds"),
+        )
+        lines.append(
+            [name, f"{rows[0]['budget']:,}", seeds, f"{middle:.0f}", f"{max(seconds):.0f}"]
+        )
+    lines.append(["Mean of the five", "", "", f"{np.mean(medians):.0f}", ""])
+    return ["Task", "Steps", "Seeds", "Median", "Most seconds"], lines
+
+
 TABLES = {
+    control_suite: {"guard-suite"},
     corpus: {"corpus", "corpus-aside"},
     generated: {"old-fresh", "new-fresh"},
     perturbed: {"perturbed", "unperturbed"},

@@ -11,7 +11,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.wrappers import RecordEpisodeStatistics, RescaleAction, TimeLimit
 from race import Race, episode
 
-_MOST_STEPS = 200_000  # more than it can take within any of the time caps
+_MOST_STEPS = 300_000  # more than it can take within any of the time caps
 _instances = []  # that RLtools has made for the present run
 
 
