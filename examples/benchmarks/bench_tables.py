@@ -55,13 +55,9 @@ def control_suite(suites):
         tasks.setdefault(row["task"], []).append(row)
     medians, lines = [np.median(values(x, "mean")) for x in tasks.values()], []
     for (name, rows), middle in zip(tasks.items(), medians):
-        seeds, seconds = (
-            ", ".join(f"{x:.0f}" for x in values(rows, "mean")),
-            values(rows, "seconds"),
-        )
-        lines.append(
-            [name, f"{rows[0]['budget']:,}", seeds, f"{middle:.0f}", f"{max(seconds):.0f}"]
-        )
+        seeds = ", ".join(f"{x:.0f}" for x in values(rows, "mean"))
+        slowest = max(values(rows, "seconds"))
+        lines.append([name, f"{rows[0]['budget']:,}", seeds, f"{middle:.0f}", f"{slowest:.0f}"])
     lines.append(["Mean of the five", "", "", f"{np.mean(medians):.0f}", ""])
     return ["Task", "Steps", "Seeds", "Median", "Most seconds"], lines
 
