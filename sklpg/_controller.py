@@ -3,11 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from ._policies import as_function
+from ._policies.transfer import state_for
 from ._predictor import masks_for
 from ._running import StandIn, chain_of, unwrap
-from ._spaces import masked
+from ._spaces import Observations, masked
 from ._storage import PublicName
+from ._utils import Array
 
 
 class Controller(PublicName, StandIn):
@@ -50,6 +54,36 @@ class Controller(PublicName, StandIn):
         """Clear the memory. Call it at the start of each episode."""
         self.state: Any = None
 
+    def take_over(self, obs: Any, action: Any) -> None:
+        """Set the memory so that control passes to the policy without a bump.
+
+        Call it in the place of `reset` when the plant is already running, by hand or under another
+        controller. The next action, on this observation, is then the given one. That takes a sum
+        for each action. Otherwise it comes as near as the sums allow, with the plant taken to have
+        rested at this observation and action. A policy without memory stays as it is.
+
+        Parameters
+        ----------
+        obs : observation
+            The present one.
+        action : action
+            The one that is being applied. It is clipped to the action space.
+        """
+        observations, steps, own = chain_of(self.policy)
+        x, actions = _one(observations, obs), own.actions
+        try:
+            applied = actions.flatten_list([action])
+        except (TypeError, ValueError, LookupError):
+            applied = np.full((1, 1), np.nan)
+        if not np.isfinite(applied).all():
+            raise ValueError(
+                f"take_over needs one finite action of {actions.space}; got {action!r}."
+            )
+        for step in steps:
+            x = as_function(step)(x)
+        if own.terms:
+            self.state = state_for(own, x, applied.clip(actions.low, actions.high))
+
     def __call__(self, obs: Any, info: Any = None, *, action_mask: Any = None) -> Any:
         """Compute the action for the episode's next step. After an error, the memory is as it was.
 
@@ -68,12 +102,7 @@ class Controller(PublicName, StandIn):
             A member of the action space.
         """
         observations, steps, own = chain_of(self.policy)
-        x = observations.parse(obs)[0]
-        if len(x) != 1:
-            raise ValueError(
-                f"A Controller takes one observation at a time; got {len(x)}. Make one Controller "
-                "for each environment."
-            )
+        x = _one(observations, obs)
         if not isinstance(info, Mapping | None):
             raise TypeError(
                 "info must be the info dict that the environment returned. To give an action "
@@ -94,3 +123,13 @@ class Controller(PublicName, StandIn):
 
     def __repr__(self) -> str:
         return f"Controller({self.policy!r})"
+
+
+def _one(observations: Observations, obs: Any) -> Array:
+    x = observations.parse(obs)[0]
+    if len(x) != 1:
+        raise ValueError(
+            f"A Controller takes one observation at a time; got {len(x)}. Make one Controller "
+            "for each environment."
+        )
+    return x

@@ -16,6 +16,7 @@ class Drawn(NamedTuple):
     """The values of some episodes, with a row for each."""
 
     gain: Array
+    shift: Array  # which is added after the gain, so that one action stays as it is
     delay: Array
     noise: Array
     offset: Array
@@ -50,10 +51,24 @@ def _ends(name: str, given: Any, size: int) -> Array:
     return ends
 
 
+def _action(about: Any, actions: Actions) -> Array:
+    if not _is_real(actions.space):
+        raise ValueError(f"about needs actions in a Box of floats; got {actions.space}.")
+    try:
+        action = np.full(actions.size, np.ravel(about), float)
+    except (TypeError, ValueError):
+        action = np.full(actions.size, np.nan)
+    if not np.all(np.isfinite(action) & (actions.low <= action) & (action <= actions.high)):
+        raise ValueError(f"about must be one action within {actions.space}; got {about!r}.")
+    return action
+
+
 class Perturbation:
     """The ranges, checked against a task's spaces."""
 
-    def __init__(self, env: Any, gain: Any, delay: Any, noise: Any, offset: Any) -> None:
+    def __init__(
+        self, env: Any, gain: Any, delay: Any, noise: Any, offset: Any, about: Any
+    ) -> None:
         self.observations = Observations(env.observation_space)
         self.actions = actions = Actions(env.action_space)
         d = self.observations.size
@@ -74,7 +89,9 @@ class Perturbation:
                 f"{self.observations.space}. Apply gymnasium.wrappers.FlattenObservation first."
             )
         self.n_draws = 3 + d
-        self.idle = actions.flatten(actions.decode(actions.zero[None]))[0]
+        self.about = actions.flatten(actions.decode(actions.zero[None]))[0]
+        if about is not None:
+            self.about = _action(about, actions)
 
     def actuator_ranges(self) -> ActuatorRanges | None:
         """With the gain of the action whose range is widest. What never varies is the plant's."""
@@ -82,14 +99,16 @@ class Perturbation:
         if low == high or np.prod(self.gain, axis=0).min() <= 0:
             low = high = 1.0
         delay = int(np.ptp(self.delay))
-        return ActuatorRanges(float(low), float(high), delay) if low < high or delay else None
+        ranges = ActuatorRanges(float(low), float(high), delay, tuple(self.about.tolist()))
+        return ranges if low < high or delay else None
 
     def drawn(self, uniform: Array) -> Drawn:
         """From ``n_draws`` columns. Each sensor has its own draw for its offset."""
         parts = (self.gain, self.delay + [[0], [1]], self.noise, self.offset)
         shares = np.hsplit(uniform, [1, 2, 3])
         gain, delay, noise, offset = (a + x * (b - a) for (a, b), x in zip(parts, shares))
-        return Drawn(gain, np.minimum(delay[:, 0].astype(int), self.longest_delay), noise, offset)
+        steps = np.minimum(delay[:, 0].astype(int), self.longest_delay)
+        return Drawn(gain, (1 - gain) * self.about, steps, noise, offset)
 
     def applied(self, drawn: Drawn, line: Array, actions: Any) -> tuple[Any, Array]:
         """The actions that reach the plant now, and the new ``line`` of those on their way.
@@ -98,7 +117,7 @@ class Perturbation:
         """
         line = np.concatenate([self.actions.flatten(actions)[:, None], line], axis=1)
         arriving = line[np.arange(len(line)), drawn.delay]
-        return self.actions.decode(drawn.gain * arriving), line[:, :-1]
+        return self.actions.decode(drawn.gain * arriving + drawn.shift), line[:, :-1]
 
     def measured(self, drawn: Drawn, obs: Any, normal: Array) -> Any:
         """A batch of observations as the sensors give it, within the observation space."""
@@ -123,7 +142,7 @@ class PerturbedSimulator(Simulator):
         sizes = (
             perturbation.n_draws,
             self._n_sensors,
-            perturbation.longest_delay * len(perturbation.idle),
+            perturbation.longest_delay * len(perturbation.about),
         )
         self._cuts = np.cumsum(sizes)
         self.n_initial_noise = plant.n_initial_noise + int(self._cuts[1])
@@ -141,7 +160,7 @@ class PerturbedSimulator(Simulator):
 
     def initial(self, noise: Array) -> Array:  # type: ignore[override]
         own, draws, normal = np.hsplit(noise, self.plant.n_initial_noise + np.r_[0, self._cuts[0]])
-        line = np.tile(self.perturbation.idle, (len(noise), self.perturbation.longest_delay))
+        line = np.tile(self.perturbation.about, (len(noise), self.perturbation.longest_delay))
         first = np.reshape(self.plant.initial(own), (len(noise), -1))
         return np.hstack([ndtr(draws), normal, line, first])
 
@@ -151,7 +170,7 @@ class PerturbedSimulator(Simulator):
             len(states),
             self.perturbation,
         )
-        line = line.reshape(n, perturbation.longest_delay, len(perturbation.idle))
+        line = line.reshape(n, perturbation.longest_delay, len(perturbation.about))
         applied, line = perturbation.applied(perturbation.drawn(uniform), line, actions)
         own_noise, normal = np.hsplit(noise, [self.plant.n_step_noise])
         following, *rest = self.plant.step(own, applied, own_noise)

@@ -30,15 +30,19 @@ class Perturb(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
     env : gymnasium.Env or Simulator
         For a `~sklpg.Simulator`, the result is a Simulator too, which steps many episodes at once.
     gain : float or tuple, default=1
-        A factor on the action. It needs a ``Box`` of floats. All components share one draw. The
-        product is clipped, so a gain above 1 adds no power at the actuator's limit.
+        A factor on the action's distance from ``about``. It needs a ``Box`` of floats. All
+        components share one draw. The result is clipped, so a gain above 1 adds no power at the
+        actuator's limit.
     delay : int or tuple, default=0
         The steps until an action reaches the plant. A range includes both its ends. Until the
-        first action arrives, the plant gets the zero action.
+        first action arrives, the plant gets the action ``about``.
     noise : float or tuple, default=0
         The standard deviation of Gaussian noise on the observations, in their own units.
     offset : float or tuple, default=0
         A constant that is added to the observations. Each sensor draws its own.
+    about : float or array-like, default=None
+        The action that ``gain`` leaves as it is, such as the one at which your plant rests. By
+        default it is that of doing nothing, which is zero wherever the bounds include it.
 
     Examples
     --------
@@ -50,21 +54,35 @@ class Perturb(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
     """
 
     def __new__(
-        cls, env: Any = None, *, gain: Any = 1, delay: Any = 0, noise: Any = 0, offset: Any = 0
+        cls,
+        env: Any = None,
+        *,
+        gain: Any = 1,
+        delay: Any = 0,
+        noise: Any = 0,
+        offset: Any = 0,
+        about: Any = None,
     ) -> Any:
         if isinstance(env, Simulator):
-            return PerturbedSimulator(env, Perturbation(env, gain, delay, noise, offset))
+            return PerturbedSimulator(env, Perturbation(env, gain, delay, noise, offset, about))
         return super().__new__(cls)
 
     def __init__(
-        self, env: Any, *, gain: Any = 1, delay: Any = 0, noise: Any = 0, offset: Any = 0
+        self,
+        env: Any,
+        *,
+        gain: Any = 1,
+        delay: Any = 0,
+        noise: Any = 0,
+        offset: Any = 0,
+        about: Any = None,
     ) -> None:
         if not isinstance(env, gym.Env):
             raise TypeError(
                 f"Perturb wraps one gymnasium.Env or sklpg.Simulator; got {env!r}. For an id, "
                 "write Perturb(gymnasium.make(id), ...)."
             )
-        settings = {"gain": gain, "delay": delay, "noise": noise, "offset": offset}
+        settings = {"gain": gain, "delay": delay, "noise": noise, "offset": offset, "about": about}
         gym.utils.RecordConstructorArgs.__init__(self, **settings)
         gym.Wrapper.__init__(self, env)
         self._perturbation = Perturbation(env, **settings)
@@ -78,7 +96,7 @@ class Perturb(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
             self._rng = np.random.default_rng([seed, 1])
         perturbation = self._perturbation
         self._drawn = perturbation.drawn(self._rng.random((1, perturbation.n_draws)))
-        self._line = np.tile(perturbation.idle, (1, perturbation.longest_delay, 1))
+        self._line = np.tile(perturbation.about, (1, perturbation.longest_delay, 1))
         return self._measured(obs), info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:

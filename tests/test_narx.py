@@ -177,7 +177,7 @@ def test_gains_and_delays_that_differ_between_episodes_give_the_corners():
     logs = logs_of(Perturb(late_tank(), gain=(0.5, 1), delay=(0, 1)), n_episodes=40)
     effects = effects_of_an_action(model := model_of(logs))
     narx = learned_of(model).dynamics.moves
-    assert narx.disagreement(np.ones((1, narx.members.shape[1] - 1))) < 0.01
+    assert np.abs(narx.deviations(np.ones((1, narx.members.shape[1] - 1)))).mean() < 0.01
     assert effects.argmax(axis=1).tolist() == [DEAD_TIME, DEAD_TIME + 1] * 2
     assert_allclose(effects.max(axis=1), 0.2 * np.repeat([0.5 / 1.15, 1.15], 2), rtol=0.15)
 

@@ -108,8 +108,8 @@ def judge(policy, task):
             "progress": (mean - nothing) / (best - nothing) if best != nothing else np.nan,
             "reference": asdict(reference),
         }
-    if details := getattr(task, "details", None):
-        row |= details(policy, returns)
+    if task.details:
+        row |= task.details(policy, returns)
     return row
 
 
@@ -222,6 +222,8 @@ def totals_of(rows):
     parts = [f"{len(rows)} fits"]
     flags = "solved", "harmed", "stable", "reference_stable"
     parts += [f"{x.replace('_', ' ')} {count(rows, x)}" for x in flags if values(rows, x)]
+    if values(solved := [x for x in rows if x.get("solved")], "lasts"):
+        parts.append(f"of the solved, last {count(solved, 'lasts')}")
     for name in "shortfall", "cost_ratio", "seconds", "env_seconds":
         if values(rows, name):
             parts.append(f"median {name.replace('_', ' ')} {median(rows, name, '.2f')}")

@@ -1,8 +1,7 @@
 """The suites of tasks that `bench.py` runs. Each imports what it needs only when it is used."""
 
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from itertools import count, islice
 
@@ -15,6 +14,7 @@ from generated import Plant
 from loop_references import measured_reference
 from loops import Process, ProcessEnv
 from references import N_EPISODES, reference_of, threshold_for
+from service import LONG, N_RUNS, lasts
 from task import Reference, Task
 
 from sklpg import Evaluation, Simulator, evaluate
@@ -24,13 +24,6 @@ GAITS = "Hopper-v5", "HalfCheetah-v5", "Swimmer-v5"
 SUITE = ["cartpole-swingup", "pendulum-swingup", "reacher-easy", "ball_in_cup-catch", "cheetah-run"]
 # The budgets that the tests and the manual give the plants of plants.py. The others get 4,000.
 PLANT_STEPS = {"Office": 9000, "Servo": 3000, "Spring": 1000, "Docking": 20_000}
-
-
-@dataclass(frozen=True)
-class DetailedTask(Task):
-    """A task whose ``details(policy, returns)`` gives further fields for the row of a fit."""
-
-    details: Callable[..., dict] | None = None
 
 
 def is_harmed(returns, nothing):
@@ -52,12 +45,14 @@ def old_plant(seed, total_steps=2000):
         return Reference(max(known.pid, known.lqr), float(known.nothing.mean()), known.threshold)
 
     def details(policy, returns):
-        return {"harmed": is_harmed(returns, reference_of(seed).nothing)}
+        plant = Plant(seed)
+        in_service = lasts(policy, plant, plant.horizon, plant.reward == "bounded")
+        return {"harmed": is_harmed(returns, reference_of(seed).nothing), **in_service}
 
     def make_env():
         return Plant(seed).as_env()
 
-    return DetailedTask(f"plant-{seed}", make_env, total_steps, returns, reference, details=details)
+    return Task(f"plant-{seed}", make_env, total_steps, returns, reference, details=details)
 
 
 def new_plant(seed):
@@ -77,10 +72,19 @@ def new_plant(seed):
 
     def details(policy, returns):
         harmed = is_harmed(returns, measured_reference(seed)["nothing"])
-        return {"harmed": harmed, "plant": repr(Process(seed))}
+        process, rng = Process(seed), np.random.default_rng([seed, 1])
+        long = process.on_scenarios(process.scenarios(rng, N_RUNS, LONG * process.horizon))
+        in_service = lasts(policy, long, process.horizon, process.scale * process.top)
+        return {"harmed": harmed, "plant": repr(process), **in_service}
 
     make_env = partial(ProcessEnv, seed)
-    return DetailedTask(f"process-{seed}", make_env, 10_000, returns, reference, details=details)
+    return Task(f"process-{seed}", make_env, 10_000, returns, reference, details=details)
+
+
+def with_a_pid(seeds):
+    """Return the tasks of those plants whose observations are errors, for ``memory="pid"``."""
+    plants = (x for x in map(Plant, seeds) if x.set_point != "apart" and not x.sees_state)
+    return (replace(old_plant(x.seed), options={"memory": "pid"}) for x in plants)
 
 
 def perturbed_plant(seed, ranges):
@@ -97,9 +101,7 @@ def perturbed_plant(seed, ranges):
     def make_env():
         return Perturb(plain.make_env(), **ranges)
 
-    return DetailedTask(
-        plain.name, make_env, 20_000, plain.returns, plain.reference, details=details
-    )
+    return Task(plain.name, make_env, 20_000, plain.returns, plain.reference, details=details)
 
 
 def perturbed(ranges):
@@ -158,7 +160,7 @@ def small_plant(cls):
             solved = bool(is_within and returns.mean() >= reference().threshold)
             return {"mean_cost": cost, "solved": solved}
 
-    return DetailedTask(
+    return Task(
         cls.__name__,
         lambda: cls().as_env(),
         PLANT_STEPS.get(cls.__name__, 4000),
@@ -248,6 +250,8 @@ SUITES = {
     "corpus-aside": partial(from_the_corpus, "set_aside"),
     "old-tuning": partial(map, old_plant, range(100)),
     "old-fresh": partial(map, old_plant, range(10_100, 10_200)),
+    "pid-tuning": partial(with_a_pid, range(100)),
+    "pid-fresh": partial(with_a_pid, range(10_100, 10_200)),
     "new-tuning": partial(map, new_plant, range(100)),
     "new-fresh": partial(map, new_plant, range(50_000, 50_100)),
     "perturbed": partial(perturbed, corners.RANGES),

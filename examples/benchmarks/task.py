@@ -45,6 +45,8 @@ class Task:
         Returns the task's `Reference`, if it has one.
     options : dict
         Further arguments of ``AutoPolicy``.
+    details : callable or None
+        Takes a fitted policy and its returns, and gives further fields for the row of its fit.
     """
 
     name: str
@@ -53,3 +55,4 @@ class Task:
     returns: Callable[[Any], np.ndarray]
     reference: Callable[[], Reference] | None = None
     options: dict = field(default_factory=lambda: {"memory": "auto"})
+    details: Callable[..., dict] | None = None

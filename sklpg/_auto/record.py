@@ -89,8 +89,9 @@ class Record:
 
     def note_ranges(self, of_tasks: list[ActuatorRanges | None]) -> None:
         """Those that cover all the tasks. If they are new, the model has to be fitted again."""
-        lows, highs, delays = zip(*(x or (1.0, 1.0, 0) for x in of_tasks))
-        ranges = (min(lows), max(highs), max(delays)) if any(of_tasks) else ()
+        lows, highs, delays, _ = zip(*(x or ActuatorRanges(1.0, 1.0, 0) for x in of_tasks))
+        first = next(filter(None, of_tasks), None)
+        ranges = (min(lows), max(highs), max(delays), first.about) if first else ()
         if ranges != self.actuator_ranges:
             self.actuator_ranges, self.n_modelled = ranges, 0
 

@@ -5,7 +5,7 @@ alone. So each episode gets a gain and a delay, which are fitted in turn with th
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.stats import rankdata
@@ -29,7 +29,7 @@ class Spread(NamedTuple):
     gains: Array
     delays: Array
 
-    def arriving(self, steps: Steps, actions: Actions, n_seen: int) -> Steps:
+    def arriving(self, steps: Steps, actions: Actions, n_seen: int, about: Any) -> Steps:
         """With the actions that reached the plant. Those of a state begin at ``n_seen``."""
         sent = np.hstack([steps.actions, steps.states[:, n_seen:]])
         sent = sent.reshape(len(sent), -1, actions.size)
@@ -38,7 +38,9 @@ class Spread(NamedTuple):
             rows = self.delays == delay
             late[rows, : max(sent.shape[1] - delay, 0)] = sent[rows, delay:]
         # Zeros stand for the time before the episode, even where the bounds leave 0 out.
-        late = np.clip(late * self.gains[:, None, None], actions.low, actions.high) * (late != 0)
+        scaled = about + (late - about) * self.gains[:, None, None]
+        is_before = self.delays[:, None] + np.arange(sent.shape[1]) > steps.t[:, None]
+        late = np.clip(scaled, actions.low, actions.high) * ~is_before[..., None]
         states = np.hstack([steps.states[:, :n_seen], late[:, 1:].reshape(len(late), -1)])
         return steps._replace(states=states, actions=late[:, 0])
 

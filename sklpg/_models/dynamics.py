@@ -193,7 +193,8 @@ class Regressions:
 
     def doubt(self, states: Array, actions: Array) -> Array:
         """From 0, where the data vouch for a step, to 1."""
-        gaps = self.moves.disagreement(inputs_of(states, actions, self.observations.size))
+        x = inputs_of(states, actions, self.observations.size)
+        gaps = np.abs(self.moves.deviations(x)).mean(axis=0)
         return np.minimum((gaps * self.move_factor).mean(axis=1), 1)
 
     def left_to_settle(self) -> "Regressions":

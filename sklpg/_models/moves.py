@@ -22,6 +22,10 @@ class Moves:
         """Return the factor by which its fastest mode grows in a step, or 0 if that is unknown."""
         return 0.0
 
+    def deviations(self, x: Array) -> Array:
+        """Return each member's predictions less the model's own. The data leave these open."""
+        raise NotImplementedError
+
     def hidden_at(self, steps: Steps, rng: np.random.Generator | None = None) -> Array:
         """Return the hidden columns at logged steps. With ``rng``, draw what these leave open."""
         return np.empty((len(steps.t), 0))

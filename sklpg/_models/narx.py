@@ -80,8 +80,10 @@ class Narx(Moves):
         def behind(member: Array, gain: float, delay: int) -> Array:
             obs, action, earlier, acted, others = np.split(member, cuts)
             padding = (delay * m, (longest - delay) * m), (0, 0)
-            late = np.pad(gain * np.vstack([action, acted]), padding)
-            return np.vstack([obs, late[:m], earlier, late[m:], others])
+            effects = np.vstack([action, acted])
+            late, shift = np.pad(gain * effects, padding), np.resize(ranges.about, len(effects))
+            constant = others[-1] + (1 - gain) * shift @ effects
+            return np.vstack([obs, late[:m], earlier, late[m:], others[:-1], constant])
 
         margin = _MARGIN if ranges.low_gain < ranges.high_gain else 1.0
         corners = product((ranges.low_gain / margin, ranges.high_gain * margin), (0, longest))
@@ -146,6 +148,5 @@ class Narx(Moves):
         members = self.members if self.nominal is None else self.nominal
         return members - members.mean(axis=0)
 
-    def disagreement(self, x: Array) -> Array:
-        """Return the mean distance of the members' predictions from their own mean."""
-        return np.abs(self._each(x, self.offsets)).mean(axis=0)
+    def deviations(self, x: Array) -> Array:
+        return self._each(x, self.offsets)

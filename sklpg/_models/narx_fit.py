@@ -75,12 +75,14 @@ def fit_narx_with_spread(
     if ranges:  # a product with an action would escape the gain and the delay
         structure = replace(structure, products=structure.products.without(longest.is_action))
     design = _best_design(steps, actions, structure)
-    finder, may_vary = design.spread_finder(budget), not (actions.groups or len(structure.products))
+    about = np.array(ranges.about if ranges else 0.0)
+    finder = design.spread_finder(about, budget)
+    may_vary = not (actions.groups or len(structure.products))
     spread = finder.within(ranges) if ranges else finder.if_clear() if may_vary else None
     if not spread:
         return design.model(horizon, rng, budget)
     design = _Design(
-        spread.arriving(steps, actions, design.n_seen), actions, structure, design.rest
+        spread.arriving(steps, actions, design.n_seen, about), actions, structure, design.rest
     )
     return design.model(horizon, rng, budget).at_the_corners(ranges or spread.ranges())
 
@@ -180,12 +182,12 @@ class _Design:
         )
         return self._sizes_of_residuals(x)[1]
 
-    def spread_finder(self, budget: Budget) -> SpreadFinder:
+    def spread_finder(self, about: Array, budget: Budget) -> SpreadFinder:
         columns = self._columns(self.structure.relevant, 4, self.longest.n_actions)
 
         def regressors(spread: Spread) -> Array:
             budget.check_time()
-            arriving = spread.arriving(self.steps, self.actions, self.n_seen)
+            arriving = spread.arriving(self.steps, self.actions, self.n_seen, about)
             return self._inputs(arriving, self.rest) @ self.matrix[:, columns]
 
         return SpreadFinder(regressors, self.y[:, self.outputs], self.nearness, self.steps.episodes)

@@ -91,10 +91,9 @@ class Networks(Moves):
         """The members' mean. `Noise` is apart."""
         return self.members(x)[0].mean(axis=0)
 
-    def disagreement(self, x: Array) -> Array:
-        """The mean distance of the members' predictions from their own mean."""
+    def deviations(self, x: Array) -> Array:
         each = self.members(x)[0]
-        return np.abs(each - each.mean(axis=0)).mean(axis=0)
+        return each - each.mean(axis=0)
 
 
 @stored("payoffs")

@@ -166,15 +166,14 @@ class Regression(Moves):
             return super().hidden_at_starts(n_starts, n_episodes)
         return self.effects.take(np.arange(n_starts) % n_episodes, 0, mode="wrap")
 
-    def disagreement(self, x: Array) -> Array:
-        """The mean distance of the members' predictions from the regression's own."""
+    def deviations(self, x: Array) -> Array:
         if not self.members.size:  # a regressor that was saved in format 2
-            return np.zeros((len(x), len(self.error)))
+            return np.zeros((1, len(x), len(self.error)))
         phi = self.basis(x, len(self.weights))
         offsets = phi.dot(self.members).reshape(len(x), _N_MEMBERS, -1)
         if self.regressor is not None:
             offsets += (phi.dot(self.weights) - self(x))[:, None]
-        return np.abs(offsets).mean(axis=1)
+        return offsets.swapaxes(0, 1)
 
 
 @stored("noise")

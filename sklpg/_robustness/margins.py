@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from .._experience import Outcome, resolve
+from .._experience import resolve
 from .._parameters import COUNT, FRACTION
 from .._storage import PublicName
 from .._training.learner import is_real
 from .._utils import Array, draw_seeds, make_rng, one_thread
-from .loop import LONG, Loop
+from .linear import ALIKE
+from .loop import LONG, Loop, error_of
 
-_GAIN_STEP, _N_GAIN_STEPS, _N_HALVINGS = 2**0.5, 8, 3  # up to a factor of 16, to within 4.4%
-_LONGEST_DELAY, _N_LONG_EPISODES = 30, 3
+_WIDEST_GAIN, _LONGEST_DELAY = 16.0, 30
+_GAIN_STEP, _N_HALVINGS = 2**0.5, 3  # of a search by runs, which so ends within 4.4%
+_TOLERANCE = 0.5  # on a task that never settles
 _NOISE_LEVELS = 0.01, 0.03, 0.1, 0.3
 
 
@@ -26,12 +28,16 @@ class Robustness(PublicName):
     ----------
     gain_range : tuple of float
         The gain margins: the lowest and the highest factor by which the action can be multiplied
-        while the policy still passes the test of `robustness`. Factors from 1/16 to 16 are
+        while the loop stays stable, and within any ``tolerance``. Factors from 1/16 to 16 are
         searched. It is ``(1, 1)`` if the policy already fails on the unchanged plant, and NaN if
         the actions are not continuous.
     max_delay : int
         The delay margin: the largest added delay, in steps, up to which the policy passes at every
         delay. Delays up to 30 are searched.
+    peak_sensitivity : float
+        The largest magnitude of ``1 / (1 + L)`` over frequency, with the loop of one action opened
+        at a time, at the worst operating point. Up to 2 is usual for a robust design. It is NaN if
+        the loop is unstable, or cannot be linearised.
     settles : bool or None
         Whether a small disturbance dies down on the unchanged plant, or None if that cannot be
         measured in this environment. If it does not die down, as in a periodic gait, a changed
@@ -41,7 +47,7 @@ class Robustness(PublicName):
         episode. None if the environment cannot run for that long.
     mean_return, idle_return, lowest_return : float
         The policy's mean return on the unchanged plant, the mean return of doing nothing, and the
-        lowest mean return that passes the test.
+        lowest mean return that passes. That is minus infinity where only stability counts.
     gains, gain_returns : ndarray
         The gain factors that were tried, in increasing order, and the mean return at each.
     delays, delay_returns : ndarray
@@ -54,6 +60,7 @@ class Robustness(PublicName):
 
     gain_range: tuple[float, float]
     max_delay: int
+    peak_sensitivity: float = math.nan
     settles: bool | None
     holds: bool | None
     mean_return: float
@@ -68,22 +75,26 @@ class Robustness(PublicName):
 
     def __repr__(self) -> str:
         (low, high), answers = self.gain_range, {True: "yes", False: "no", None: "cannot tell"}
-        largest, more = _GAIN_STEP**_N_GAIN_STEPS / 1.001, " or more"
+        largest, more = _WIDEST_GAIN / 1.001, " or more"
         gains = f"{low:.3g}{' or less' * (low < 1 / largest)} to {high:.3g}"
         gains += more * (high > largest)
         delays = f"{self.max_delay}{more * (self.max_delay == _LONGEST_DELAY)}"
+        peak = self.peak_sensitivity
         rows = {
             "Mean return": f"{self.mean_return:.4g}",
             "Doing nothing": f"{self.idle_return:.4g}",
             "Lowest return that passes": f"{self.lowest_return:.4g}",
             "Gain may be multiplied by": "no gain to vary" if math.isnan(low) else gains,
             "Steps of further delay": delays,
+            "Peak sensitivity": "cannot tell" if math.isnan(peak) else f"{peak:.3g}",
             "A disturbance dies down": answers[self.settles],
             f"Holds for {LONG} episodes' length": answers[self.holds],
         }
         for share, mean in zip(self.noises, self.noise_returns):
             rows[f"Return with {share:.0%} sensor noise"] = f"{mean:.4g}"
-        if not self.mean_return > self.idle_return:
+        if self.lowest_return == -math.inf:
+            del rows["Lowest return that passes"]
+        elif not self.mean_return > self.idle_return:
             rows["Note"] = "it is no better than doing nothing, so it has no margins"
         return "\n".join(f"{name:<32}{value}" for name, value in rows.items())
 
@@ -92,23 +103,30 @@ def robustness(
     policy: Any,
     env: Any,
     *,
-    tolerance: float = 0.5,
+    tolerance: float | None = None,
     n_episodes: int = 10,
     random_state: Any = 0,
     max_episode_steps: int | None = None,
 ) -> Robustness:
-    """Find how far the plant's gain and delay can change before a policy fails, by running it.
+    """Find how far the plant's gain and delay can change before the loop becomes unstable.
 
-    The policy passes the test on a changed plant if two conditions hold. First, it keeps enough of
-    its advantage in return over doing nothing; see ``tolerance``. Second, the closed loop still
-    settles: a small disturbance must die down in a run that is ten times as long as an episode. For
-    that run, the limit of a ``TimeLimit`` wrapper or a simulator is raised. An environment that
-    ends its episodes by itself is never stepped past their end, so a slow instability may then go
-    undetected.
+    A margin is the limit of stability, at the worst of the episodes' operating points. To find it,
+    each episode is run twice, once with a small signal added to the actions. The difference gives a
+    linear model of the loop, whose poles show the limits. So the policy may be any function, and
+    the margins do not depend on where an actuator's zero lies.
 
-    Gain and delay are changed one at a time, in the way that `~sklpg.wrappers.Perturb` changes
-    them. The test takes as many steps as about a thousand episodes, and many of its runs are
-    unstable, so run it on a model and not on hardware.
+    Where no linear model fits, as with a dead band or an actuator that keeps hitting its limits,
+    each changed plant is run for ten times the length of an episode, and a small disturbance must
+    die down. Where the loop never settles, as in a gait or with on/off actions, a changed plant
+    passes if the policy keeps enough of its return; see ``tolerance``.
+
+    For longer runs, the limit of a ``TimeLimit`` wrapper or a simulator is raised. An environment
+    that ends its episodes by itself is never stepped past their end, so a slow instability may then
+    go undetected.
+
+    Gain and delay are changed one at a time, for all actions together, as
+    `~sklpg.wrappers.Perturb` changes them about the action at which the loop settles. The test
+    takes 200 episodes or more, and some are unstable, so run it on a model and not on hardware.
 
     Parameters
     ----------
@@ -116,11 +134,13 @@ def robustness(
         As for `evaluate`.
     env : str, EnvSpec, callable, Env or Simulator
         One plant.
-    tolerance : float, default=0.5
+    tolerance : float, default=None
         The fraction of the policy's advantage in return over doing nothing that may be lost before
-        a changed plant counts as a failure.
+        a changed plant counts as a failure. By default only stability counts, or else 0.5 on a
+        task that never settles.
     n_episodes : int, default=10
         The number of episodes behind each mean return. Every changed plant uses the same seeds.
+        If their operating points differ, the margins are the worst of at least 40 episodes.
     random_state : int, RandomState, Generator or None, default=0
         Seeds the episodes.
     max_episode_steps : int, default=None
@@ -129,8 +149,8 @@ def robustness(
     Returns
     -------
     result : Robustness
-        The gain margins (``gain_range``), the delay margin (``max_delay``), the returns under
-        sensor noise, and whether the policy keeps working in long runs.
+        The gain margins (``gain_range``), the delay margin (``max_delay``), ``peak_sensitivity``,
+        the returns under sensor noise, and whether the policy keeps working in long runs.
 
     Examples
     --------
@@ -138,9 +158,9 @@ def robustness(
     >>> from sklpg.simulators import LQR
     >>> result = robustness(lambda x: -0.5 * x, LQR([[1.0]], [[1.0]]))
     >>> round(result.gain_range[1], 1), result.max_delay
-    (3.7, 2)
+    (4.0, 2)
     """
-    FRACTION.check("tolerance", tolerance)
+    FRACTION.or_none().check("tolerance", tolerance)
     COUNT.check("n_episodes", n_episodes)
     COUNT.or_none().check("max_episode_steps", max_episode_steps)
     task, *others = resolve(env)
@@ -153,22 +173,21 @@ def robustness(
     rng = make_rng(random_state, *([] if task.seed is None else [task.seed]))
     seeds = draw_seeds(rng, n_episodes)
     with Loop(policy, task, seeds, max_episode_steps) as loop, one_thread():
-        own, nothing = loop.measure()
-        search = _Search(loop, own, nothing, tolerance)
-        has_gain, shares = (
-            is_real(loop.actions.space),
-            _NOISE_LEVELS * is_real(loop.observations.space),
-        )
-        low, high = (search.gain_limit(_GAIN_STEP**x) if has_gain else math.nan for x in (-1, 1))
+        search = _Search(loop, tolerance, rng)
+        low = high = math.nan
+        if is_real(loop.actions.space):
+            low, high = search.gain_limit(1 / _WIDEST_GAIN), search.gain_limit(_WIDEST_GAIN)
         max_delay = search.delay_limit()
         gains, delays = (np.array(sorted(search.returns[x].items())).T for x in ("gain", "delay"))
+        shares = _NOISE_LEVELS * is_real(loop.observations.space)
         return Robustness(
             gain_range=(low, high),
             max_delay=max_delay,
-            settles=search.response.has_died_down if search.response else None,
+            peak_sensitivity=search.peak_sensitivity(),
+            settles=search.settles,
             holds=search.holds(),
             mean_return=search.mean,
-            idle_return=float(nothing.returns.mean()),
+            idle_return=search.idle,
             lowest_return=search.lowest,
             gains=gains[0],
             gain_returns=gains[1],
@@ -180,55 +199,94 @@ def robustness(
 
 
 class _Search:
-    """It goes outwards from the plant as it is, and stops at the first change that fails."""
+    """It goes outwards from the plant as it is, and stops at the first change that fails.
 
-    def __init__(self, loop: Loop, own: Outcome, nothing: Outcome, tolerance: float) -> None:
-        self.loop, self.own, self.mean = loop, own, float(own.returns.mean())
-        lead = self.mean - float(nothing.returns.mean())
-        self.lowest, self.response = self.mean - tolerance * max(lead, 0), loop.response()
-        self.works = lead > 0 and not (self.response and self.response.has_grown)
+    Linear models say where the loop is stable. Without them, long runs of each change must show it.
+    """
+
+    def __init__(self, loop: Loop, tolerance: float | None, rng: np.random.Generator) -> None:
+        own, idle = loop.measure()
+        self.loop, self.long_runs = loop, loop.long_runs()
+        self.mean, self.idle = float(own.rewards.sum() / len(own.starts)), float(idle.mean())
+        self.linear = loop.linearised(rng)
+        self.response = response = loop.response(self.long_runs, 1)
+        self.has_grown = bool(response and response.has_grown)
+        self.settles = response.has_died_down if response else None
+        is_linear = self.settles or error_of(self.linear) < ALIKE
+        if self.linear and is_linear and response and not self.has_grown:
+            self.settles = all(x.is_stable() for x in self.linear)  # however slowly
+            self.has_grown = not self.settles
+        else:
+            self.linear = []
+        if tolerance is None and not (self.settles or self.has_grown):
+            tolerance = _TOLERANCE
+        self.tolerance, self.lead = tolerance, max(self.mean - self.idle, 0)
+        self.lowest = -math.inf if tolerance is None else self.mean - tolerance * self.lead
+        self.works = not self.has_grown and (tolerance is None or self.lead > 0)
         self.returns: dict[str, dict[float, float]] = {
             "gain": {1: self.mean},
             "delay": {0: self.mean},
         }
 
-    def passes(self, name: str, value: float) -> bool:
-        mean = self.returns[name][value] = self.loop.mean_return(**{name: value})
-        if not (self.works and mean >= self.lowest):
-            return False
-        if not (self.response and (response := self.loop.response(**{name: value}))):
-            return True
-        return response.has_died_down if self.response.has_died_down else not response.has_grown
+    def _mean_return(self, name: str, value: float) -> float:
+        if value not in (known := self.returns[name]):
+            known[value] = self.loop.mean_return(**{name: value})
+        return known[value]
 
-    def gain_limit(self, step: float) -> float:
-        gain = 1.0
-        for _ in range(_N_GAIN_STEPS):
-            if not self.passes("gain", gain * step):
+    def _passes(self, name: str, value: float) -> bool:
+        if not (self._mean_return(name, value) >= self.lowest and self.works):
+            return False
+        if self.linear or not self.response:
+            return True
+        runs = self.loop.long_runs(**{name: value})
+        if not (response := self.loop.response(runs, len(self.loop.seeds), **{name: value})):
+            return self.tolerance is not None  # its episodes now end too soon to settle
+        return response.has_died_down if self.settles else not response.has_grown
+
+    def gain_limit(self, furthest: float) -> float:
+        for linear in self.linear if self.works else ():
+            furthest = linear.gain_limit(furthest) if furthest != 1 else 1.0
+        if self.linear and self.works and self.tolerance is None:
+            for gain in furthest**0.5, furthest:  # for the picture
+                self._mean_return("gain", gain)
+            return furthest
+        passed, n_steps = 1.0, math.ceil(abs(math.log(furthest, _GAIN_STEP)) - 1e-9)
+        for gain in np.geomspace(1, furthest, n_steps + 1)[1:].tolist():
+            if not self._passes("gain", gain):
                 break
-            gain *= step
+            passed = gain
         else:
-            return gain
+            return passed
         for _ in range(_N_HALVINGS):
-            step **= 0.5
-            gain *= step if self.passes("gain", gain * step) else 1
-        return gain
+            middle = (passed * gain) ** 0.5
+            passed, gain = (middle, gain) if self._passes("gain", middle) else (passed, middle)
+        return passed
 
     def delay_limit(self) -> int:
-        """One step at a time, since an oscillating loop can be stable again at a longer delay."""
-        failures = (x for x in range(1, _LONGEST_DELAY + 1) if not self.passes("delay", x))
-        return next(failures, _LONGEST_DELAY + 1) - 1
+        longest = _LONGEST_DELAY
+        for linear in self.linear if self.works else ():
+            longest = linear.delay_limit(longest)
+        if self.linear and self.works and self.tolerance is None:
+            for delay in longest // 2, longest, min(longest + 1, _LONGEST_DELAY):  # for the picture
+                self._mean_return("delay", delay)
+            return longest
+        return next((x - 1 for x in range(1, longest + 1) if not self._passes("delay", x)), longest)
+
+    def peak_sensitivity(self) -> float:
+        peaks = [x.peak_sensitivity() for x in self.linear if self.settles]
+        return max(peaks, default=math.nan)
 
     def holds(self) -> bool | None:
-        """Whether the last tenth of long runs would pass, and costs at most thrice the first."""
-        loop, own = self.loop, self.own
-        batch = loop.run(loop.actor, loop.seeds[:_N_LONG_EPISODES], LONG * loop.horizon)
-        if batch is None or loop.fails_late(batch) or (self.response and self.response.has_grown):
+        """Tell whether long runs keep half of the lead, and at most triple their cost."""
+        loop, batch = self.loop, self.long_runs
+        if batch is None or loop.fails_late(batch) or self.has_grown:
             return False
         is_long = batch.lengths == LONG * loop.horizon
         if not is_long.any():
             return None
         windows = batch.t < loop.horizon, batch.t >= (LONG - 1) * loop.horizon
         first, last = (batch.totals(batch.rewards * x)[is_long].mean() for x in windows)
-        cost = loop.horizon * own.batch.rewards.max() - min(first, self.mean)
-        allowed = min(self.mean - self.lowest, 2 * cost)
+        cost = loop.horizon * loop.own.rewards.max() - min(first, self.mean)
+        share = _TOLERANCE if self.tolerance is None else self.tolerance
+        allowed = min(share * self.lead, 2 * cost)
         return bool(last >= min(first, self.mean) - allowed - 1e-9 * abs(first))

@@ -8,22 +8,17 @@ from typing import Any, Literal
 import numpy as np
 
 from .._parameters import one_of
-from .._policies import AntiWindup, Terms
-from .._policies.signals import Signals
-from .._policies.windup import HELD_SHARE
-from .._utils import Array, warn
+from .._policies import Terms
+from .._policies.transfer import weights_of_gaps
+from .._utils import warn
+from ._c_stages import StageWriter
+from ._c_transfer import fitting_of_sums
 from ._names import check_name
 from ._program import (
-    Beside,
-    Bumps,
     Choice,
-    Numbers,
     OneHot,
-    Products,
     Program,
     Remember,
-    Scale,
-    Stage,
 )
 from ._rounding import float_error
 
@@ -37,7 +32,7 @@ def to_c(
     dtype: Literal["double", "float"] = "double",
     feature_names: Sequence[str] | None = None,
 ) -> str:
-    """Write a policy's ``predict`` as one C99 function, with no allocation.
+    """Write a policy's ``predict`` as a C99 function, with no allocation.
 
     The function is ``int name(const double observation[], double action[])``. The arrays hold the
     components of one observation and of one action, in the order of their spaces. A discrete
@@ -47,9 +42,10 @@ def to_c(
     finite or has a discrete value outside its space.
 
     If the policy has ``memory``, the first argument is a ``name_state *``. Clear it with
-    ``name_reset(&state)`` at the start of each episode. With ``mask_actions=True``, the argument
-    ``const int action_mask[]`` comes before ``action``, and the function also returns 1 if the mask
-    allows no action. A call that returns 1 does not change the state.
+    ``name_reset(&state)`` at the start of each episode, or set it as `~sklpg.Controller.take_over`
+    does, with ``name_take_over(&state, observation, action)``. With ``mask_actions=True``, the
+    argument ``const int action_mask[]`` comes before ``action``, and the function also returns 1 if
+    the mask allows no action. A call that returns 1 does not change the state.
 
     Parameters
     ----------
@@ -102,43 +98,38 @@ def _comment(array: str, names: list[str]) -> list[str]:
     return [f" *   {array}[{i}]  {name}" for i, name in enumerate(harmless)]
 
 
-class _Writer:
-    def __init__(self, program: Program, real: str) -> None:
-        self.program, self.real, self.f = program, real, "f" if real == "float" else ""
-        self.precision = np.float32 if self.f else np.float64
-        self.tables: list[str] = []
-        self.lines: list[str] = []
+class _Writer(StageWriter):
+    """Writes the functions of a policy."""
 
     def source(self, name: str, feature_names: Any) -> str:
-        program, kind = self.program, self._action_type()
-        inputs, outputs = (
-            program.observations.component_names(feature_names),
-            program.actions.component_names(),
-        )
-        x, size = "observation", len(inputs)
-        self._loop(size, "if (!isfinite(observation[i])) return 1;")
-        for number, stage in enumerate(program.stages):
-            y = "output" if stage is program.stages[-1] else f"x{number}"
-            y = "terms" if isinstance(stage, Remember) else y
-            size, x = self._apply(stage, x, y, size), y
+        program, real, kind = self.program, self.real, self._action_type()
+        inputs = program.observations.component_names(feature_names)
+        outputs, terms = program.actions.component_names(), []
+        observation = f"const {real} observation[{len(inputs)}]"
+        arguments, size = [observation, f"{kind} action[{len(outputs)}]"], program.actions.size
+        self._loop(len(inputs), "if (!isfinite(observation[i])) return 1;")
+        if memory := program.memory:
+            cut = 1 + [x is memory for x in program.stages].index(True)
+            plain = all(isinstance(stage, OneHot) for stage in program.stages[: cut - 1])
+            terms = memory.terms.names(program.observations.column_names(inputs) if plain else ())
+            self._begin_with_memory(name, memory.terms, cut, observation, len(inputs))
+        else:
+            self.lines.append(f"{real} output[{size}];")
+            self._chain(program.stages, "observation", len(inputs), "output")
         self._loop(size, "if (!isfinite(output[i])) return 1;")
-        arguments = [
-            f"const {self.real} observation[{len(inputs)}]",
-            f"{kind} action[{len(outputs)}]",
-        ]
         if program.masked:
             arguments.insert(1, f"const int action_mask[{size}]")
             self._mask(size)
         first = 0
         for part in program.parts:
             first += self._decode(part, first, kind)
-        terms, declarations = [], []
-        if memory := program.memory:
-            before = program.stages[: [x is memory for x in program.stages].index(True)]
-            plain = all(isinstance(stage, OneHot) for stage in before)
-            terms = memory.terms.names(program.observations.column_names(inputs) if plain else ())
-            declarations = self._keep_state(memory, name)
+        if memory:
+            self._append_action(memory)
+            self._store(memory.terms)
             arguments.insert(0, f"{name}_state *state")
+        self._end(f"int {name}({', '.join(arguments)})", "return 0;")
+        if memory:
+            self._take_over(name, memory, f"{observation}, const {arguments[-1]}", kind)
         head = [
             "/* A policy exported by sklpg.",
             *_comment("observation", inputs),
@@ -147,14 +138,41 @@ class _Writer:
             " * Returns 0, or 1 and no action if the observation is not finite or its category",
             " * is unknown.",
             " */",
-            "#include <math.h>",
-            "",
-            *declarations,
-            f"int {name}({', '.join(arguments)})",
-            "{",
+            "#include <math.h>\n",
         ]
-        body = textwrap.indent("\n".join([*self.tables, "", *self.lines, "return 0;"]), "    ")
-        return "\n".join([*head, body, "}\n"])
+        return "\n".join([*head, *self.definitions])
+
+    def _begin_with_memory(
+        self, name: str, terms: Terms, cut: int, observation: str, n_inputs: int
+    ) -> None:
+        """Write the state, the functions before and after the terms, and the calls of both."""
+        real, stages, n_pairs = self.real, self.program.stages, len(terms.signals.pairs)
+        kept = "the terms, then the action" + ", then the errors" * bool(n_pairs)
+        self.definitions.append(
+            f"typedef struct {{\n    int started;\n    {real} last[{terms.n_past}]; /* {kept} */\n"
+            f"}} {name}_state;\n"
+        )
+        self._chain(stages[:cut], "observation", n_inputs, "terms")
+        if n_pairs:
+            self._loop(
+                n_pairs, f"terms[{terms.n_past - n_pairs} + i] = signals[{terms.source.size} + i];"
+            )
+        state = f"{name}_state *state"
+        self._end(
+            f"static int {name}_next_terms(const {state}, {observation}, {real} terms[])",
+            "return 0;",
+        )
+        self._chain(stages[cut:], "terms", terms.size, "output")
+        self._end(f"static void {name}_law(const {real} terms[], {real} output[])")
+        self._end(
+            f"/* Call it at the start of each episode. */\nvoid {name}_reset({state})",
+            "state->started = 0;",
+        )
+        self.lines += [
+            f"{real} terms[{terms.n_past}], output[{terms.actions.size}];",
+            f"if ({name}_next_terms(state, observation, terms)) return 1;",
+            f"{name}_law(terms, output);",
+        ]
 
     def _mask(self, size: int) -> None:
         self._loop(size, "if (!action_mask[i]) output[i] = -INFINITY;")
@@ -162,37 +180,58 @@ class _Writer:
             choices = " || ".join(f"action_mask[{i}]" for i in range(group.start, group.stop))
             self.lines += textwrap.wrap(f"if (!({choices})) return 1;", 88)
 
-    def _keep_state(self, memory: Remember, name: str) -> list[str]:
-        """Store the terms and the action, and give the declarations that go before the function."""
-        size, applied, table = memory.terms.size, memory.applied, self._table
-        self._loop(size, "state->last[i] = terms[i];")
-        component = f"action[{table('applied_source', applied.source, 'int')}[i]]"
+    def _append_action(self, memory: Remember) -> None:
+        """Put the action behind the terms, with each category as indicators."""
+        applied, table = memory.applied, self._table
+        component = f"({self.real})action[{table('applied_source', applied.source, 'int')}[i]]"
         category = table("applied_is_category", applied.is_category, "char")
-        chosen = f"{component} == {table('applied_value', applied.value)}[i]"
+        chosen = f"({self.real})({component} == {table('applied_value', applied.value)}[i])"
         self._loop(
             len(applied.source),
-            f"state->last[{size} + i] = {category}[i] ? {chosen} : {component};",
+            f"terms[{memory.terms.size} + i] = {category}[i]",
+            f"    ? {chosen} : {component};",
         )
-        kept = "the terms, then the action"
-        if n_pairs := len(memory.terms.signals.pairs):
-            first, kept = memory.terms.n_past - n_pairs, f"{kept}, then the errors"
-            self._loop(
-                n_pairs, f"state->last[{first} + i] = signals[{memory.terms.source.size} + i];"
-            )
+
+    def _store(self, terms: Terms) -> None:
+        self._loop(terms.n_past, "state->last[i] = terms[i];")
         self.lines.append("state->started = 1;")
-        return [
-            "typedef struct {",
-            "    int started;",
-            f"    {self.real} last[{memory.terms.n_past}]; /* {kept} */",
-            f"}} {name}_state;",
-            "",
-            "/* Call it at the start of each episode. */",
-            f"void {name}_reset({name}_state *state)",
-            "{",
-            "    state->started = 0;",
-            "}",
-            "",
+
+    def _take_over(self, name: str, memory: Remember, arguments: str, kind: str) -> None:
+        """Write `transfer.state_for`."""
+        terms, actions, real, f = memory.terms, self.program.actions, self.real, self.f
+        if n_sums := len(terms.summed):
+            self._table("weights", weights_of_gaps(actions))
+            weights, self.tables = textwrap.indent("\n".join(self.tables), "    "), []
+            self.definitions.append(fitting_of_sums(name, terms, real, weights))
+        self.lines += [
+            f"const {name}_state at_rest = {{0, {{0}}}};",
+            f"{real} terms[{terms.n_past}];",
         ]
+        if kind == real:
+            self._loop(actions.n_components, "if (!isfinite(action[i])) return 1;")
+        self.lines.append(f"if ({name}_next_terms(&at_rest, observation, terms)) return 1;")
+        self._append_action(memory)
+        low = self._table("low", self._inward(actions.low, np.inf))
+        high = self._table("high", self._inward(actions.high, -np.inf))
+        applied = f"terms[{terms.size} + i]"
+        self._loop(actions.size, f"{applied} = fmin{f}(fmax{f}({applied}, {low}[i]), {high}[i]);")
+        if n := terms.memory.n_actions * actions.size:
+            self._loop(
+                n, f"terms[{terms.size - n} + i] = terms[{terms.size} + i % {actions.size}];"
+            )
+        self.lines += [f"{name}_fit_sums(terms);"] * bool(n_sums)
+        self._store(terms)
+        if n_sums:
+            own = f"[{terms.sums.start} + i]"
+            self.lines += [
+                "/* Take off the sums what the next step will add to them. */",
+                f"{name}_next_terms(state, observation, terms);",
+            ]
+            self._loop(n_sums, f"state->last{own} -= terms{own} - state->last{own};")
+        comment = (
+            f"/* Call it in the place of {name}_reset, to go on from an action without a bump. */"
+        )
+        self._end(f"{comment}\nint {name}_take_over({name}_state *state, {arguments})", "return 0;")
 
     def _action_type(self) -> str:
         reach = 0.0
@@ -204,178 +243,3 @@ class _Writer:
             else:
                 return self.real
         return "int" if reach <= 32767 else "long long"
-
-    def _apply(self, stage: Stage, x: str, y: str, n: int) -> int:
-        """Compute the array ``y`` from the ``n`` numbers in ``x``, and give its size."""
-        real, f, table = self.real, self.f, self._table
-        if isinstance(stage, OneHot):
-            size, value = len(stage.source), table(f"{y}_value", stage.value)
-            source = f"{x}[{table(f'{y}_source', stage.source, 'int')}[i]]"
-            category = table(f"{y}_is_category", stage.is_category, "char")
-            self.lines.append("int n_known = 0;")
-            body = [
-                f"{y}[i] = {category}[i] ? ({real})({source} == {value}[i]) : {source};",
-                f"n_known += {category}[i] && {y}[i] > 0;",
-            ]
-        elif isinstance(stage, Scale):
-            size, value = n, self._minus(f"{x}[i]", f"{y}_mean", stage.mean, "[i]")
-            if (stage.factor != 1).any():
-                value = f"({value}) * {table(f'{y}_factor', stage.factor)}[i]"
-            body = [f"{y}[i] = {value};"]
-        elif isinstance(stage, Bumps):
-            size, factor = len(stage.centres), table(f"{y}_factor", stage.factor)
-            gap = self._minus(f"{x}[j]", f"{y}_centres", stage.centres, "[i][j]")
-            body = [
-                f"{real} square = 0;",
-                f"for (int j = 0; j < {n}; j++) {{",
-                f"    {real} gap = ({gap}) * {factor}[j];",
-                "    square += gap * gap;",
-                "}",
-                f"{y}[i] = exp{f}(-square / 2);",
-            ]
-        elif isinstance(stage, Products):
-            size, degree = stage.factors.shape
-            index = f"{table(f'{y}_factors', stage.factors, 'int')}[i][j]"
-            body = [
-                f"{y}[i] = 1;",
-                f"for (int j = 0; j < {degree} && {index} >= 0; j++) {y}[i] *= {x}[{index}];",
-            ]
-        elif isinstance(stage, Remember):
-            x = self._with_errors(stage.terms.signals, x)
-            size, body = stage.terms.size, self._next_term(stage.terms, x, y)
-        elif isinstance(stage, Beside):
-            inner, size = x, n
-            for number, part in enumerate(stage.stages):
-                size, inner = self._apply(part, inner, f"{y}_{number}", size), f"{y}_{number}"
-            size, body = n + size, [f"{y}[i] = i < {n} ? {x}[i] : {inner}[i - {n}];"]
-        else:
-            size, coef = len(stage.coef), table(f"{y}_coef", stage.coef)
-            body = [
-                f"{real} sum = 0;",
-                f"for (int j = 0; j < {n}; j++) sum += {coef}[i][j] * {x}[j];",
-                f"sum += {table(f'{y}_intercept', stage.intercept)}[i];",  # last: it may be large
-                f"{y}[i] = cos{f}(sum);" if stage.cosine else f"{y}[i] = sum;",
-            ]
-        self.lines.append(f"{real} {y}[{size}];")
-        self._loop(size, *body)
-        if isinstance(stage, OneHot):
-            n_categories = len(np.unique(stage.source[stage.is_category]))
-            self.lines.append(f"if (n_known != {n_categories}) return 1;")
-        if isinstance(stage, Remember) and stage.anti_windup:
-            self._hold_sums(stage.terms, stage.anti_windup, x, y)
-        return size
-
-    def _with_errors(self, signals: Signals, x: str) -> str:
-        """Give the name of an array that has ``x``, and then the error of each pair."""
-        if not signals.pairs:
-            return x
-        self.lines.append(f"{self.real} signals[{signals.size}];")
-        self._loop(signals.source.size, f"signals[i] = {x}[i];")
-        self.lines.append("/* Each error is a set point less its measurement. */")
-        for i, (set_point, measurement, constant) in enumerate(signals.pairs, signals.source.size):
-            measured = f"{x}[{measurement}]"
-            if set_point is None:
-                error = f"-({self._minus(measured, f'set_point{i}', np.array([constant]), '[0]')})"
-            else:
-                error = f"{x}[{set_point}] - {measured}"
-            self.lines.append(f"signals[{i}] = {error};")
-        return "signals"
-
-    def _next_term(self, terms: Terms, x: str, y: str) -> list[str]:
-        def entry(name: str, kind: str = "") -> str:
-            return self._table(f"{y}_{name}", getattr(terms, name), kind) + "[i]"
-
-        seen = f"{x}[{entry('column', 'int')}]"
-        carried = f"{entry('carry')} * state->last[{entry('origin', 'int')}]"
-        if terms.inertia.any():
-            carried += f" + {entry('inertia')} * state->last[i]"
-        return [
-            f"{y}[i] = (state->started ? {entry('gain')} : {entry('first_gain')}) * {seen};",
-            f"if (state->started) {y}[i] += {carried};",
-        ]
-
-    def _hold_sums(self, terms: Terms, rule: AntiWindup, x: str, y: str) -> None:
-        (n_actions, n_sums), real, table = rule.gains.shape, self.real, self._table
-        summed, gains = table("summed", terms.summed, "int"), table("sum_gains", rule.gains)
-        shares, last = table("sum_shares", rule.shares), f"state->last[{terms.sums.start} + i]"
-        top = table("top", self._inward(rule.high, -np.inf))
-        bottom = table("bottom", self._inward(rule.low, np.inf))
-        self.lines += [
-            "/* Anti-windup: a sum does not grow while its actions are blocked at a bound. */",
-            f"char blocked[{n_actions}];",
-        ]
-        self._loop(
-            n_actions,
-            f"{real} push = 0, applied = state->started ? state->last[{terms.size} + i] : 0;",
-            f"for (int j = 0; j < {n_sums}; j++) push += {gains}[i][j] * {x}[{summed}[j]];",
-            f"blocked[i] = (applied >= {top}[i] && push >= 0)",
-            f"    || (applied <= {bottom}[i] && push <= 0);",
-        )
-        self._loop(
-            n_sums,
-            f"{real} share = 0;",
-            f"for (int j = 0; j < {n_actions}; j++) share += {shares}[j][i] * blocked[j];",
-            f"if (state->started && share >= {HELD_SHARE}{self.f}",
-            f"    && {last} * {x}[{summed}[i]] > 0) {{",
-            f"    {y}[{terms.sums.start} + i] = {last};",
-            "}",
-        )
-
-    def _minus(self, x: str, name: str, values: Array, index: str) -> str:
-        """``x - values[index]``, with all its digits even if the two are large and close."""
-        difference = f"{x} - {self._table(name, values)}{index}"
-        remainder = values - values.astype(self.precision)
-        if not remainder.any():
-            return difference
-        return f"({difference}) - {self._table(f'{name}_rest', remainder)}{index}"
-
-    def _decode(self, part: Choice | Numbers, first: int, kind: str) -> int:
-        """Write action components from number ``first`` on, and give their count."""
-        size = part.outputs.stop - part.outputs.start
-
-        def at(array: str, offset: int, index: str = "i") -> str:
-            return f"{array}[{offset} + {index}]" if offset else f"{array}[{index}]"
-
-        output = at("output", part.outputs.start)
-        if isinstance(part, Choice):
-            best = f"best{first}"
-            self.lines.append(f"int {best} = 0;")
-            self._loop(
-                size, f"if ({output} > {at('output', part.outputs.start, best)}) {best} = i;"
-            )
-            shift = f" + {part.start}" if part.start else ""
-            self.lines.append(f"action[{first}] = ({kind}){best}{shift};")
-            return 1
-        low = self._table(f"low{first}", self._inward(part.low, np.inf))
-        high = self._table(f"high{first}", self._inward(part.high, -np.inf))
-        value = f"fmin{self.f}(fmax{self.f}({output}, {low}[i]), {high}[i])"
-        value = f"({kind})rint{self.f}({value})" if part.whole else value
-        self._loop(size, f"{at('action', first)} = {value};")
-        return size
-
-    def _inward(self, bounds: Array, direction: float) -> Array:
-        """Finite bounds in our precision, rounded so that an action stays in its space."""
-        largest = np.finfo(self.precision).max
-        rounded = np.clip(bounds, -largest, largest).astype(self.precision)
-        outside = rounded < bounds if direction > 0 else rounded > bounds
-        return np.where(outside, np.nextafter(rounded, self.precision(direction)), rounded)
-
-    def _loop(self, size: int, *body: str) -> None:
-        self.lines += [f"for (int i = 0; i < {size}; i++) {{", *("    " + x for x in body), "}"]
-
-    def _table(self, name: str, values: Array, kind: str = "") -> str:
-        if not kind and np.abs(values).max() > np.finfo(self.precision).max:
-            raise ValueError("The policy's weights are too large for a float. Use dtype='double'.")
-
-        def row(numbers: Array) -> str:
-            if kind:
-                return ", ".join(str(int(x)) for x in numbers)
-            return ", ".join(str(x) + self.f for x in numbers.astype(self.precision))
-
-        rows = [row(values)] if values.ndim == 1 else [f"{{{row(x)}}}," for x in values]
-        shape = "".join(f"[{n}]" for n in values.shape)
-        self.tables.append(f"static const {kind or self.real} {name}{shape} = {{")
-        for text in rows:
-            self.tables += ["    " + x for x in textwrap.wrap(text, 88, break_on_hyphens=False)]
-        self.tables.append("};")
-        return name

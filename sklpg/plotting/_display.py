@@ -7,6 +7,8 @@ from .._parameters import Rule
 from .._storage import PublicName
 from .._utils import require
 
+MOST_PANELS = 40  # one above the other
+
 
 def pyplot() -> Any:
     return require("matplotlib.pyplot", "plot")

@@ -95,7 +95,7 @@ class RobustnessDisplay(PublicName):
         estimator: Any,
         env: Any,
         *,
-        tolerance: float = 0.5,
+        tolerance: float | None = None,
         n_episodes: int = 10,
         random_state: Any = 0,
         max_episode_steps: int | None = None,
@@ -111,9 +111,8 @@ class RobustnessDisplay(PublicName):
             Anything that `~sklpg.evaluate` takes.
         env : environment
             One plant.
-        tolerance : float, default=0.5
-            The fraction of the policy's advantage in return over doing nothing that may be lost
-            before a changed plant counts as a failure.
+        tolerance : float, default=None
+            As for `~sklpg.robustness`.
         n_episodes : int, default=10
             Episodes for each point.
         random_state : int, RandomState, Generator or None, default=0

@@ -11,9 +11,7 @@ from .._logs.episodes import as_log, episodes_of
 from .._models.simulator import predicted
 from .._storage import PublicName
 from .._utils import Array
-from ._display import index_of, plain, pyplot
-
-_MOST_PANELS = 40
+from ._display import MOST_PANELS, index_of, plain, pyplot
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -69,9 +67,9 @@ class TrajectoryDisplay(PublicName):
         display : object
             This object.
         """
-        if (n := len(self.labels)) > _MOST_PANELS:
+        if (n := len(self.labels)) > MOST_PANELS:
             raise ValueError(
-                f"The plot would have {n} panels, and the limit is {_MOST_PANELS}. Select fewer "
+                f"The plot would have {n} panels, and the limit is {MOST_PANELS}. Select fewer "
                 "with components=."
             )
         if ax is None:

@@ -20,6 +20,7 @@ class ActuatorRanges(NamedTuple):
     low_gain: float
     high_gain: float
     delay: int
+    about: Any = 0.0  # the action that the factor leaves as it is: a number, or a tuple of them
 
 
 class Simulator(PublicName):

@@ -64,7 +64,14 @@ def _tasks(aside):
 
 def _task(name, entry):
     returns, reference = partial(_returns, entry), partial(reference_of, name)
-    return Task(name, entry.make_env, TOTAL_STEPS, returns, reference)
+    details = entry.lengthened and partial(_in_service, entry)
+    return Task(name, entry.make_env, TOTAL_STEPS, returns, reference, details=details)
+
+
+def _in_service(entry, policy, returns):
+    from service import LONG, lasts
+
+    return lasts(policy, *entry.lengthened(LONG), n_runs=1)
 
 
 def _returns(entry, policy):

@@ -37,6 +37,9 @@ class Entry:
     optimal : callable or None
         Takes an environment and returns a controller that is about the best possible, if one is
         known. Its return is stored beside the reference's, and does not decide what is solved.
+    lengthened : callable or None
+        Takes a factor, and returns an environment whose episodes are so much longer, and the steps
+        of a usual episode.
     """
 
     name: str
@@ -47,6 +50,7 @@ class Entry:
     controller: Callable[[gym.Env, dict], Callable]
     charge: Callable[[int], float] | None = None
     optimal: Callable[[gym.Env], Callable] | None = None
+    lengthened: Callable[[int], tuple[gym.Env, int]] | None = None
 
     def returns(self, env, controller, seeds):
         """Run a controller, which maps observations to actions, for an episode with each seed."""

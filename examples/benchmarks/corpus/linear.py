@@ -11,6 +11,7 @@ PACKAGE = "controlgym"
 KNOWN_FAMILIES = {"aircraft", "helicopter"}
 threshold = cost_threshold
 
+_N_STEPS = 100
 # Each system has the limit of its actions, which the package leaves to the user. It is the first of
 # 5, 10, 20, 50 and 100 that leaves the LQG about all the room it needs. The LQG cannot be designed
 # for ac1, ac2 and rea, and does not beat doing nothing on ac7, bdt1, dis2, dlr, he4, lah and pas.
@@ -32,11 +33,15 @@ def _package():
     return load("controlgym", without=("controlgym.controllers.ppo", "PPO"))
 
 
-def make_env(name, limit):
+def make_env(name, limit, n_steps=_N_STEPS):
     """Make the system with episodes of 100 steps, and otherwise with the package's defaults."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)
-        return _package().make(name, n_steps=100, action_limit=float(limit))
+        return _package().make(name, n_steps=n_steps, action_limit=float(limit))
+
+
+def lengthened(name, limit, factor):
+    return make_env(name, limit, factor * _N_STEPS), _N_STEPS
 
 
 class LQG:
@@ -104,7 +109,16 @@ def tune(entry):
 
 
 ENTRIES = [
-    Entry(name, family, partial(make_env, name, limit), 150, tune, LQG, optimal=ExactLQG)
+    Entry(
+        name,
+        family,
+        partial(make_env, name, limit),
+        150,
+        tune,
+        LQG,
+        optimal=ExactLQG,
+        lengthened=partial(lengthened, name, limit),
+    )
     for family, systems in _SYSTEMS.items()
     for name, limit in systems.items()
 ]

@@ -34,14 +34,18 @@ _DRIVES = {
 _GUARDED = {"Cont-CC-PermExDc", "Cont-CC-SCIM"}
 
 
-def make_env(name):
+def make_env(name, n_steps=_N_STEPS):
     """Make the drive with a time limit. It shows its state and then its set points."""
     gem, extras = load("gym_electric_motor"), {}
     if name.endswith("SCIM"):
         # An induction motor's controller needs the flux, so the policy is shown that too.
         extras["physical_system_wrappers"] = (gem.physical_system_wrappers.FluxObserver(),)
     env = gem.make(f"{name}-v0", visualization=(), disable_env_checker=True, **extras)
-    return gym.wrappers.FlattenObservation(gym.wrappers.TimeLimit(env, _N_STEPS))
+    return gym.wrappers.FlattenObservation(gym.wrappers.TimeLimit(env, n_steps))
+
+
+def lengthened(name, factor):
+    return make_env(name, factor * _N_STEPS), _N_STEPS
 
 
 def charge(n_steps):
@@ -86,7 +90,16 @@ def tune(entry):
 
 
 ENTRIES = [
-    Entry(name, motor, partial(make_env, name), 20, tune, partial(Cascade, name), charge)
+    Entry(
+        name,
+        motor,
+        partial(make_env, name),
+        20,
+        tune,
+        partial(Cascade, name),
+        charge,
+        lengthened=partial(lengthened, name),
+    )
     for motor, kinds in _DRIVES.items()
     for name in (f"{kind}-{motor}" for kind in kinds)
 ]
