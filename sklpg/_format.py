@@ -83,15 +83,15 @@ PRIVATE_CLASSES = {
     "candidate": "policy origin start complexity from_a_model results n_choosing attempt forecast "
     "diverges settles",
     "results": "seeds returns costs lengths whole terminated last_rewards checksums starts",
-    "forecast": "mean cost error radius length",
-    "report": "mean_return interval n_episodes target findings tracked",
+    "forecast": "mean cost error radius length spread",
+    "report": "mean_return interval n_episodes target findings tracked short_budget",
     "finding": "code message",
     "guides": "states actions gains roots",
     "paths": "states obs actions rewards alive",
 }
 
-# Parameters that a `Memory` did not have then, with the values that make it act as it did.
-MEMORY_BEFORE_FORMAT_3 = {"smoothing": 0.0, "anti_windup": False}
+# Parameters that a `Memory` has not always had, with the values that make it act as it did.
+EARLIER_MEMORY = {"smoothing": 0.0, "anti_windup": False, "initial_action": 0.0}
 
 # Parameters that had no effect, and that these classes no longer take.
 REMOVED_PARAMETERS = {"CMAES": ("use_ranks", "adapt_radius"), "PEGASUS": ("use_ranks",)}

@@ -174,5 +174,5 @@ def test_a_policy_whose_cost_overflows_is_never_the_best(monkeypatch):
     terms = Terms(Memory(), learned.terms.source, learned.terms.actions)
     compiled = CompiledModel(learned, terms, np.ones(4, bool), 5, Objective(), Variation())
     monkeypatch.setattr(compiled, "costs", lambda gains, n_steps: np.array([np.inf, 1.0]))
-    search = Search(compiled, 5, np.ones((1, 1)), 1e-4, Budget())
+    search = Search(compiled, 5, np.ones((1, 1)), 1e-4, Budget(), np.eye(5))
     assert search.best_of([np.zeros((1, 5)), np.ones((1, 5))]).all()

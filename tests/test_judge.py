@@ -9,7 +9,8 @@ from scipy.integrate import quad
 
 from sklpg._experience import Budget, Results
 from sklpg._judge import Candidate, Forecast, Judge, Trials
-from sklpg._judge.statistics import betting_test, interval, sample_size, t_test
+from sklpg._judge.intervals import Context, interval
+from sklpg._judge.statistics import betting_test, sample_size, t_test
 
 # From a generator and a number of episodes to their returns, and whether each failed.
 RETURNS = {
@@ -78,10 +79,22 @@ def test_a_bet_on_a_fair_game_keeps_its_stake_on_average():
 
 
 def test_an_interval_allows_for_what_other_episodes_have_shown():
-    assert interval(np.array([1.0]), 0, 2) == (-np.inf, np.inf)
-    assert interval(np.array([1.0, 3]), 2, 2) == pytest.approx(stats.t.interval(0.95, 1, 2, 1))
-    assert interval(np.full(10, 500.0), 0, 500) == pytest.approx((500 * 0.05**0.1, 500))
-    assert interval(np.zeros(3), 0, 900)[1] > 500
+    assert interval(np.array([1.0]), Context()) == (-np.inf, np.inf)
+    assert interval(np.array([1.0, 3]), Context()) == pytest.approx(stats.t.interval(0.95, 1, 2, 1))
+    assert interval(np.full(10, 500.0), Context(0, 500)) == pytest.approx((500 * 0.05**0.1, 500))
+    assert interval(np.zeros(3), Context(0, 900))[1] > 500
+    one_in_twenty = Context(similar=np.repeat([0.0, 500], [5, 95]))
+    assert interval(np.full(4, 500.0), one_in_twenty) == pytest.approx((450, 500))
+
+
+@pytest.mark.parametrize("n", [2, 4, 10])
+def test_the_interval_of_skewed_costs_holds_and_stays_below_the_ceiling(n):
+    """The returns are those of a quadratic cost from a normal start, whose mean is -2."""
+    samples = -np.random.default_rng(n).chisquare(2, (2000, n))
+    low, high = np.transpose([interval(x, Context(ceiling=0, spread=1)) for x in samples])
+    assert np.mean((low < -2) & (high > -2)) > 0.92 and high.max() <= 0
+    plain = np.array([interval(x, Context()) for x in samples])
+    assert n > 2 or np.median(high - low) < np.median(np.diff(plain))
 
 
 def test_earlier_failures_raise_the_bar_and_poor_policies_do_not():

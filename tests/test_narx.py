@@ -218,4 +218,4 @@ def test_new_ranges_reach_a_warm_start_and_outlast_a_pickle_and_a_tell():
     assert learned_of(dyna.simulator_).dynamics.moves.nominal is None
     dyna.fit([Perturb(late_tank(), delay=(0, 1)), Perturb(late_tank(), gain=(0.5, 1))])
     dyna = pickle.loads(pickle.dumps(dyna)).tell(logs_of(late_tank(), 1))
-    assert dyna._record.actuator_ranges == (0.5, 1, 1)
+    assert dyna._record.actuator_ranges == (0.5, 1, 1, (0,))

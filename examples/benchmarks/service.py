@@ -5,11 +5,11 @@ import numpy as np
 from sklpg import Simulator, rollout
 from sklpg._experience import NotFinite
 
-LONG, N_RUNS = 50, 3  # episode lengths of a run; and the runs, where they can go side by side
+LONG, N_RUNS = 50, 3  # episode lengths of a run; and the number of runs
 _MOST_GROWTH = 2  # of the cost, from the second tenth of the runs to their last
 
 
-def lasts(policy, env, horizon, top=0.0, n_runs=N_RUNS):
+def lasts(policy, env, horizon, top=0.0):
     """Tell whether no run fails, and the cost stays level. A step's cost is its gap to ``top``."""
     n_steps = LONG * horizon
     if isinstance(env, Simulator):
@@ -18,7 +18,7 @@ def lasts(policy, env, horizon, top=0.0, n_runs=N_RUNS):
         runs = rollout(
             policy,
             env,
-            n_episodes=n_runs,
+            n_episodes=N_RUNS,
             deterministic=True,
             random_state=2**29,
             max_episode_steps=n_steps,
@@ -27,7 +27,7 @@ def lasts(policy, env, horizon, top=0.0, n_runs=N_RUNS):
         return {"lasts": False, "growth": np.inf}
     if runs.lengths.min() < n_steps:
         return {"lasts": False, "failed_after": runs.lengths.min() / horizon}
-    rewards = runs.to_dataframe()["reward"].to_numpy().reshape(n_runs, 10, -1)
+    rewards = runs.to_dataframe()["reward"].to_numpy().reshape(N_RUNS, 10, -1)
     second, last = top - rewards.mean(axis=(0, 2))[[1, -1]]
     growth = last / max(second, 1e-12)
     return {"lasts": bool(growth <= _MOST_GROWTH), "growth": growth}

@@ -51,7 +51,7 @@ class Campaign:
         self.budget = Budget(owner.total_steps, began + 0.9 * (owner.max_time or math.inf))
         self.judge = Judge(owner.target_return, recipe.cost_limit, record.seen)
         self.judge.n_attempts, self.judge.idle_returns = record.n_attempts, record.idle_returns
-        self.judge.full_length = self._length_if_fined
+        self.judge.full_length, self.judge.ceiling = self._length_if_fined, record.ceiling
         self.seconds_before = (record.history["seconds"] or [0.0])[-1]
         self.is_on_logs = self._is_in_service = False
         self._is_fined: bool | None = None
@@ -188,7 +188,8 @@ class Campaign:
         return bool(record.log.batch.rewards.max() <= rate + 1e-6 * abs(rate))
 
     def forecast(self, candidates: list[Candidate], refits: bool = True) -> None:
-        forecast(self.model() if refits else self.latest_model, candidates, self.horizon)
+        model = self.model() if refits else self.latest_model
+        forecast(model, candidates, self.horizon, self.record.ceiling())
         if start := self.record.start:
             # Its one or two episodes may have been easy ones, unlike those of a forecast.
             is_foretold = start.forecast and len(start.episodes) < FEWEST_PAIRS
@@ -199,14 +200,16 @@ class Campaign:
         record, judge = self.record, self.judge
         leader, start = record.leader, record.start
         learned = [x for x in record.contenders if x is not start]
-        best = judge.choose(learned) if learned else start
+        if self.task:  # one that can no longer run enough to be the result is out
+            learned = [x for x in learned if self.task.steps_owed(x) <= self.budget.left]
+        best = judge.choose(learned) if learned else start or leader
         if start and best is not start and (leader is start or not judge.stays_ahead(best, start)):
             is_stale = best.forecast and self.has_unmodelled_steps
             if is_stale and len(judge.gaps(best, start)) < FEWEST_PAIRS:
                 with suppress(OutOfBudget):
                     self.forecast(record.contenders)
             best = judge.choose([best, start])
-            if best is start and leader is not start and judge.stays_ahead(leader, start):
+            if best is start and leader in learned and judge.stays_ahead(leader, start):
                 best = leader  # a newcomer that cannot prove itself must not cost the lead as well
         if best is not leader:
             best.pick()

@@ -18,6 +18,7 @@ from .._models.structure import Tracked
 from .._policies import LinearPolicy, Memory, Terms
 from .._policies.signals import Pair
 from .._utils import Array
+from .integral_action import SlowModes, directions_of, parts_of, ties_of
 from .search import Search
 
 _HANDICAP = 0.02  # of the cost, which each richer memory must save
@@ -30,6 +31,7 @@ _MOST_OBSERVATIONS, _MOST_ACTIONS = 3, 4  # earlier ones, beside the actions wit
 _MOST_GROWTH, _SHORTEST = 5, 4  # of an unstable model over the first runs; and their steps
 # How far each action's gain varies in the search. A nonlinear plant's is known less well.
 _GAIN_SPREAD, _NONLINEAR_GAIN_SPREAD = 0.1, 0.3
+_WIDE_GAIN_SPREAD, _PRICE_OF_MARGINS = 0.8, 0.01  # for wider margins; and of the cost, for those
 _N_ROUNDS, _N_FINAL_ROUNDS, _N_GENERATIONS, _N_BEST_GUESSES = 3, 8, 60, 2
 # The price of large gains is this factor times the model's error, clipped to this range.
 _PRICE_OF_GAINS, _ERRORS = 1e-3, (0.001, 0.1)
@@ -63,7 +65,9 @@ class Designs:
     def with_memory(self, memory: Memory, earlier: list[LinearPolicy]) -> LinearPolicy:
         """Return the best policy with the user's own memory."""
         terms = self._terms(memory)
-        return self._design(terms, self._reads(terms), earlier, True).policy
+        return self._for_service(
+            self._design(terms, self._reads(terms), earlier, True).policy, False
+        )
 
     def with_chosen_memory(self, earlier: list[LinearPolicy]) -> LinearPolicy:
         """Try ever richer memories, each from the last, and keep the simplest that does as well."""
@@ -74,7 +78,7 @@ class Designs:
             designs.append(self._design(terms, self._own_reads(terms), starts, from_nothing))
         costs = np.array([x.cost for x in designs])
         handicaps = _HANDICAP * np.arange(len(designs)) * np.abs(costs.min())
-        return self._with_few_sums(designs[np.argmin(costs + handicaps)])
+        return self._for_service(self._with_few_sums(designs[np.argmin(costs + handicaps)]), True)
 
     def polished(self, policy: LinearPolicy, has_chosen_memory: bool) -> LinearPolicy:
         """Improve a design in a few quick rounds, with the terms that it has."""
@@ -83,6 +87,58 @@ class Designs:
         gains, is_rough = search.model.policy.gains_of(policy), self.n_steps > _LONGEST_IN_FULL
         better = search.descend(gains, _N_ROUNDS - 1, is_rough)
         return search.model.policy.policy_of(search.best_of([gains, better]))
+
+    def _for_service(self, policy: LinearPolicy, has_chosen_memory: bool) -> LinearPolicy:
+        """Give up a little of the return for wider margins, and for sums that cannot drift."""
+        terms = policy.terms
+        if terms.actions.groups:  # choices have neither slopes nor margins
+            return policy
+        search = self._search(
+            terms, reads := (self._own_reads if has_chosen_memory else self._reads)(terms)
+        )
+        gains = search.model.policy.gains_of(policy)
+        if self.is_late and not self.has_settled:
+            gains = self._with_wider_margins(search, reads, gains)
+        if len(search.model.policy.sums):
+            is_wanted = (
+                self.has_settled or not has_chosen_memory or self._narx.structure.set_points.any()
+            )
+            gains = self._with_firm_sums(search, gains, bool(is_wanted))
+        return search.model.policy.policy_of(gains)
+
+    def _with_wider_margins(self, search: Search, reads: Array, gains: Array) -> Array:
+        """Go towards the best gains for plants whose own gain varies widely, while it is cheap."""
+        varied = self._search(search.model.policy.of_memory, reads, gain_spread=_WIDE_GAIN_SPREAD)
+        way = np.linspace(gains, varied.descend(gains, _N_ROUNDS - 1, self._is_rough), _N_POINTS)
+        costs = search.costs(way)
+        is_cheap = costs <= costs[0] + _PRICE_OF_MARGINS * abs(costs[0])
+        return varied.best_of([gains, *way[is_cheap]])
+
+    def _with_firm_sums(self, search: Search, gains: Array, is_wanted: bool) -> Array:
+        """Make each slow mode clearly stable, or else switch it off, unless both cost too much.
+
+        Where integral action ``is_wanted``, the first is preferred.
+        """
+        modes = SlowModes(search, ties_of(search.model.policy, self._narx.structure.errors))
+        if modes.are_firm(gains):
+            return gains
+        least = search.costs(gains[None])[0]
+
+        def affordable(options: list[Array], must_be_firm: bool) -> list[Array]:
+            tuned = np.array([modes.retuned(x, _N_ROUNDS - 1, self._is_rough) for x in options])
+            cheap = tuned[search.costs(tuned) <= least + _PRICE_OF_SETTLING * abs(least)]
+            return [x for x in cheap if not must_be_firm or modes.are_firm(x)]
+
+        found = affordable(modes.raised(gains), True) if is_wanted else []
+        found = found or affordable([modes.switched_off(gains)], False)
+        if not (found or is_wanted):
+            found = affordable(modes.raised(gains), True)
+        return search.best_of(found or [gains])
+
+    @property
+    def _is_rough(self) -> bool:
+        """Tell whether a round may meet one member alone. Corners must all count."""
+        return self._narx.nominal is None
 
     def _memories(self) -> Iterator[Memory]:
         """Give the sums of the errors, then differences too, and then earlier steps too."""
@@ -96,30 +152,41 @@ class Designs:
         if not structure.products.frame:  # or earlier actions were in other frames
             n_seen = min(known.n_observations, _MOST_OBSERVATIONS) * (known.n_observations > 1)
             n_acted = min(max(known.n_actions, 1), self._narx.dead_time + _MOST_ACTIONS)
-            yield clone(pid).set_params(n_observations=n_seen, n_actions=n_acted)
+            rest = 0.0 if self.learned.terms.actions.groups else self._narx.rest.tolist()
+            yield clone(pid).set_params(
+                n_observations=n_seen, n_actions=n_acted, initial_action=rest
+            )
 
     def _terms(self, memory: Memory) -> Terms:
         return Terms(memory, self.learned.terms.source, self.learned.terms.actions)
 
     def _search(
-        self, terms: Terms, reads: Array, is_smoothed: bool = False, loads: Array | None = None
+        self,
+        terms: Terms,
+        reads: Array,
+        is_smoothed: bool = False,
+        loads: Array | None = None,
+        gain_spread: float = 0.0,
     ) -> Search:
-        gain_spread = _NONLINEAR_GAIN_SPREAD if len(self._narx.products) else _GAIN_SPREAD
-        variation = Variation(gain_spread, is_smoothed, loads)
+        least = _NONLINEAR_GAIN_SPREAD if len(self._narx.products) else _GAIN_SPREAD
+        variation = Variation(max(gain_spread, least), is_smoothed, loads)
         model = CompiledModel(self.learned, terms, reads, self.n_steps, self.objective, variation)
         error = self._narx.error[self._narx.structure.simulated].max(initial=0)
         price = _PRICE_OF_GAINS * np.clip(error, *_ERRORS)
         spread = (self.spread / terms.actions.scale)[:, None]
-        return Search(model, self.n_steps, spread, price, self.budget)
+        ties = ties_of(model.policy, self._narx.structure.errors)
+        return Search(
+            model, self.n_steps, spread, price, self.budget, directions_of(model.policy, ties)
+        )
 
     def _design(
         self, terms: Terms, reads: Array, starts: list[LinearPolicy], from_nothing: bool
     ) -> Design:
         """Improve the best of the ``starts``, and of searches from no gains and random gains."""
         search, has_choices = self._search(terms, reads), bool(terms.actions.groups)
-        policy, is_rough = search.model.policy, self._narx.nominal is None  # corners all count
+        policy, is_rough = search.model.policy, self._is_rough
         starts = [x for x in starts if bool(x.turning) == bool(policy.turning)]
-        found = [policy.gains_of(x.in_terms(terms)) for x in starts]
+        found = [search.projected(policy.gains_of(x.in_terms(terms))) for x in starts]
         # Where no trial can test a far optimum, the model's errors there would go unseen.
         from_nothing = not found or (from_nothing and not self.objective.caution)
         is_smoothed = has_choices or (from_nothing and self.learned.dynamics.pays.is_sharp)
@@ -219,7 +286,9 @@ class Designs:
         """
         search = self._search(terms, reads := self._own_reads(terms))
         in_service = replace(search, n_more=LONG_RUN - 1)
-        own, other = (search.model.policy.gains_of(x.in_terms(terms)) for x in (start, lean))
+        own, other = (
+            search.projected(search.model.policy.gains_of(x.in_terms(terms))) for x in (start, lean)
+        )
         stops = [own]
         for load in _LOADS:
             loaded = self._search(terms, reads, loads=load * self.spread / terms.actions.scale)
@@ -244,13 +313,5 @@ def first_length(learned: Learned) -> float:
 
 def _sums_of(errors: list[Tracked]) -> Any:
     """Return the ``sums`` of a memory. A set point that several errors share is summed once."""
-    return list(dict.fromkeys(item for x in errors for item in _sums_for(x))) or False
-
-
-def _sums_for(error: Tracked) -> list[Any]:
-    """Return the items of a memory that sum an error. Signals of different units need one each."""
-    if error.set_point is None:
-        return [(error.offset, error.measurement)]
-    if (error.offset, error.ratio) == (0, 1):
-        return [(error.set_point, error.measurement)]
-    return [(0.0, error.set_point), (error.offset, error.measurement)]
+    pairs = dict.fromkeys(pair for x in errors for pair in parts_of(x))
+    return [(constant if i is None else i, j) for i, j, constant in pairs] or False

@@ -12,7 +12,7 @@ from .._predictor import policy_of
 _N_REPLAYED = 8  # of a policy's latest real episodes
 
 
-def forecast(model: Model, candidates: list[Candidate], horizon: int) -> None:
+def forecast(model: Model, candidates: list[Candidate], horizon: int, ceiling: float) -> None:
     """Set each one's ``forecast``. All run in one batch, and meet the same episodes.
 
     Each also runs from the starts of its real episodes. A few of those alone would mostly measure
@@ -25,7 +25,9 @@ def forecast(model: Model, candidates: list[Candidate], horizon: int) -> None:
     runs = model.episodes(policies, horizon, starts)
     for candidate, run in zip(candidates, runs):
         mean, cost = totals(run).mean(axis=0).tolist()
-        candidate.forecast = Forecast(mean, cost, 0.0, length=float(run.lengths.mean()))
+        gaps = ceiling - run.totals(run.rewards)
+        spread = float(gaps.std() / gaps.mean()) if gaps.mean() > 0 else np.nan
+        candidate.forecast = Forecast(mean, cost, 0.0, np.inf, float(run.lengths.mean()), spread)
     for candidate, run in zip(have_run, runs[len(candidates) :]):
         _correct(candidate.forecast, candidate.results[-_N_REPLAYED:], run, horizon)
 

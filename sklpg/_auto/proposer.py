@@ -102,7 +102,7 @@ def is_stuck_at_start(campaign: Campaign) -> bool:
 def turn_of(campaign: Campaign, n_steps: float) -> Turn:
     """Return a turn that is all trial. It takes the rest of the budget, if little would be left."""
     task, budget = campaign.task, campaign.budget
-    is_last = budget.left < _SPARE * n_steps + task.steps_of_an_episode
+    is_last = budget.left < _SPARE * n_steps + max(task.steps_of_an_episode, task.steps_owed())
     n_steps = budget.left if is_last else n_steps
     return Turn(budget.spent, n_steps, n_steps, is_last)
 

@@ -13,9 +13,9 @@ import numpy as np
 from .._base.estimator import extras_of
 from .._base.start import spaces_of_start
 from .._experience import Environments, Extras, Log, OutOfBudget, Tape, resolve
-from .._experience.open_end import DEFAULT_EPISODE_STEPS
+from .._experience.open_end import DEFAULT_EPISODE_STEPS, LONGEST_WAIT
 from .._judge import Candidate, Trials
-from .._judge.judge import FEWEST_PAIRS
+from .._judge.judge import FEWEST_IN_A_BUDGET, FEWEST_OF_A_RESULT, FEWEST_PAIRS
 from .._models.endings import ends_by_the_clock
 from .._models.model import actor_of
 from .._policies import Actor
@@ -93,6 +93,17 @@ class RealTask:
     def steps_to_compare(self) -> float:
         """Return the steps of the fewest episodes on which a policy can be compared."""
         return FEWEST_PAIRS * self.envs.n_tasks * self.trials.length()
+
+    def steps_owed(self, candidate: Candidate | None = None) -> float:
+        """Return the steps that it must still run to be the result, or else those of a new policy.
+
+        None are owed if the whole budget holds too few episodes.
+        """
+        length, longest = float(self.record.horizon), self.total_steps / FEWEST_IN_A_BUDGET
+        if self.is_length_unknown:  # they may be as long as any that the rule applies to
+            length = min(longest, LONGEST_WAIT)
+        n_run = len(self.trials.judge.sample(candidate)) if candidate else 0
+        return max(FEWEST_OF_A_RESULT - n_run, 0) * length * (length <= longest)
 
     def check_spaces(self, log: Log | None) -> None:
         pairs = (

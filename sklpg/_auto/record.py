@@ -99,6 +99,11 @@ class Record:
         """The returns and lengths of the whole episodes."""
         return self.results.returns[self.results.whole], self.results.lengths[self.results.whole]
 
+    def ceiling(self) -> float:
+        """Return the return of an episode with the best reward so far at every step."""
+        top = float(self.log.batch.rewards.max())
+        return max(top * self.horizon, top) if self.results.terminated.any() else top * self.horizon
+
     def idle_returns(self) -> Array:
         """Those of doing nothing, where that is the start."""
         start = self.start
@@ -147,7 +152,8 @@ class Record:
             results = owner.results.revised(old[is_long], new[is_long])
             owner.results = replace(results, whole=results.whole & (results.lengths <= limit))
             if guess := getattr(owner, "forecast", None):  # until a model makes a new one
-                owner.forecast = Forecast(*(share * x for x in astuple(guess)))
+                shorter = Forecast(*(share * x for x in astuple(guess)))
+                owner.forecast = replace(shorter, spread=guess.spread)
         self.time_limit, self.n_modelled = limit, 0
 
     def lift_limit(self, limit: int, newcomer: Candidate | None) -> None:

@@ -32,6 +32,7 @@ class Search:
     # action by its own. It is squared, so only very large gains feel it.
     price_of_gains: float
     budget: Budget
+    directions: Array  # orthonormal columns, along which a row of gains may change
     n_more: float = 0  # further episode lengths, whose steps cost what the late ones do
 
     def costs(self, gains: Array) -> Array:
@@ -64,12 +65,16 @@ class Search:
 
         They undo the correlation of the terms, such as that of a measurement with its set point.
         """
-        seen = self.model.visited(gains, self.n_steps)
+        seen = self.model.visited(gains, self.n_steps) @ self.directions
         # Without the price, a term that hardly varies would get steps whose price swamps the cost.
         moments = seen.T @ seen / len(seen) + self.price_of_gains * np.eye(seen.shape[1])
         sizes = np.sqrt(moments.diagonal())
         variances, axes = np.linalg.eigh(moments / np.outer(sizes, sizes))
-        return (axes / np.sqrt(variances.clip(0) + _RIDGE) / sizes[:, None]).T
+        return (axes / np.sqrt(variances.clip(0) + _RIDGE) / sizes[:, None]).T @ self.directions.T
+
+    def projected(self, gains: Array) -> Array:
+        """Return the nearest gains that lie along the ``directions``."""
+        return gains @ self.directions @ self.directions.T
 
     def guesses(self, n: int, rng: np.random.Generator) -> Array:
         """Return the best ``n`` of many random policies, which differ in size and in sparsity.
@@ -81,8 +86,8 @@ class Search:
         sizes = np.sqrt(np.mean(self.model.visited(blank, self.n_steps) ** 2, axis=0))
         scales = _RANGE_OF_GUESSES ** rng.uniform(-1, 1, (_N_GUESSES, 1, 1)) / np.maximum(sizes, 1)
         scales *= rng.random(scales.shape) < rng.uniform(*_SHARES_READ, (_N_GUESSES, 1, 1))
-        scales[..., -1] = _GUESSED_CONSTANT
-        gains = self.spread * scales * rng.standard_normal((_N_GUESSES, *blank.shape))
+        scales[..., -1], shape = _GUESSED_CONSTANT, (_N_GUESSES, *blank.shape)
+        gains = self.projected(self.spread * scales * rng.standard_normal(shape))
         return gains[np.argsort(self.model.costs(gains, self.n_steps, 0))[:n]]
 
     def descend(self, gains: Array, n_rounds: int, is_rough: bool) -> Array:
@@ -100,7 +105,7 @@ class Search:
             """It grows as the logarithm of the cost, so that a runaway cannot swamp it."""
             nonlocal unit
             self.budget.check_time()
-            gains = start + self.spread * x.reshape(start.shape) @ axes
+            gains = start + self.spread * x.reshape(len(start), -1) @ axes
             cost, gradient = 0.0, 0 * gains
             for n, share in self._parts():
                 own, slopes = self.model.cost_and_gradient(gains, n, block)
@@ -115,7 +120,9 @@ class Search:
 
         options = {"maxfun": _N_GRADIENTS, "maxls": 8, "ftol": 1e-5, "maxcor": _N_GRADIENTS}
         with np.errstate(all="ignore"):
-            minimize(loss, np.zeros(start.size), jac=True, method="L-BFGS-B", options=options)
+            minimize(
+                loss, np.zeros(len(start) * len(axes)), jac=True, method="L-BFGS-B", options=options
+            )
         least, best = min(tried, key=lambda each: each[0], default=(0.0, start))
         return best, tried[0][0] - least if tried else 0.0
 
@@ -123,14 +130,15 @@ class Search:
         """Run CMA-ES. Each generation meets the scenarios of another member."""
         axes, outputs = self._axes(start), self.model.visited(start, self.n_steps) @ start.T
         radius = _RADIUS * (np.abs(outputs - outputs.mean(axis=1, keepdims=True)).mean() or 1.0)
-        evolution, gains = Evolution(np.eye(start.size)), start
+        shape, size = (len(start), len(axes)), len(start) * len(axes)
+        evolution, gains = Evolution(np.eye(size)), start
         for generation in range(n_generations):
             self.budget.check_time()
-            steps = evolution.power(0.5, rng.standard_normal((_POPULATION, start.size)))
-            population = gains + radius * steps.reshape(-1, *start.shape) @ axes
+            steps = evolution.power(0.5, rng.standard_normal((_POPULATION, size)))
+            population = gains + radius * steps.reshape(-1, *shape) @ axes
             costs = self.model.costs(population, self.n_steps, generation)
             step, factor = evolution.adapt(steps[np.argsort(costs)])
-            gains, radius = gains + radius * step.reshape(start.shape) @ axes, radius * factor
+            gains, radius = gains + radius * step.reshape(shape) @ axes, radius * factor
         return self.best_of([start, gains])
 
     def without(self, gains: Array, term: int) -> Array:

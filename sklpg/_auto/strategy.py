@@ -9,7 +9,7 @@ from .._judge.judge import estimate
 from .campaign import Campaign
 from .proposer import FINAL, Proposer, Turn
 from .safe_trials import within_the_evidence
-from .tryout import meets_target, try_out
+from .tryout import meets_target, try_out, with_room_to_run
 
 
 def take_turns(
@@ -20,7 +20,10 @@ def take_turns(
     with suppress(OutOfBudget):
         while not meets_target(campaign) and budget.left >= 1:
             proposer = cheapest(campaign, proposers)
-            turn, to_beat = proposer.plan(campaign), estimate(campaign.record.leader)
+            turn, to_beat = (
+                with_room_to_run(campaign, proposer.plan(campaign)),
+                estimate(campaign.record.leader),
+            )
             challenger = ask(campaign, proposer, turn)
             proposer.experiment(campaign, challenger, turn)
             expected = challenger.forecast

@@ -14,16 +14,30 @@ from .real_task import RealTask
 _FOR_A_CLOSE_CALL = 0.02  # of the budget, which may go on a policy that is just about at the target
 
 
+def with_room_to_run(campaign: Campaign, turn: Turn) -> Turn:
+    """Return the turn, with a trial in which a last policy can run enough to be the result."""
+    task, left = campaign.task, campaign.budget.left
+    if not task.steps_owed() or left - turn.n_steps >= task.steps_owed():
+        return turn
+    n_trial_steps = min(max(turn.n_trial_steps, task.steps_owed()), left)
+    return Turn(turn.first_step, left, n_trial_steps)
+
+
 def try_out(campaign: Campaign, challenger: Candidate, turn: Turn) -> None:
     """Race it against the leader, and let the winner take the rest of the steps.
 
     Where they are too few for a race, it runs alone, and the model compares the contenders.
     """
     record, judge, task, budget = campaign.record, campaign.judge, campaign.task, campaign.budget
-    is_last = turn.is_last or budget.left < turn.n_trial_steps + task.steps_of_an_episode
+    spare = max(task.steps_of_an_episode, task.steps_owed())
+    is_last = turn.is_last or budget.left < turn.n_trial_steps + spare
     n_steps = budget.left if is_last and not turn.cuts_episodes else turn.n_trial_steps
     leader, until, few = record.leader, budget.spent + n_steps, task.steps_to_compare
     longest = n_steps if turn.cuts_episodes else max(2 * n_steps, task.longest_episode)
+    if not is_last:
+        longest = min(longest, budget.left - task.steps_owed())
+    if is_last and challenger.forecast and budget.left < 2 * task.steps_owed():
+        return _run_the_likeliest(campaign, challenger)
     if challenger.forecast and (
         n_steps < 2 * few or turn.cuts_episodes or campaign.should_explore()
     ):
@@ -40,8 +54,25 @@ def try_out(campaign: Campaign, challenger: Candidate, turn: Turn) -> None:
         campaign.forecast([challenger] if is_judged else record.contenders, refits=not is_judged)
     campaign.choose()
     if challenger.forecast or record.leader is challenger or is_last:
+        longest = min(longest, budget.left - task.steps_owed() * (not is_last))
         task.within(longest, partial(_run_until, task, record.leader, until, []))
         campaign.choose()
+
+
+def _run_the_likeliest(campaign: Campaign, challenger: Candidate) -> None:
+    """The steps are too few for two policies, so the model picks one again after each episode."""
+    record, task, before = campaign.record, campaign.task, -1
+    record.contenders.append(challenger)
+    while before < task.budget.spent and task.budget.left >= 1:
+        before = task.budget.spent
+        campaign.forecast(record.contenders, refits=False)
+        campaign.choose()
+        # Until a learned policy has run, the start is ahead of it for want of evidence alone.
+        is_untried = record.leader.start and task.steps_owed(challenger)
+        runner = challenger if is_untried else record.leader
+        task.within(task.budget.left, partial(task.trials.run, runner, task.trials.new_seeds(1)))
+    campaign.forecast(record.contenders, refits=False)
+    campaign.choose()
 
 
 def _race(campaign: Campaign, challenger: Candidate, n_steps: float, longest: float) -> None:

@@ -20,6 +20,7 @@ class Forecast:
     error: float  # their mean return, less what it expected of them
     radius: float = math.inf  # of the mean's 95% interval, where the model's error is known
     length: float = math.nan  # of an episode
+    spread: float = math.nan  # of the returns, over their mean gap to the best that there could be
 
 
 @stored("candidate")

@@ -9,15 +9,19 @@ import numpy as np
 from scipy.ndimage import median_filter
 from scipy.special import stdtrit
 
-from .._experience import NO_SEED
+from .._experience import NO_SEED, Results
 from .._maths import confidence_radius
 from .._utils import Array
 from .candidate import Candidate
+from .intervals import Context, interval
 from .report import Report
-from .statistics import ALPHA, betting_test, interval, is_beyond, sample_size, t_test, unseen_chance
+from .statistics import ALPHA, betting_test, is_beyond, sample_size, t_test, unseen_chance
 
 FEWEST_PAIRS = 4  # of shared episodes, below which a model's forecast tells more
+# Whole episodes that the result of Dyna or AutoPolicy has run, if the budget holds the second.
+FEWEST_OF_A_RESULT, FEWEST_IN_A_BUDGET = 2, 5
 _FEWEST_FRESH = 35  # episodes, of which all miss a failure that hits one in ten with chance 2.5%
+_MANY = 20  # episodes, from which a report needs neither a model nor those that picked the policy
 _FEWEST_REPEATS = 5  # identical trajectories that show a task without chance
 _NEIGHBOURS = 9  # episodes, whose median says how well the fit was doing at the time
 _HANDICAP = 0.02  # of the return, or of the lead over the start, that each complexity must gain
@@ -42,6 +46,9 @@ class Judge:
     return_of_start: float = math.nan
     idle_returns: Callable[[], Any] = tuple  # those of doing nothing, among the ones seen
     full_length: Callable[[], float] = float  # of an episode if failures are fined, and else 0
+    # The return with the best reward at every step, in a fit that keeps its steps.
+    ceiling: Callable[[], float] | None = None
+    episodes_in_budget: Callable[[], float] | None = None  # in a fit that runs them itself
 
     def gaps(self, a: Candidate, b: Candidate) -> Array:
         """The returns of ``a`` less those of ``b``, on the episodes that both have run.
@@ -74,13 +81,13 @@ class Judge:
     def _risk(self, new: Candidate, start: Candidate) -> float:
         """What rare failures may take from the mean of a policy that would replace the user's own.
 
-        It is taken to fail as often as the fit did while that was ahead of the start, unless it
-        has run so many episodes that they rule this out.
+        It is taken to fail as often as the fit has since that first got ahead of the start, unless
+        it has run so many episodes that they rule this out.
         """
         returns, lengths = self.seen()
         if start.start != "given" or not (len(returns) and len(new.episodes)):
             return 0.0
-        is_ahead = _usual(returns) > start.mean
+        is_ahead = np.logical_or.accumulate(_usual(returns) > start.mean)
         is_worse = returns < min(x.episodes.returns.min(initial=np.inf) for x in (new, start))
         if not len(failures := returns[is_ahead & is_worse & (lengths < lengths.max())]):
             return 0.0
@@ -137,7 +144,7 @@ class Judge:
             if not old.start:  # within the model's error, a policy that has run is the safer one
                 is_untried = not len(new.episodes), not len(old.episodes)
                 error += (is_untried[0] - is_untried[1]) * min(map(abs, errors))
-            return new.forecast.mean - old.forecast.mean - handicap > error
+            return new.forecast.mean - old.forecast.mean - handicap > error + self._risk(new, old)
         if old.start:
             return self._beats_the_start(new, old, gaps)
         return bool((gaps.mean() if len(gaps) else new.mean - old.mean) > handicap)
@@ -263,24 +270,51 @@ class Judge:
             candidate.attempt = self.n_attempts = self.n_attempts + 1
         return math.log(candidate.attempt * (candidate.attempt + 1) / ALPHA)
 
+    def sample(self, candidate: Candidate) -> Results:
+        """Return the episodes that a report on it rests on.
+
+        Where the fresh ones are few, a fit on a model adds the others that it has run itself. It
+        compares policies on shared seeds or on that model, so their luck has had little say.
+        """
+        results = candidate.results
+        if not self.ceiling or len(candidate.fresh) >= _MANY:
+            return candidate.fresh
+        is_fresh = np.arange(len(results)) >= candidate.n_choosing
+        return results[results.whole & (is_fresh | (results.seeds != NO_SEED))]
+
     def _interval(self, candidate: Candidate) -> tuple[float, float]:
-        returns = candidate.fresh.returns
-        if len(returns) < 2 and (forecast := candidate.forecast) and forecast.radius < math.inf:
+        returns, forecast = self.sample(candidate).returns, candidate.forecast
+        if len(returns) < 2 and forecast and forecast.radius < math.inf:
             return forecast.mean - forecast.radius, forecast.mean + forecast.radius
         if self.moving_scale or len(returns) < 2:
             return -math.inf, math.inf
         if candidate.n_repeats() >= _FEWEST_REPEATS:
             return float(returns.mean()), float(returns.mean())
-        worst = self.worst_failure(float(np.median(returns)))
-        return interval(returns, worst, self.seen()[0].max())
+        (seen, lengths), level = self.seen(), float(np.median(returns))
+        if not (self.ceiling and forecast):
+            return interval(returns, Context(self.worst_failure(level), seen.max()))
+        # The failures of its first experiments say less of a policy than the model's runs of it.
+        is_safe = forecast.length >= lengths.max() and len(returns) < _MANY and np.ptp(returns)
+        worst = math.inf if is_safe else seen[lengths < lengths.max()].min(initial=np.inf)
+        similar = seen[(_usual(seen) >= level) & ~np.isin(seen, self.idle_returns())]
+        return interval(
+            returns, Context(worst, -math.inf, similar, self.ceiling(), forecast.spread)
+        )
 
     def report(self, candidate: Candidate | None) -> Report:
-        """Without findings. With no fresh episodes, the estimate is the best guess there is."""
+        """Return it without findings. From too few episodes, its mean is only a guess."""
         if candidate is None:
             return Report(target=None if self.target is None else "undecided")
-        n_episodes = len(candidate.fresh if len(candidate.fresh) > 1 else candidate.episodes)
+        mean, n_episodes = estimate(candidate), len(candidate.episodes)
+        if len(returns := self.sample(candidate).returns) > 1:
+            mean, n_episodes = float(returns.mean()), len(returns)
+        is_short = bool(self.episodes_in_budget and self.episodes_in_budget() < FEWEST_IN_A_BUDGET)
         return Report(
-            estimate(candidate), self._interval(candidate), n_episodes, self.verdict(candidate)
+            mean,
+            self._interval(candidate),
+            n_episodes,
+            self.verdict(candidate),
+            short_budget=is_short,
         )
 
 

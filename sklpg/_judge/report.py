@@ -39,7 +39,7 @@ class Report(PublicName):
         The estimated mean return of the policy on the real environment, or NaN if it is unknown.
     interval : tuple of float
         A 95% confidence interval for that mean. It is infinite if there is too little evidence, as
-        when the policy has run fewer than two episodes since it was selected as the best.
+        when the policy has run fewer than two episodes.
     n_episodes : int
         The number of complete episodes in the real environment on which the estimate is based.
     target : {"met", "missed", "undecided"} or None
@@ -49,6 +49,9 @@ class Report(PublicName):
         The problems that were detected. Their messages make up the warning at the end of a fit.
     tracked : tuple of pairs
         The ``tracked_`` pairs of `Dyna` and `AutoPolicy`. It is empty for other estimators.
+    short_budget : bool
+        Whether ``total_steps`` held fewer than five episodes, so that no policy could be measured
+        well. The printed report then says so.
 
     Examples
     --------
@@ -63,6 +66,7 @@ class Report(PublicName):
     target: str | None = None
     findings: tuple[Finding, ...] = ()
     tracked: tuple[tuple[Any, Any], ...] = ()
+    short_budget: bool = False
 
     def __str__(self) -> str:
         (low, high), episodes = (
@@ -79,6 +83,11 @@ class Report(PublicName):
         else:
             estimate = f"about {self.mean_return:.4g} (unconfirmed; the policy has run {episodes})"
         lines = [f"Mean return: {estimate}.", *[f"Target: {self.target}."] * bool(self.target)]
+        if self.short_budget:
+            lines.append(
+                "The budget held fewer than five episodes, which is too few to measure a policy "
+                "well. Check this one with sklpg.evaluate."
+            )
         if self.tracked:
             lines.append(f"Tracked (set point, measurement): {', '.join(map(str, self.tracked))}.")
         return "\n".join(lines + [f"{x.code}: {x.message}" for x in self.findings])

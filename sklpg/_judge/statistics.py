@@ -1,4 +1,4 @@
-"""Tests that stay valid however often they are repeated on a growing sample, and an interval.
+"""Tests that stay valid however often they are repeated on a growing sample.
 
 A test gives the logarithm of an e-value. While its null hypothesis holds, the chance that an
 e-value ever reaches ``1 / alpha`` is at most ``alpha`` (Ville's inequality).
@@ -65,12 +65,3 @@ def is_beyond(values: Array, others: Array) -> bool:
 def unseen_chance(n: int) -> float:
     """The largest chance of an outcome that a sample of ``n`` may well lack."""
     return 1 - ALPHA ** (1 / n)
-
-
-def interval(returns: Array, worst: float, best: float) -> tuple[float, float]:
-    """Student's 95% interval for the mean, widened for outcomes that the sample may have missed."""
-    if len(returns) < 2:
-        return -math.inf, math.inf
-    mean, radius, unseen = returns.mean(), confidence_radius(returns), unseen_chance(len(returns))
-    below, above = np.hypot(radius, unseen * np.maximum([mean - worst, best - mean], 0))
-    return float(mean - below), float(mean + above)

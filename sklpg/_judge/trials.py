@@ -33,6 +33,8 @@ class Trials:
         )
         self._next_seed = int(rng.integers(2**30)) // experience.n_tasks * experience.n_tasks
         judge.n_tasks, judge.moving_scale = experience.n_tasks, experience.moving_scale
+        total_steps = self.budget.limit
+        judge.episodes_in_budget = lambda: total_steps / self.length()
 
     def new_seeds(self, n: float) -> Array:
         """``n`` or more, as many for each task."""

@@ -1,5 +1,6 @@
 """The returns of linear policies on a learned model, and their gradient, by the compiled loop."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,7 +85,7 @@ class CompiledModel:
             penalties.append(plant.doubt())
             prices.append(objective.price_of_doubt(learned))
         plant.writer.linear(np.array([prices]) / self.unit, np.concatenate(penalties), cost)
-        self.program = plant.writer.program(self.policy.inputs)
+        self.program, self._writer = plant.writer.program(self.policy.inputs), plant.writer
 
     def costs(self, gains: Array, n_steps: int, block: int | None = None) -> Array:
         """Return the mean cost of a step for each of some policies, in one block or in all."""
@@ -104,6 +105,15 @@ class CompiledModel:
         lanes = np.arange(min(_N_VISITED // n_steps + 1, LANES))
         trace = trace_of(self._part(0), self.policy.weights(gains[None])[0], n_steps, lanes)
         return np.nan_to_num(trace.reshape(-1, trace.shape[2])).clip(-1e6, 1e6)
+
+    def final_sums(self, gains: Array, n_steps: int) -> Array:
+        """Return the sums that the policy reads, at the end of each scenario."""
+        weights = self.policy.weights(gains[None])[0]
+        return trace_of(self._watching_sums, weights, n_steps, np.arange(N_SCENARIOS))[:, -1]
+
+    @cached_property
+    def _watching_sums(self) -> Program:
+        return self._writer.program(self.policy.sums)
 
     def _part(self, block: int | None) -> Program:
         return self.program if block is None else self.program.of_block(block % N_MEMBERS)

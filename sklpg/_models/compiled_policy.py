@@ -97,7 +97,7 @@ class CompiledPolicy:
         centre[actions.numeric] = rest[actions.numeric]
         self.outputs = Units(writer.promise(m), centre, actions.scale)
         self.applied = Units(writer.promise(m), centre, actions.scale)
-        writer.begin_at(self.applied.columns, -centre / actions.scale)  # a memory begins at 0
+        writer.begin_at(self.applied.columns, (terms.initial_action - centre) / actions.scale)
 
         # The weights lead from the observation and a constant to each signal of the memory.
         signals, d = terms.signals, len(obs.columns)
@@ -111,6 +111,13 @@ class CompiledPolicy:
         every = obs.joined_by(sums, Units(changes, 0.0 * changed, scales[changed]), *past)
         self.terms = every.take(reads)
         self.inputs = np.r_[self.terms.columns, writer.one]
+        self.sums = sums.take(reads[terms.sums]).columns
+        # For each wave, the columns of the gains that are on the sums, and that of its constant.
+        firsts = len(self.inputs) * np.arange(1 + bool(turning))
+        self.sum_columns = (
+            firsts[:, None] + reads[: terms.sums.start].sum() + np.arange(len(self.sums))
+        )
+        self.offset_columns = firsts + len(self.inputs) - 1
         if turning:
             self.inputs = np.r_[times_waves(writer, obs, *turning, self.inputs), writer.one]
         outputs = writer.keep(self.outputs.columns, writer.weighted(m, self.inputs))
@@ -169,10 +176,9 @@ class CompiledPolicy:
         parts = [gains]
         if self.windup:
             is_read = self.reads[self.of_memory.sums]
-            first = self.reads[: self.of_memory.sums.start].sum()
             of_sums = np.zeros((*gains.shape[:2], len(is_read)))
             if not self.turning:  # as in `AntiWindup`, which knows no gains behind features
-                of_sums[..., is_read] = gains[..., first : first + is_read.sum()]
+                of_sums[..., is_read] = gains[..., self.sum_columns[0]]
             shares = AntiWindup.shares_of(of_sums).swapaxes(1, 2)
             bar = np.full((*shares.shape[:2], 1), -HELD_SHARE)
             parts = [of_sums, np.concatenate([shares, bar], axis=2), gains]

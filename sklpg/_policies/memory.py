@@ -1,7 +1,9 @@
 """What a policy sees of the past."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -9,7 +11,7 @@ from gymnasium.spaces import Box
 from sklearn.base import clone
 
 from .._declared import Declared, settings_of
-from .._format import MEMORY_BEFORE_FORMAT_3
+from .._format import EARLIER_MEMORY
 from .._parameters import FRACTION, Flag, Rule, Size, check_parameters, one_of
 from .._spaces import Actions, Observations
 from .._storage import PublicName, stored
@@ -20,6 +22,10 @@ from .windup import AntiWindup
 
 _CHOICES = "sums", "differences"
 _SMOOTHING = Rule("a number from 0 to below 1", lambda x: FRACTION.accepts(x) and x < 1)
+_ACTION = Rule(
+    "a finite number, or a list of them",
+    lambda x: all(isinstance(y, Real) and math.isfinite(y) for y in np.array(x, object).flat),
+)
 
 
 class Memory(PublicName, Declared):
@@ -50,7 +56,7 @@ class Memory(PublicName, Declared):
         missing ones are copies of the first observation.
     n_actions : int
         The number of earlier actions to add, as they were applied and latest first. At the start of
-        an episode, the missing ones are 0.
+        an episode, the missing ones are ``initial_action``.
     smoothing : float
         The coefficient of a low-pass filter on the differences, which reduces sensor noise. It must
         be at least 0 and below 1. Each difference is ``smoothing`` times its previous value, plus
@@ -58,6 +64,9 @@ class Memory(PublicName, Declared):
     anti_windup : bool
         Whether a sum stops growing while the actions that it drives are at their bounds. It can
         always shrink. :doc:`/controllers` gives the rule.
+    initial_action : float or list
+        What stands for the earlier actions at the start of an episode: one number for all, or one
+        for each component. The action at which your plant rests avoids a kick.
 
     Examples
     --------
@@ -78,9 +87,10 @@ class Memory(PublicName, Declared):
     n_actions: Size = 0
     smoothing: Annotated[float, _SMOOTHING] = 0.0
     anti_windup: Flag = True
+    initial_action: Annotated[Any, _ACTION] = 0.0
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(MEMORY_BEFORE_FORMAT_3 | state)
+        super().__setstate__(EARLIER_MEMORY | state)
 
 
 @settings_of.register
@@ -125,8 +135,8 @@ class Terms:
 
     Term ``i`` is ``gain[i] * x[column[i]] + carry[i] * past[origin[i]] + inertia[i] * past[i]``,
     unless it is a sum that anti-windup holds. At an episode's first step it is
-    ``first_gain[i] * x[column[i]]``. Here ``x`` is the `Signals` of the observation, and ``past``
-    is the state, followed by the errors of the observation in it.
+    ``first_gain[i] * x[column[i]] + first_offset[i]``. Here ``x`` is the `Signals` of the
+    observation, and ``past`` is the state, followed by the errors of the observation in it.
     """
 
     memory: Memory
@@ -163,6 +173,16 @@ class Terms:
         self.column, self.origin = np.concatenate(columns), np.concatenate(origins)
         self.first_gain, self.gain, self.carry, self.inertia = np.repeat(
             np.array(numbers, float), list(map(len, columns)), axis=1
+        )
+
+        if np.size(memory.initial_action) not in (1, k):
+            raise ValueError(
+                f"Memory's initial_action needs one number, or {k} for {self.actions.space}; got "
+                f"{memory.initial_action!r}."
+            )
+        self.initial_action = np.full(k, np.ravel(memory.initial_action), float)
+        self.first_offset = np.append(
+            np.zeros(n_seen), np.tile(self.initial_action, memory.n_actions)
         )
 
         # Indicators keep their natural size, unless they are summed.
@@ -208,7 +228,7 @@ class Terms:
         return from_signals[:d] + self.signals.matrix @ from_signals[d:], from_past[:n_state]
 
     def first(self, obs: Array) -> Array:
-        return self.signals(obs)[:, self.column] * self.first_gain
+        return self.signals(obs)[:, self.column] * self.first_gain + self.first_offset
 
     def after(
         self,

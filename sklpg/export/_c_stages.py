@@ -129,11 +129,14 @@ class StageWriter:
 
         is_change = (terms.gain != 0) & (terms.carry == -terms.gain)
         gain, first = entry("gain", terms.gain), entry("first_gain", terms.first_gain)
+        offset = (
+            f" + {entry('first_offset', terms.first_offset)}" if terms.first_offset.any() else ""
+        )
         carry = entry("carry", terms.carry * ~is_change)
         following = f"{gain} * (seen - {entry('is_change', is_change)} * past) + {carry} * past"
         lines = [
             f"{self.real} seen = {x}[{entry('column', terms.column, 'int')}];",
-            f"{y}[i] = {first} * seen;",
+            f"{y}[i] = {first} * seen{offset};",
             "if (!state->started) continue;",
             f"{self.real} past = state->last[{entry('origin', terms.origin, 'int')}];",
             f"{y}[i] = {following};",

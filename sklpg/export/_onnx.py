@@ -199,6 +199,8 @@ def _next_terms(graph: _Graph, stage: Remember, x: str) -> str:
         seen = add("Mul", seen, add("Sub", 1.0, _held(graph, terms, stage.anti_windup, seen, last)))
     carried = add("Mul", add("Gather", "state", terms.origin, axis=1), terms.carry)
     new = add("Add", seen, carried)
+    if terms.first_offset.any():
+        new = add("Add", new, add("Mul", add("Sub", 1.0, started), terms.first_offset))
     return add("Add", new, add("Mul", last, terms.inertia)) if terms.inertia.any() else new
 
 

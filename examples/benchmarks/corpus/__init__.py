@@ -64,14 +64,16 @@ def _tasks(aside):
 
 def _task(name, entry):
     returns, reference = partial(_returns, entry), partial(reference_of, name)
-    details = entry.lengthened and partial(_in_service, entry)
+    details = entry.lengthened and partial(_in_service, name, entry)
     return Task(name, entry.make_env, TOTAL_STEPS, returns, reference, details=details)
 
 
-def _in_service(entry, policy, returns):
+def _in_service(name, entry, policy, returns):
+    """These runs are slow, so only a policy that solves its task gets them."""
     from service import LONG, lasts
 
-    return lasts(policy, *entry.lengthened(LONG), n_runs=1)
+    is_solved = returns.mean() >= reference_of(name).threshold
+    return lasts(policy, *entry.lengthened(LONG)) if is_solved else {}
 
 
 def _returns(entry, policy):

@@ -1,0 +1,51 @@
+"""The interval for a mean return, from few episodes and from what else a fit knows."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from .._utils import Array
+from .statistics import ALPHA, unseen_chance
+
+_WORTH_OF_A_MODEL = 4  # episodes, for which its spread of the returns counts beside the real one
+_MARGIN = 2  # on how often a rare outcome has been seen
+
+
+class Context(NamedTuple):
+    """What is known beside a policy's own returns."""
+
+    worst: float = math.inf  # and the next: returns that it may meet, although it has not yet
+    best: float = -math.inf
+    similar: Array = np.empty(0)  # the returns of policies that did about as well
+    ceiling: float = math.inf  # a return with the best reward at every step
+    spread: float = math.nan  # of its returns on a model, as a share of their gap to the ceiling
+
+
+def interval(returns: Array, context: Context) -> tuple[float, float]:
+    """Return Student's 95% interval, widened for outcomes that the sample may have missed.
+
+    Costs are skewed, and a few of them tend to look too good. So where there is a ceiling, the
+    interval is that of the logarithm of the mean gap to it, and never reaches beyond it.
+    """
+    if (n := len(returns)) < 2:
+        return -math.inf, math.inf
+    mean, variance, n_free = returns.mean(), returns.var(ddof=1), n - 1
+    has_ceiling = 0 < (gap := context.ceiling - mean) < math.inf
+    if has_ceiling and not math.isnan(context.spread):
+        of_model, n_free = (
+            _WORTH_OF_A_MODEL * (gap * context.spread) ** 2,
+            n_free + _WORTH_OF_A_MODEL,
+        )
+        variance = ((n - 1) * variance + of_model) / n_free
+    radius = stdtrit(n_free, 1 - ALPHA / 2) * math.sqrt(variance / n)
+    radii = gap * np.abs(np.expm1([radius / gap, -radius / gap])) if has_ceiling else radius
+    similar, unseen = context.similar, unseen_chance(n)
+    missed = unseen * np.maximum([mean - context.worst, context.best - mean], 0)
+    for side, is_beyond in enumerate([similar < returns.min(), similar > returns.max()]):
+        if is_beyond.any():
+            chance = min(_MARGIN * is_beyond.mean(), unseen)
+            missed[side] = max(missed[side], chance * abs(similar[is_beyond].mean() - mean))
+    below, above = np.hypot(radii, missed)
+    return float(mean - below), float(min(mean + above, max(context.ceiling, mean)))
