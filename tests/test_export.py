@@ -379,6 +379,7 @@ def assert_both_follow_the_controller(model, steps, folder):
 @pytest.mark.parametrize("case", SPACES)
 def test_memory_and_masks_are_exported(case, features, tmp_path):
     memory = Memory(sums=True, differences=[-1], n_observations=2, n_actions=2, smoothing=0.6)
+    memory.set_params(initial_action=0.5)
     if case == "nested":  # whose numbers come after categories, so columns are not positions
         memory.set_params(sums=[4, ("b.x3[0]", "a")], differences=[-1, (-1, -2), (0.5, "a[1]")])
     model = trained(SPACES[case], npg(features=features, memory=memory))

@@ -4,6 +4,7 @@ import pickle
 
 import control
 import gymnasium as gym
+import margins
 import numpy as np
 import pytest
 from everyone import short_fits
@@ -14,7 +15,6 @@ from sklearn.preprocessing import StandardScaler
 from test_pairs import on_the_tank
 
 from sklpg import NPG, Controller, Memory, Simulator, evaluate, robustness, rollout
-from sklpg._base.estimator import holding
 from sklpg.export import to_control
 from sklpg.features import OnObservations
 from sklpg.plotting import RobustnessDisplay
@@ -77,6 +77,9 @@ def test_the_plant_meets_the_same_episodes_under_the_wrapper():
         (echo(), {"delay": 10**9}, "delay"),
         (echo(), {"noise": -1}, "negative"),
         (echo(2), {"offset": [1, 2, 3]}, "2 numbers"),
+        (echo(), {"about": 3}, "one action within"),
+        (echo(), {"about": [0, 1]}, "one action within"),
+        (CartPole(), {"about": 1}, "Box of floats"),
         (CartPole(), {"gain": 2}, "Box of floats"),
         (gym.make("FrozenLake-v1"), {"noise": 1}, "FlattenObservation"),
         ("Pendulum-v1", {}, "gymnasium.make"),
@@ -87,53 +90,59 @@ def test_perturb_refuses(plant, changes, words):
         Perturb(plant, **changes)
 
 
-def linear_policy(plant, coef, memory=None):
-    logs = rollout(lambda obs: np.ones(plant.action_space.shape), plant, n_episodes=2)
-    return holding(NPG(memory=memory, initial_policy=coef), logs)
-
-
-def drawn_loop(seed):
-    """A plant that may be unstable, with an LQR or, on odd seeds, one with integral action."""
-    rng = np.random.default_rng(seed)
-    n = rng.integers(1, 4)
-    A, B = rng.normal(size=(n, n)), rng.normal(size=(n, 1))
-    system = control.ss(A, B, np.eye(n), 0).sample(0.15)
-    integral = {"integral_action": np.eye(1, n)} if seed % 2 else {}
-    weights = np.diag([1.0] * n + [0.05] * (seed % 2))
-    gain = -control.dlqr(system, weights, R := 10 ** rng.uniform(-1, 1), **integral)[0]
-    gain[0, 0] -= gain[0, n:].sum()  # our sum includes the present step
-    plant = LQR(system.A, system.B, R=R, noise_std=0.02 * (seed % 3 == 0), max_episode_steps=60)
-    return plant, system, linear_policy(plant, gain, Memory(sums=[0]) if seed % 2 else None)
-
-
-def stability_limits(system, law):
-    def is_stable(gain, delay):
-        late = control.ss(control.tf(gain, np.eye(1, delay + 1)[0], law.dt))
-        return np.abs(control.feedback(system * late, law, sign=+1).poles()).max() < 1
-
-    factors = 16 ** np.linspace(0, 1, 140)
-    low, high = (next((x for x in factors**s if not is_stable(x, 0)), 16.0**s) for s in (-1, 1))
-    return low, high, next((x for x in range(1, 31) if not is_stable(1, x)), 31) - 1
+@pytest.mark.parametrize("form", range(2))
+def test_the_gain_scales_about_an_action(form):
+    task = in_both_forms(echo(2), gain=0.5, delay=1, about=[1, -1])[form]
+    assert_allclose(seen(task, [2, 2])[0, 1:3], [[1, -1], [1.5, 0.5]])
+    plant = echo()
+    plant.action_space = Box(4, 8, (1,), float)  # where doing nothing is the action 4
+    assert_allclose(seen(in_both_forms(plant, gain=0.5)[form], [8])[0, 1], 6)
 
 
 @pytest.mark.parametrize(
-    "seed", [1, 3, *(pytest.param(x, marks=pytest.mark.slow) for x in range(4, 24))]
+    "seed", [0, 1, 11, *(pytest.param(x, marks=pytest.mark.slow) for x in range(20, 40))]
 )
-def test_the_limits_agree_with_python_control(seed):
-    plant, system, policy = drawn_loop(seed)
-    low, high, delay = stability_limits(system, to_control(policy, 0.15))
-    result = robustness(policy, plant)
-    assert result.settles and result.holds
-    assert result.gain_range[0] > low / 1.05 and result.gain_range[1] < 1.05 * high
-    assert result.max_delay <= delay
+def test_the_margins_agree_with_python_control(seed):
+    is_safe, is_near, has_the_peak, _ = margins.measured(seed)
+    assert is_safe and is_near and has_the_peak
 
-    def keeps_its_return(**changes):
-        mean = evaluate(policy, Perturb(plant, **changes), n_episodes=10).mean
-        return mean >= result.lowest_return
 
-    assert result.gain_range[0] < 1.2 * low or not keeps_its_return(gain=1.15 * low)
-    assert result.gain_range[1] > 0.8 * high or not keeps_its_return(gain=0.84 * high)
-    assert result.max_delay >= 0.8 * delay or not keeps_its_return(delay=result.max_delay + 1)
+def test_a_tolerance_narrows_the_margins():
+    plant, law = LQR([[1.0]], [[1.0]], max_episode_steps=30), lambda x: -0.5 * x
+    stable, good = (robustness(law, plant, tolerance=x) for x in (None, 0.01))
+    assert stable.gain_range[0] == 1 / 16 and stable.lowest_return == -np.inf
+    assert 0.2 < good.gain_range[0] < 1 < good.gain_range[1] < 3.5 < stable.gain_range[1] < 4
+    passed = (good.gains >= good.gain_range[0]) & (good.gains <= good.gain_range[1])
+    assert_array_equal(good.gain_returns >= good.lowest_return, passed)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_the_margins_are_those_of_the_worst_operating_point(seed):
+    """The plant's gain is 1 plus the square of its level, and the set points are within 1 of 0."""
+
+    def step(x, u, noise):
+        level = x[:, 0] + (1 + x[:, 0] ** 2) * u[:, 0]
+        return np.column_stack([level, x[:, 1]]), -((x[:, 1] - level) ** 2), False
+
+    spaces = Box(-np.inf, np.inf, (2,), float), Box(-0.1, 0.1, (1,), float)
+    plant = Simulator(*spaces, initial=lambda x: np.sin(9 * x), step=step, max_episode_steps=90)
+    result = robustness(lambda x: 0.25 * (x[1:] - x[0]), plant, random_state=seed)
+    assert 3.7 < result.gain_range[1] < 4.1 and result.max_delay == 2
+    assert result.peak_sensitivity == pytest.approx(2 / 1.5, rel=0.03)
+
+
+def test_a_loop_that_cannot_be_linearised_is_measured_by_its_return():
+    plant = LQR([[1.0]], [[1.0]], max_action=0.1, max_episode_steps=30)
+    result = robustness(lambda x: -np.sign(x), plant, n_episodes=4)
+    assert result.lowest_return == pytest.approx((result.mean_return + result.idle_return) / 2)
+    assert result.settles is False
+    assert np.isnan(result.peak_sensitivity) and result.gain_range[0] < 1 < result.gain_range[1]
+
+
+def test_an_unstable_loop_has_no_margins():
+    plant = LQR([[1.0]], [[1.0]], max_episode_steps=30)
+    result = robustness(lambda x: -2.01 * x, plant)
+    assert result.gain_range == (1, 1) and result.max_delay == 0 and not result.settles
 
 
 def test_an_environment_gives_the_limits_of_its_simulator_and_keeps_its_time_limit():

@@ -12,7 +12,7 @@ from .._judge.judge import estimate
 from .campaign import Campaign
 from .experiments import first_steps
 
-_LEAST_GAIN = 0.05  # of the way to the target, or without one of the return
+_LEAST_GAIN = 0.05  # of the way to the target, or without one of the cost
 _MOST_MISSES = 30  # that are counted, so that doubling cannot overflow
 _PATIENCE = 3  # of every so many turns in which nothing beats the start, other searches get one
 _SPARE = 1.25  # turns that must be left, beside an episode, for another turn to follow
@@ -89,8 +89,9 @@ def least_gain(campaign: Campaign, level: float) -> float:
     target, record = campaign.judge.target, campaign.record
     if target is not None and level < target:
         return _LEAST_GAIN * (target - level)
-    # An offset in the rewards inflates the return, and a runaway of the start inflates the lead.
-    return _LEAST_GAIN * np.fmin(abs(level), abs(level - estimate(record.start or record.leader)))
+    # A rare large reward inflates the cost, and a runaway of the start inflates the lead.
+    lead = abs(level - estimate(record.start or record.leader))
+    return _LEAST_GAIN * np.fmin(campaign.judge.cost_of(level), lead)
 
 
 def is_stuck_at_start(campaign: Campaign) -> bool:

@@ -24,7 +24,7 @@ _FEWEST_FRESH = 35  # episodes, of which all miss a failure that hits one in ten
 _MANY = 20  # episodes, from which a report needs neither a model nor those that picked the policy
 _FEWEST_REPEATS = 5  # identical trajectories that show a task without chance
 _NEIGHBOURS = 9  # episodes, whose median says how well the fit was doing at the time
-_HANDICAP = 0.02  # of the return, or of the lead over the start, that each complexity must gain
+_HANDICAP = 0.02  # of the cost, or of the lead over the start, that each complexity must gain
 _MUCH_LONGER = 0.25  # of an episode, by which a policy outlasts another on average
 _WELL_FORETOLD = 0.1  # of a forecast lead over the start, which the error is below
 # Of the lead over the start, for a policy that in service neither diverges nor keeps an offset.
@@ -199,11 +199,15 @@ class Judge:
         a, b = estimate(new), estimate(old)
         if old.start or (self.target is not None and (a >= self.target) != (b >= self.target)):
             return 0.0
-        scale = np.fmin(abs(b), abs(max(a, b) - self.return_of_start))  # rewards may have an offset
+        scale = np.fmin(self.cost_of(b), abs(max(a, b) - self.return_of_start))
         share = _HANDICAP * (new.complexity - old.complexity)
         if new.settles != old.settles:  # it may have paid for that with a little of its return
             share = (old.settles - new.settles) * _PRICE_OF_LASTING
         return float(np.nan_to_num(share * scale))
+
+    def cost_of(self, level: float) -> float:
+        """Return the gap from a return to the best that there could be, which no offset changes."""
+        return abs(self.ceiling() - level if self.ceiling else level)
 
     def is_better(self, a: Candidate, b: Candidate) -> bool:
         """Whether the episodes that they share leave no doubt, short of an unseen failure."""

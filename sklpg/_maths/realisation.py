@@ -8,7 +8,8 @@ from scipy.linalg import null_space
 from .._utils import Array
 
 _ROUNDING = 1e-8  # below which a direction is not reached. States must have sizes of about 1.
-_NEGLIGIBLE = 0.05  # of the frequency response, which dropping the mode of a load may change
+# Shares of the frequency response that dropping the mode of a load may change, or any other mode.
+_FOR_A_LOAD, _NEGLIGIBLE = 0.05, 0.001
 _FLOOR = 0.1  # of the response's median size, below which a change counts as if it were that large
 _SLOW = 0.9  # a real pole above this may be that of a load
 
@@ -49,12 +50,14 @@ def minimal(system: StateSpace, horizon: int) -> StateSpace:
 
     while len(system.A) > 1:
         poles = np.linalg.eigvals(system.A)
-        slow = np.append(poles.real[(poles.imag == 0) & (poles.real > _SLOW)], 1.0)
-        smaller = [_without_mode(system, x) for x in slow]
-        smaller += [_without_mode(system.dual(), x).dual() for x in slow]
-        if not change(best := min(smaller, key=change)) < _NEGLIGIBLE:
+        tried = np.append(poles.real[(poles.imag == 0) & (poles.real > _SLOW)], [1.0, 0.0])
+        smaller = [_without_mode(system, x) for x in tried]
+        smaller += [_without_mode(system.dual(), x).dual() for x in tried]
+        allowed = np.tile(np.where(tried > _SLOW, _FOR_A_LOAD, _NEGLIGIBLE), 2)
+        changes = np.array(list(map(change, smaller))) / allowed
+        if not changes.min() < 1:
             break
-        system = best
+        system = smaller[changes.argmin()]
     return system
 
 

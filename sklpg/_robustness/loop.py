@@ -34,6 +34,7 @@ _HOLD = 8  # steps of a level in the dither
 _LENGTHS = 200, 1000  # the fewest and the most steps of a longer run with dither
 _PRECISE = 1e-4  # the error of a linear model, below which a larger dither is not tried
 _N_OPERATING_POINTS = 40  # episodes, which hold one of the worst tenth with a chance of 98%
+_AT_EACH_BOUND = 0.2  # of the steps, in a limit cycle
 _DECAYED, _SMALL, _ROUNDING = 0.7, 0.01, 1e-4  # see `Loop._response_in`
 
 
@@ -212,7 +213,16 @@ class Loop:
         pairs = [(plain.obs[a], other.obs[b]) for a, b in zip(plain.segments, other.segments)]
         if not (each := [x for pair in pairs if (x := self._response_in(*pair))]):
             return None
-        return Response(all(x.has_died_down for x in each), any(x.has_grown for x in each))
+        has_died_down = all(x.has_died_down for x in each) and not self._swings_between_bounds(
+            plain
+        )
+        return Response(has_died_down, any(x.has_grown for x in each))
+
+    def _swings_between_bounds(self, runs: Batch) -> bool:
+        """Tell whether the runs end in such a limit cycle, in which disturbances die down too."""
+        late = runs.actions[runs.t >= runs.t.max() // 2]
+        shares = np.mean([late <= self.actions.low, late >= self.actions.high], axis=1)
+        return bool(shares.min(axis=0).max() > _AT_EACH_BOUND)
 
     def _response_in(self, plain: Array, disturbed: Array) -> Response | None:
         """Measure the steps of their difference, in which set points, loads and noise cancel.

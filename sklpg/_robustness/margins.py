@@ -16,7 +16,7 @@ from .loop import LONG, Loop, error_of
 
 _WIDEST_GAIN, _LONGEST_DELAY = 16.0, 30
 _GAIN_STEP, _N_HALVINGS = 2**0.5, 3  # of a search by runs, which so ends within 4.4%
-_TOLERANCE = 0.5  # on a task that never settles
+_TOLERANCE = 0.5  # where there is no linear model
 _NOISE_LEVELS = 0.01, 0.03, 0.1, 0.3
 
 
@@ -115,10 +115,11 @@ def robustness(
     linear model of the loop, whose poles show the limits. So the policy may be any function, and
     the margins do not depend on where an actuator's zero lies.
 
-    Where no linear model fits, as with a dead band or an actuator that keeps hitting its limits,
-    each changed plant is run for ten times the length of an episode, and a small disturbance must
-    die down. Where the loop never settles, as in a gait or with on/off actions, a changed plant
-    passes if the policy keeps enough of its return; see ``tolerance``.
+    No linear model fits a loop that never settles, such as a gait or one with on/off actions, nor
+    one with a dead band or an actuator that keeps hitting its limits. A changed plant then passes
+    if the policy keeps enough of its return; see ``tolerance``. Also, in runs of ten times the
+    length of an episode, a small disturbance must die down if it does on the unchanged plant, and
+    must otherwise not grow.
 
     For longer runs, the limit of a ``TimeLimit`` wrapper or a simulator is raised. An environment
     that ends its episodes by itself is never stepped past their end, so a slow instability may then
@@ -136,8 +137,8 @@ def robustness(
         One plant.
     tolerance : float, default=None
         The fraction of the policy's advantage in return over doing nothing that may be lost before
-        a changed plant counts as a failure. By default only stability counts, or else 0.5 on a
-        task that never settles.
+        a changed plant counts as a failure. By default only stability counts, but it is 0.5
+        where the loop never settles or cannot be linearised.
     n_episodes : int, default=10
         The number of episodes behind each mean return. Every changed plant uses the same seeds.
         If their operating points differ, the margins are the worst of at least 40 episodes.
@@ -218,7 +219,7 @@ class _Search:
             self.has_grown = not self.settles
         else:
             self.linear = []
-        if tolerance is None and not (self.settles or self.has_grown):
+        if tolerance is None and not (self.linear or self.has_grown):
             tolerance = _TOLERANCE
         self.tolerance, self.lead = tolerance, max(self.mean - self.idle, 0)
         self.lowest = -math.inf if tolerance is None else self.mean - tolerance * self.lead
@@ -240,7 +241,7 @@ class _Search:
             return True
         runs = self.loop.long_runs(**{name: value})
         if not (response := self.loop.response(runs, len(self.loop.seeds), **{name: value})):
-            return self.tolerance is not None  # its episodes now end too soon to settle
+            return True
         return response.has_died_down if self.settles else not response.has_grown
 
     def gain_limit(self, furthest: float) -> float:

@@ -111,8 +111,10 @@ def test_a_policy_that_crashes_now_and_then_never_meets_the_target(seed):
 
 @pytest.mark.parametrize("cls", [NPG, CMAES, pytest.param(AutoPolicy, marks=pytest.mark.slow)])
 @short_fits
-def test_a_safe_start_is_not_given_up_for_such_a_policy(cls):
-    fitted = cls(initial_policy=([[0.0]], [0.58]), total_steps=60_000, random_state=0).fit(CLIFF)
+@pytest.mark.parametrize("n_steps, seed", [(60_000, 0), (20_000, 1), (20_000, 3)])
+def test_a_safe_start_is_not_given_up_for_such_a_policy(cls, n_steps, seed):
+    start = [[0.0]], [0.58]
+    fitted = cls(initial_policy=start, total_steps=n_steps, random_state=seed).fit(CLIFF)
     assert evaluate(fitted, CLIFF, n_episodes=4000).mean > 26  # the start scores 28.5
 
 
