@@ -9,7 +9,8 @@ from .._utils import Array
 
 _ROUNDING = 1e-8  # below which a direction is not reached. States must have sizes of about 1.
 # Shares of the frequency response that dropping the mode of a load may change, or any other mode.
-_FOR_A_LOAD, _NEGLIGIBLE = 0.05, 0.001
+# The first is large, since loads make a model's slowest part wrong by about that much.
+_FOR_A_LOAD, _NEGLIGIBLE = 0.3, 0.001
 _FLOOR = 0.1  # of the response's median size, below which a change counts as if it were that large
 _SLOW = 0.9  # a real pole above this may be that of a load
 
