@@ -58,9 +58,9 @@ class Controller(PublicName, StandIn):
         """Set the memory so that control passes to the policy without a bump.
 
         Call it in the place of `reset` when the plant is already running, by hand or under another
-        controller. The next action, on this observation, is then the given one. That takes a sum
-        for each action. Otherwise it comes as near as the sums allow, with the plant taken to have
-        rested at this observation and action. A policy without memory stays as it is.
+        controller. The next action, on this observation, is then the given one. This needs one
+        sum for each action. Otherwise it comes as near as the sums allow, with the plant taken to
+        have rested at this observation and action. A policy without memory stays as it is.
 
         Parameters
         ----------

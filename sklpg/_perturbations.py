@@ -58,7 +58,8 @@ def _action(about: Any, actions: Actions) -> Array:
         action = np.full(actions.size, np.ravel(about), float)
     except (TypeError, ValueError):
         action = np.full(actions.size, np.nan)
-    if not np.all(np.isfinite(action) & (actions.low <= action) & (action <= actions.high)):
+    rounded = action.astype(actions.space.dtype)  # as the bounds are
+    if not np.all(np.isfinite(action) & (actions.low <= rounded) & (rounded <= actions.high)):
         raise ValueError(f"about must be one action within {actions.space}; got {about!r}.")
     return action
 

@@ -91,7 +91,7 @@ def test_an_interval_allows_for_what_other_episodes_have_shown():
 def test_the_interval_of_skewed_costs_holds_and_stays_below_the_ceiling(n):
     """The returns are those of a quadratic cost from a normal start, whose mean is -2."""
     samples = -np.random.default_rng(n).chisquare(2, (2000, n))
-    low, high = np.transpose([interval(x, Context(ceiling=0, spread=1)) for x in samples])
+    low, high = np.transpose([interval(x, Context(bounds=(-np.inf, 0), spread=1)) for x in samples])
     assert np.mean((low < -2) & (high > -2)) > 0.92 and high.max() <= 0
     plain = np.array([interval(x, Context()) for x in samples])
     assert n > 2 or np.median(high - low) < np.median(np.diff(plain))

@@ -51,7 +51,7 @@ class Campaign:
         self.budget = Budget(owner.total_steps, began + 0.9 * (owner.max_time or math.inf))
         self.judge = Judge(owner.target_return, recipe.cost_limit, record.seen)
         self.judge.n_attempts, self.judge.idle_returns = record.n_attempts, record.idle_returns
-        self.judge.full_length, self.judge.ceiling = self._length_if_fined, record.ceiling
+        self.judge.full_length, self.judge.bounds = self._length_if_fined, record.bounds
         self.seconds_before = (record.history["seconds"] or [0.0])[-1]
         self.is_on_logs = self._is_in_service = False
         self._is_fined: bool | None = None
@@ -189,7 +189,7 @@ class Campaign:
 
     def forecast(self, candidates: list[Candidate], refits: bool = True) -> None:
         model = self.model() if refits else self.latest_model
-        forecast(model, candidates, self.horizon, self.record.ceiling())
+        forecast(model, candidates, self.horizon, self.record.bounds()[1])
         if start := self.record.start:
             # Its one or two episodes may have been easy ones, unlike those of a forecast.
             is_foretold = start.forecast and len(start.episodes) < FEWEST_PAIRS
@@ -200,8 +200,8 @@ class Campaign:
         record, judge = self.record, self.judge
         leader, start = record.leader, record.start
         learned = [x for x in record.contenders if x is not start]
-        if self.task:  # one that can no longer run enough to be the result is out
-            learned = [x for x in learned if self.task.steps_owed(x) <= self.budget.left]
+        if any(map(self._may_be_the_result, record.contenders)):
+            learned = list(filter(self._may_be_the_result, learned))
         best = judge.choose(learned) if learned else start or leader
         if start and best is not start and (leader is start or not judge.stays_ahead(best, start)):
             is_stale = best.forecast and self.has_unmodelled_steps
@@ -216,6 +216,10 @@ class Campaign:
         others = [x for x in learned if x is not best][-_MOST_CONTENDERS:]
         record.contenders = [best, *[start] * (start not in (None, best)), *others]
         self.update_report()
+
+    def _may_be_the_result(self, candidate: Candidate) -> bool:
+        """Tell whether it has run enough episodes for that, or still can."""
+        return not self.task or self.task.steps_owed(candidate) <= self.budget.left
 
     def update_report(self, findings: Sequence[Finding] = ()) -> None:
         """The leader's own estimator gets it too, since that is handed to the user."""

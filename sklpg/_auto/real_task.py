@@ -102,6 +102,8 @@ class RealTask:
         length, longest = float(self.record.horizon), self.total_steps / FEWEST_IN_A_BUDGET
         if self.is_length_unknown:  # they may be as long as any that the rule applies to
             length = min(longest, LONGEST_WAIT)
+        elif self.envs.n_tasks > 1 and not self._open_ends:  # the longest may not have been seen
+            length = self.envs.horizon
         n_run = len(self.trials.judge.sample(candidate)) if candidate else 0
         return max(FEWEST_OF_A_RESULT - n_run, 0) * length * (length <= longest)
 

@@ -99,10 +99,15 @@ class Record:
         """The returns and lengths of the whole episodes."""
         return self.results.returns[self.results.whole], self.results.lengths[self.results.whole]
 
-    def ceiling(self) -> float:
-        """Return the return of an episode with the best reward so far at every step."""
-        top = float(self.log.batch.rewards.max())
-        return max(top * self.horizon, top) if self.results.terminated.any() else top * self.horizon
+    def bounds(self) -> tuple[float, float]:
+        """Return the worst and the best return that the rewards so far could add up to."""
+        batch, horizon = self.log.batch, self.horizon
+        usual = batch.rewards[~batch.terminated | batch.terminated.all()]
+        extremes = np.array([usual.min(), usual.max()])
+        totals = [horizon * extremes]
+        if len(last := batch.rewards[batch.terminated]):  # after any number of usual steps
+            totals += [n * extremes + [last.min(), last.max()] for n in (0, horizon - 1)]
+        return float(np.min(totals)), float(np.max(totals))
 
     def idle_returns(self) -> Array:
         """Those of doing nothing, where that is the start."""

@@ -11,6 +11,7 @@ from .._base.estimator import holding, masks_to_apply
 from .._base.start import is_controller
 from .._experience import Log, Results
 from .._judge import Candidate
+from .._judge.judge import FEWEST_IN_A_BUDGET
 from .._logs.episodes import as_log, episodes_of
 from .._models.excitation import is_open_loop, logged_law
 from .._models.long_runs import rejoined
@@ -51,8 +52,9 @@ def take_first_steps(campaign: Campaign, excite: bool) -> None:
     has_start = recipe.initial_policy is not None or recipe.policy is not None
     is_given = ran.start != "nothing" if ran.policy else has_start
     try:
+        share = 1 / FEWEST_IN_A_BUDGET if is_given else FIRST_SHARE  # since it may be the result
         task.within(
-            FIRST_SHARE * task.total_steps, partial(task.play, actor, task.trials.new_seeds(1), ran)
+            share * task.total_steps, partial(task.play, actor, task.trials.new_seeds(1), ran)
         )
         # Under a cost limit, the first small changes of the start have to be excitation enough.
         if excite and record.log and not (is_given and recipe.cost_limit is not None):

@@ -9,7 +9,7 @@ from .._judge.judge import estimate
 from .campaign import Campaign
 from .proposer import FINAL, Proposer, Turn
 from .safe_trials import within_the_evidence
-from .tryout import meets_target, try_out, with_room_to_run
+from .tryout import meets_target, run_the_given_start, try_out, with_room_to_run
 
 
 def take_turns(
@@ -18,6 +18,7 @@ def take_turns(
     """Go on until the target is met or the budget ends, and tell whether the caller stopped it."""
     budget = campaign.budget
     with suppress(OutOfBudget):
+        run_the_given_start(campaign)
         while not meets_target(campaign) and budget.left >= 1:
             proposer = cheapest(campaign, proposers)
             turn, to_beat = (

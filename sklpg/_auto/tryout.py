@@ -14,6 +14,18 @@ from .real_task import RealTask
 _FOR_A_CLOSE_CALL = 0.02  # of the budget, which may go on a policy that is just about at the target
 
 
+def run_the_given_start(campaign: Campaign) -> None:
+    """Let it run enough to be the result, since it is kept even if the last policy fails late."""
+    task, start = campaign.task, campaign.record.start
+    while start and start.start == "given" and (owed := task.steps_owed(start)):
+        if task.budget.left < owed + task.steps_owed():
+            break
+        n_before = len(start.episodes)
+        task.within(owed, partial(task.trials.run, start, task.trials.new_seeds(1)))
+        if len(start.episodes) == n_before:  # its episodes are longer than the rule is for
+            break
+
+
 def with_room_to_run(campaign: Campaign, turn: Turn) -> Turn:
     """Return the turn, with a trial in which a last policy can run enough to be the result."""
     task, left = campaign.task, campaign.budget.left
@@ -36,7 +48,8 @@ def try_out(campaign: Campaign, challenger: Candidate, turn: Turn) -> None:
     longest = n_steps if turn.cuts_episodes else max(2 * n_steps, task.longest_episode)
     if not is_last:
         longest = min(longest, budget.left - task.steps_owed())
-    if is_last and challenger.forecast and budget.left < 2 * task.steps_owed():
+    room = 2 * (few if leader.start else task.steps_owed())
+    if is_last and challenger.forecast and task.steps_owed() and budget.left < room:
         return _run_the_likeliest(campaign, challenger)
     if challenger.forecast and (
         n_steps < 2 * few or turn.cuts_episodes or campaign.should_explore()
@@ -60,16 +73,17 @@ def try_out(campaign: Campaign, challenger: Candidate, turn: Turn) -> None:
 
 
 def _run_the_likeliest(campaign: Campaign, challenger: Candidate) -> None:
-    """The steps are too few for two policies, so the model picks one again after each episode."""
+    """The steps are too few for a race, so the model picks one again after each episode."""
     record, task, before = campaign.record, campaign.task, -1
     record.contenders.append(challenger)
     while before < task.budget.spent and task.budget.left >= 1:
         before = task.budget.spent
         campaign.forecast(record.contenders, refits=False)
         campaign.choose()
-        # Until a learned policy has run, the start is ahead of it for want of evidence alone.
-        is_untried = record.leader.start and task.steps_owed(challenger)
-        runner = challenger if is_untried else record.leader
+        # The start may lead for want of evidence alone, so it gets only the steps that it needs.
+        runner, spare = record.leader, task.budget.left - task.steps_owed(record.leader)
+        if runner.start and spare >= max(task.steps_owed(challenger), task.steps_of_an_episode):
+            runner = challenger
         task.within(task.budget.left, partial(task.trials.run, runner, task.trials.new_seeds(1)))
     campaign.forecast(record.contenders, refits=False)
     campaign.choose()

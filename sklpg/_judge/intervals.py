@@ -19,8 +19,10 @@ class Context(NamedTuple):
     worst: float = math.inf  # and the next: returns that it may meet, although it has not yet
     best: float = -math.inf
     similar: Array = np.empty(0)  # the returns of policies that did about as well
-    ceiling: float = math.inf  # a return with the best reward at every step
-    spread: float = math.nan  # of its returns on a model, as a share of their gap to the ceiling
+    bounds: tuple[float, float] = -math.inf, math.inf  # that the rewards so far set on a return
+    spread: float = (
+        math.nan
+    )  # of its returns on a model, as a share of their gap to the upper bound
 
 
 def interval(returns: Array, context: Context) -> tuple[float, float]:
@@ -32,7 +34,8 @@ def interval(returns: Array, context: Context) -> tuple[float, float]:
     if (n := len(returns)) < 2:
         return -math.inf, math.inf
     mean, variance, n_free = returns.mean(), returns.var(ddof=1), n - 1
-    has_ceiling = 0 < (gap := context.ceiling - mean) < math.inf
+    floor, ceiling = context.bounds
+    has_ceiling = 0 < (gap := ceiling - mean) < math.inf
     if has_ceiling and not math.isnan(context.spread):
         of_model, n_free = (
             _WORTH_OF_A_MODEL * (gap * context.spread) ** 2,
@@ -48,4 +51,4 @@ def interval(returns: Array, context: Context) -> tuple[float, float]:
             chance = min(_MARGIN * is_beyond.mean(), unseen)
             missed[side] = max(missed[side], chance * abs(similar[is_beyond].mean() - mean))
     below, above = np.hypot(radii, missed)
-    return float(mean - below), float(min(mean + above, max(context.ceiling, mean)))
+    return float(max(mean - below, min(floor, mean))), float(min(mean + above, max(ceiling, mean)))

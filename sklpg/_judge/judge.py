@@ -46,8 +46,8 @@ class Judge:
     return_of_start: float = math.nan
     idle_returns: Callable[[], Any] = tuple  # those of doing nothing, among the ones seen
     full_length: Callable[[], float] = float  # of an episode if failures are fined, and else 0
-    # The return with the best reward at every step, in a fit that keeps its steps.
-    ceiling: Callable[[], float] | None = None
+    # The worst and the best return that the rewards allow, in a fit that keeps its steps.
+    bounds: Callable[[], tuple[float, float]] | None = None
     episodes_in_budget: Callable[[], float] | None = None  # in a fit that runs them itself
 
     def gaps(self, a: Candidate, b: Candidate) -> Array:
@@ -207,7 +207,7 @@ class Judge:
 
     def cost_of(self, level: float) -> float:
         """Return the gap from a return to the best that there could be, which no offset changes."""
-        return abs(self.ceiling() - level if self.ceiling else level)
+        return abs(self.bounds()[1] - level if self.bounds else level)
 
     def is_better(self, a: Candidate, b: Candidate) -> bool:
         """Whether the episodes that they share leave no doubt, short of an unseen failure."""
@@ -281,7 +281,7 @@ class Judge:
         compares policies on shared seeds or on that model, so their luck has had little say.
         """
         results = candidate.results
-        if not self.ceiling or len(candidate.fresh) >= _MANY:
+        if not self.bounds or len(candidate.fresh) >= _MANY:
             return candidate.fresh
         is_fresh = np.arange(len(results)) >= candidate.n_choosing
         return results[results.whole & (is_fresh | (results.seeds != NO_SEED))]
@@ -295,15 +295,13 @@ class Judge:
         if candidate.n_repeats() >= _FEWEST_REPEATS:
             return float(returns.mean()), float(returns.mean())
         (seen, lengths), level = self.seen(), float(np.median(returns))
-        if not (self.ceiling and forecast):
+        if not (self.bounds and forecast):
             return interval(returns, Context(self.worst_failure(level), seen.max()))
         # The failures of its first experiments say less of a policy than the model's runs of it.
         is_safe = forecast.length >= lengths.max() and len(returns) < _MANY and np.ptp(returns)
         worst = math.inf if is_safe else seen[lengths < lengths.max()].min(initial=np.inf)
         similar = seen[(_usual(seen) >= level) & ~np.isin(seen, self.idle_returns())]
-        return interval(
-            returns, Context(worst, -math.inf, similar, self.ceiling(), forecast.spread)
-        )
+        return interval(returns, Context(worst, -math.inf, similar, self.bounds(), forecast.spread))
 
     def report(self, candidate: Candidate | None) -> Report:
         """Return it without findings. From too few episodes, its mean is only a guess."""

@@ -18,14 +18,18 @@ from .._utils import Array
 _ORDERS = 1, 2, 3, 4, 6, 8, 11, 16, 22, 32, 45, 64
 _ROWS_PER_WEIGHT = 3
 _AS_GOOD = 2  # times the least error, within which the lowest order is taken
-# Errors, as shares of the response: that of rounding in double precision, the most that one model
-# may have without a look for several operating points, and the most that any model may have.
-EXACT, ALIKE, _USELESS = 1e-6, 0.003, 0.2
+# Errors of a model, as shares of the response.
+EXACT = 1e-6  # which rounding in double precision stays below
+_ALIKE = 0.003  # above which there may be several operating points
+FAIR = 0.05  # below which its poles are believed, whatever long runs seem to show
+_USELESS = 0.2
 _SHORTEST = 24  # steps of an operating point
 _FREE_SHARE = 0.25  # of the steps, in which an action must be off its bounds to be part of the loop
 _GAIN_STEP = 2 ** (1 / 16)  # so fine that no narrow band of unstable gains is stepped over
 _N_HALVINGS = 4
-_LEAST_DOUBT = 0.01  # by which a limit on the gain is moved inwards, beside the model's error
+# A limit on the gain is moved inwards by this share, and by half the root of the model's error: it
+# may rest on frequencies that have only a small part in that error.
+_LEAST_DOUBT = 0.01
 _FREQUENCIES = np.append(np.geomspace(1e-4, 0.1, 150), np.linspace(0.1, np.pi, 300))
 
 
@@ -53,7 +57,7 @@ class LinearLoop:
     def gain_limit(self, furthest: float) -> float:
         """Return how far the gain can go from 1 towards ``furthest``, with the loop stable."""
         direction, gain = (1 if furthest > 1 else -1), 1.0
-        step, doubt = _GAIN_STEP**direction, (1 + _LEAST_DOUBT + self.error) ** direction
+        step, doubt = _GAIN_STEP**direction, (1 + _LEAST_DOUBT + self.error**0.5 / 2) ** direction
         while self.is_stable(gain * step):
             gain *= step
             if gain / doubt / furthest >= 1 if direction > 0 else gain / doubt / furthest <= 1:
@@ -65,9 +69,10 @@ class LinearLoop:
 
     def delay_limit(self, longest: int) -> int:
         """Go step by step, since an oscillating loop can be stable again at a longer delay."""
-        gains = 1 + self.error, 1 - self.error
+        # The model may be off in its gain, or in its phase.
+        gains = [1.0] if self.error < EXACT else 1 + self.error * np.array([1, -1, 2j])
         for delay in range(1, longest + 1):
-            if not all(self.is_stable(gain, delay) for gain in gains[: 1 + (self.error > EXACT)]):
+            if not all(self.is_stable(gain, delay) for gain in gains):
                 return delay - 1
         return longest
 
@@ -106,17 +111,18 @@ class Differences(NamedTuple):
 def operating_points(differences: Differences) -> list[LinearLoop]:
     """Return a model for each operating point, or none if they fit less than half of the steps.
 
-    One that is unstable although it is inexact may only show a transient, such as a swing-up.
+    One of several that is unstable and inexact may only show a transient, such as a swing-up.
     """
     loops = _models(differences, _ORDERS[-1])
-    loops = [x for x in loops if x.error < ALIKE or (x.error < _USELESS and x.is_stable())]
+    sure = FAIR if len(loops) == 1 else _ALIKE
+    loops = [x for x in loops if x.error < sure or (x.error < _USELESS and x.is_stable())]
     n_steps = np.sum(differences.n_at_bounds[:, differences.begin : differences.end, 0] >= 0)
     return loops if 2 * sum(x.n_steps for x in loops) >= n_steps else []
 
 
 def _models(differences: Differences, highest: int) -> list[LinearLoop]:
     """Fit one model, and then models of ever smaller parts while those fit clearly better."""
-    if (whole := _best_order(differences, highest)) is None or whole.error < ALIKE:
+    if (whole := _best_order(differences, highest)) is None or whole.error < _ALIKE:
         return [whole] if whole else []
     # A mixture of operating points looks like noise, behind which some lags may be hidden.
     highest = 2 * len(whole.own) + 2
@@ -136,9 +142,11 @@ def _best_order(differences: Differences, highest: int) -> LinearLoop | None:
         if fit.error < EXACT and fit.is_stable():
             return fit
     least = max(min((x.error for x in fits), default=math.inf), EXACT)
-    # A mode that hardly shows may come out on either side of the unit circle.
+    # A mode that hardly shows may come out on either side of the unit circle, so the orders vote.
     good = [x for x in fits if x.error <= _AS_GOOD * least < math.inf]
-    return next((x for x in good if x.is_stable()), good[0] if good else None)
+    stable = [x for x in good if x.is_stable()]
+    majority = stable if 2 * len(stable) >= len(good) else [x for x in good if not x.is_stable()]
+    return next(iter(majority), None)
 
 
 def _fit(differences: Differences, order: int) -> LinearLoop | None:

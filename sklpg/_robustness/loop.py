@@ -30,12 +30,13 @@ _DITHERS = (
     30.0,
 )  # times the spread of the actions, which may be far below their range
 _AT_REST = 1e-6  # of an action's range, below which its spread is only rounding
+_FEWEST_DITHERED = 30  # steps, for which a short run does not wait out its first transient
 _HOLD = 8  # steps of a level in the dither
 _LENGTHS = 200, 1000  # the fewest and the most steps of a longer run with dither
 _PRECISE = 1e-4  # the error of a linear model, below which a larger dither is not tried
 _N_OPERATING_POINTS = 40  # episodes, which hold one of the worst tenth with a chance of 98%
 _AT_EACH_BOUND = 0.2  # of the steps, in a limit cycle
-_DECAYED, _SMALL, _ROUNDING = 0.7, 0.01, 1e-4  # see `Loop._response_in`
+_DECAYED, _LARGE, _SMALL, _ROUNDING = 0.7, 0.3, 0.01, 1e-4  # see `Loop._response_in`
 
 
 @dataclass
@@ -168,11 +169,8 @@ class Loop:
         """Run the ``plain`` episodes again, with a dither once their first transient is over."""
         if plain is None:
             return []
-        n, begin, unit = (
-            plain.lengths.max(),
-            min(self.horizon, _LENGTHS[1]) // 3,
-            size * self.action_spread,
-        )
+        n, unit = plain.lengths.max(), size * self.action_spread
+        begin = max(min(self.horizon // 3, n // 3, n - _FEWEST_DITHERED), 0)
         # Quick changes show the high frequencies, and held levels the low ones.
         quick, slow = rng.uniform(-1, 1, (2, len(seeds), n, self.actions.size))
         dither = unit * (quick + slow[:, np.arange(n) // _HOLD]) * (np.arange(n) >= begin)[:, None]
@@ -241,7 +239,7 @@ class Loop:
         if reach[3] > max(3 * reach[1], 100):
             return Response(False, True)
         is_gone = later <= _ROUNDING * first or later < min(earlier, _SMALL * first)
-        has_grown = later > max(2 * earlier, _SMALL * first)  # which rounding alone stays below
+        has_grown = later > max(2 * earlier, _LARGE * first)  # which rounding alone stays below
         return Response(is_gone or later < _DECAYED * earlier, has_grown)
 
     def fails_late(self, batch: Batch) -> bool:

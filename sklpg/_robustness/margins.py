@@ -11,7 +11,7 @@ from .._parameters import COUNT, FRACTION
 from .._storage import PublicName
 from .._training.learner import is_real
 from .._utils import Array, draw_seeds, make_rng, one_thread
-from .linear import ALIKE
+from .linear import FAIR
 from .loop import LONG, Loop, error_of
 
 _WIDEST_GAIN, _LONGEST_DELAY = 16.0, 30
@@ -86,6 +86,9 @@ class Robustness(PublicName):
             "Lowest return that passes": f"{self.lowest_return:.4g}",
             "Gain may be multiplied by": "no gain to vary" if math.isnan(low) else gains,
             "Steps of further delay": delays,
+            "These margins are from": "runs and returns"
+            if math.isnan(peak)
+            else "the loop's poles",
             "Peak sensitivity": "cannot tell" if math.isnan(peak) else f"{peak:.3g}",
             "A disturbance dies down": answers[self.settles],
             f"Holds for {LONG} episodes' length": answers[self.holds],
@@ -213,8 +216,8 @@ class _Search:
         self.response = response = loop.response(self.long_runs, 1)
         self.has_grown = bool(response and response.has_grown)
         self.settles = response.has_died_down if response else None
-        is_linear = self.settles or error_of(self.linear) < ALIKE
-        if self.linear and is_linear and response and not self.has_grown:
+        is_linear = self.settles or error_of(self.linear) < FAIR
+        if self.linear and is_linear and not self.has_grown:
             self.settles = all(x.is_stable() for x in self.linear)  # however slowly
             self.has_grown = not self.settles
         else:

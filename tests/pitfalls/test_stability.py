@@ -89,6 +89,18 @@ def test_the_result_has_run(make, is_declared, n_episodes):
     assert report.mean_return == pytest.approx(own.mean())
 
 
+@pytest.mark.parametrize("n_episodes", [6, 12])
+def test_a_start_that_is_kept_has_run_too(n_episodes):
+    start = lambda obs: [0.6 * obs[1] - 9.5 * (obs[0] - obs[1])]  # noqa: E731
+    auto = AutoPolicy(total_steps=80 * n_episodes, initial_policy=start, random_state=0)
+    assert auto.fit(lag(0.9, 80).as_env()).report_.n_episodes >= 2
+
+
+def test_the_result_has_run_on_tasks_of_two_lengths():
+    tasks = [lag(0.9, x).as_env() for x in (30, 60)]
+    assert AutoPolicy(total_steps=480, random_state=0).fit(tasks).report_.n_episodes >= 2
+
+
 @pytest.mark.parametrize("cls", [AutoPolicy, NPG])
 def test_a_budget_of_under_five_episodes_is_named(cls):
     report = cls(total_steps=300, random_state=0).fit(lag(0.9, 80).as_env()).report_
