@@ -11,7 +11,7 @@ from gymnasium.spaces import Box, Discrete
 from numpy.testing import assert_allclose, assert_array_equal
 from problems import Toy
 from test_export import SPACES, npg, numbers, trained
-from test_pairs import on_the_tank, tank
+from test_pairs import on_the_tank, tank, tank_model
 from test_windup import two_pi_loops
 
 from sklpg import AutoPolicy, Controller, Memory, robustness, rollout
@@ -20,6 +20,7 @@ from sklpg.export import to_c, to_control
 from sklpg.features import RotatingFeatures
 from sklpg.plotting import ModelDisplay
 from sklpg.simulators import LQR, LearnedSimulator
+from sklpg.wrappers import Perturb
 
 pytestmark = short_fits
 
@@ -131,6 +132,21 @@ def test_from_a_fit_to_poles_and_margins():
     loop = control.feedback(model, to_control(policy, dt=1), sign=+1)
     assert np.abs(loop.poles()).max() < 1
     assert 1 <= robustness(policy, plant).peak_sensitivity < 10
+
+
+def test_a_constant_load_and_noise_leave_the_steady_gain_right():
+    """Under a PI, a lasting action goes with a load, and seems to have no lasting effect."""
+    plant, rng = tank_model(), np.random.default_rng(0)
+    law = Controller(on_the_tank(([[-2, 2, 0.3]], [40]), sums=[(1, 0)]))
+
+    def with_noise(obs):
+        return law(obs) + 2 * rng.normal()
+
+    with_noise.reset = law.reset
+    noisy = Perturb(plant, noise=np.array([0.05, 0])).as_env()
+    logs = rollout(with_noise, noisy, n_episodes=12, random_state=0)
+    model = to_control(LearnedSimulator(memory="auto", random_state=0).fit(logs), dt=1)
+    assert model.dcgain()[0, 0] == pytest.approx(1, abs=0.15) and np.abs(model.poles()).max() < 0.93
 
 
 def random_logs(plant, n_episodes=8):

@@ -22,6 +22,7 @@ from .structure import Structure
 
 _PENALTIES = 10.0 ** np.arange(-6, 2)
 _PRIOR, _DECAY = 0.3, 0.7  # the expected size of a weight, and its fall with each earlier change
+_LOADS = 0.0, 0.1, 10.0  # the variance of a constant in each episode, over that of a step's noise
 _OUTLIER = 3  # in typical residuals
 _EXACT = 0.003  # of a typical change, which is the least that a typical residual is taken for
 _STRETCH = 9  # steps, most of which must be outliers for the model to have failed there
@@ -105,6 +106,8 @@ class _Fit(NamedTuple):
     weights: Array
     spread: Array  # with ``noise``, the roots of the posterior's two covariances
     noise: Array
+    load: float  # one of the `_LOADS`
+    loss: float  # twice the negative logarithm of its marginal likelihood
 
 
 class _Design:
@@ -145,6 +148,9 @@ class _Design:
         self.trial_columns = self._columns(structure.relevant, 2, longest.n_actions)
         self.sizes = self._sizes_of_residuals(self.x[:, self.trial_columns])[0]
         self.shares = self.nearness * _trust(self.sizes)
+        self.weights = self.shares**2 / np.mean(self.shares**2)
+        self.firsts = np.unique(steps.episodes, return_index=True)[1]
+        self.totals = np.add.reduceat(self.weights, self.firsts)  # of each episode
 
     def _inputs(self, steps: Steps, rest: Array) -> Array:
         d, products = steps.obs.shape[1], self.structure.products
@@ -200,14 +206,18 @@ class _Design:
         most_seen = min(max(most_seen, least_seen), longest.n_observations)
         seen = [x for x in OBSERVATION_LAGS if least_seen <= x <= most_seen]
         acted = [x for x in ACTION_LAGS if least_acted <= x <= longest.n_actions]
-        fits = [main := self._most_evident(structure.relevant, self.outputs, seen, acted, budget)]
+        each = (
+            self._most_evident(structure.relevant, self.outputs, seen, acted, budget, x)
+            for x in _LOADS
+        )
+        fits = [main := min(each, key=lambda x: x.loss)]
         if (others := ~structure.relevant & ~structure.given & (self.moves > 0)).any():
             lags = [main.inputs.n_observations], [main.inputs.n_actions]
             fits.append(self._most_evident(np.ones(d, bool), others, *lags, budget))
         members = sum(self.matrix[:, x.columns] @ self._members(x, rng) for x in fits) * self.unit
         residuals = self.changes - self.inputs @ members
-        error = np.abs(residuals.mean(axis=0)).sum(axis=0) * ~structure.given
-        error *= reciprocal(np.abs(self.changes).sum(axis=0))
+        error = np.abs(self._without_loads(residuals.mean(axis=0), main.load)).sum(axis=0)
+        error *= ~structure.given * reciprocal(np.abs(self.changes).sum(axis=0))
         if not len(structure.products):  # or large experiments would lend their size to the noise
             residuals = residuals.mean(axis=0, keepdims=True)
         trust = self._trust_in_stretches()
@@ -222,14 +232,28 @@ class _Design:
         gain = self._gain_from_the_past(main, budget)
         return Narx(main.inputs.memory, *parts, gain_from_the_past=gain)
 
+    def _without_loads(self, x: Array, load: float) -> Array:
+        """Take off as much of each episode's mean as a constant load would explain.
+
+        This is regression with random effects (Fuller and Battese, 1973). Without it, a lasting
+        action that only answers a load would seem to have no lasting effect. The loads stay in the
+        residuals, and so the scenarios replay them.
+        """
+        if not load:
+            return x
+        means = np.add.reduceat(self.weights[:, None] * x, self.firsts) / self.totals[:, None]
+        shares = 1 - (1 + load * self.totals[:, None]) ** -0.5
+        return x - (shares * means).repeat(np.diff(self.firsts, append=len(x)), axis=0)
+
     def _members(self, fit: _Fit, rng: np.random.Generator) -> Array:
         """Draw pairs of weights about the fitted ones.
 
         The posterior says what the data leave open, and a wild bootstrap (Wu, 1986) of blocks of
         residuals adds what the model's own misfit does.
         """
-        x, n = self.x[:, fit.columns], N_MEMBERS // 2
-        left = (self.y - x @ fit.weights) * fit.weights.any(axis=0) * self.shares[:, None] ** 2
+        x, y = (self._without_loads(a, fit.load) for a in (self.x[:, fit.columns], self.y))
+        n = N_MEMBERS // 2
+        left = (y - x @ fit.weights) * fit.weights.any(axis=0) * self.shares[:, None] ** 2
         signs = rng.choice([-1, 1], (n, len(x) // _BLOCK + 1, 1))[:, np.arange(len(x)) // _BLOCK]
         draws = rng.standard_normal((n, *fit.weights.shape)) @ fit.noise.T
         offsets = fit.spread @ (draws + fit.spread.T @ (x.T @ (signs * left)))
@@ -249,14 +273,20 @@ class _Design:
         return float(np.max((without + floor) / (with_ + floor), initial=1.0))
 
     def _most_evident(
-        self, is_read: Array, live: Array, seen: list[int], acted: list[int], budget: Budget
+        self,
+        is_read: Array,
+        live: Array,
+        seen: list[int],
+        acted: list[int],
+        budget: Budget,
+        load: float = 0.0,
     ) -> _Fit:
         """Choose the lags and the penalty of the greatest marginal likelihood (MacKay, 1992).
 
         All outputs share them, so that linear relations among the outputs hold on the model too.
         """
         every, shares = self._columns(is_read, seen[-1], acted[-1]), self.shares[:, None]
-        x, y = self.x[:, every] * shares, self.y[:, live] * shares
+        x, y = (self._without_loads(a, load) * shares for a in (self.x[:, every], self.y[:, live]))
         gram, moments, total = x.T @ x, x.T @ y, y.T @ y
         total += 1e-11 * np.diag(np.diag(total))
         n, least = np.sum(shares**2) ** 2 / np.sum(shares**4), np.inf
@@ -276,7 +306,8 @@ class _Design:
         weights[:, live] = vectors * inverse @ rotated
         noise[np.ix_(live, live)] = axes * variances.clip(0) ** 0.5
         inputs = replace(self.longest, n_observations=lags[0], n_actions=lags[1])
-        return _Fit(inputs, columns, weights, vectors * inverse**0.5, noise)
+        loss = least + live.sum() * np.log1p(load * self.totals).sum()
+        return _Fit(inputs, columns, weights, vectors * inverse**0.5, noise, load, loss)
 
     def _dead_time(self, fit: _Fit) -> int:
         """Return the steps until the slowest action has a good part of its largest effect."""
