@@ -31,13 +31,33 @@ def generated(suites):
     for name, suite in ("Regulators", "old-fresh"), ("Process loops", "new-fresh"):
         rows = suites[suite]
         fits = [x for x in rows if "error" not in x]
-        (low, high), means = np.transpose(values(fits, "interval")), values(fits, "mean")
         line = [name, f"{rows[0]['budget']:,}", share(values(rows, "solved"))]
-        line += [share(values(fits, "harmed")), median(fits, "seconds", ".1f")]
-        checks = (low <= means) & (means <= high), np.isfinite(high - low)
-        lines.append(line + [share(x.tolist()) for x in checks])
-    header = ["Plants", "Steps", "Solved", "Harmed", "Seconds"]
-    return [*header, "Interval holds the truth", "Interval is finite"], lines
+        lines.append([*line, share(values(fits, "harmed")), median(fits, "seconds", ".1f")])
+    return ["Plants", "Steps", "Solved", "Harmed", "Seconds"], lines
+
+
+def claims(suites):
+    lines = []
+    for name, rows in [
+        ("Regulators", suites["old-fresh"]),
+        ('Regulators, `memory="pid"`', suites["pid-fresh"]),
+        ("Process loops", suites["new-fresh"]),
+        ("The corpus", suites["corpus"] + suites["corpus-aside"]),
+    ]:
+        fits = [x for x in rows if "error" not in x]
+        (low, high), means = np.transpose(values(fits, "interval")), np.array(values(fits, "mean"))
+        rounding, widths = 1e-6 * np.abs(means), np.array(values(fits, "width_of_20"))
+        checks = (low - rounding <= means) & (means <= high + rounding), np.isfinite(high - low)
+        is_random = np.isfinite(widths) & (widths > rounding)
+        ratio = np.median((high - low)[is_random] / widths[is_random])
+        is_false = [
+            x["estimate"] >= x["reference"]["threshold"] and x["mean"] < x["reference"]["nothing"]
+            for x in fits
+        ]
+        line = [name, share(values([x for x in fits if x["solved"]], "lasts"))]
+        lines.append([*line, *(share(x.tolist()) for x in checks), f"{ratio:.1f}", sum(is_false)])
+    header = ["Plants", "Solved, and lasts", "Interval holds the truth", "Interval is finite"]
+    return [*header, "Its median width", "False claims"], lines
 
 
 def perturbed(suites):
@@ -63,6 +83,7 @@ def control_suite(suites):
 
 
 TABLES = {
+    claims: {"old-fresh", "pid-fresh", "new-fresh", "corpus", "corpus-aside"},
     control_suite: {"guard-suite"},
     corpus: {"corpus", "corpus-aside"},
     generated: {"old-fresh", "new-fresh"},

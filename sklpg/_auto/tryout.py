@@ -18,7 +18,7 @@ def run_the_given_start(campaign: Campaign) -> None:
     """Let it run enough to be the result, since it is kept even if the last policy fails late."""
     task, start = campaign.task, campaign.record.start
     while start and start.start == "given" and (owed := task.steps_owed(start)):
-        if task.budget.left < owed + task.steps_owed():
+        if task.budget.left < 2 * (owed + task.steps_owed()):  # or too little is left to learn from
             break
         n_before = len(start.episodes)
         task.within(owed, partial(task.trials.run, start, task.trials.new_seeds(1)))

@@ -89,7 +89,7 @@ def test_the_result_has_run(make, is_declared, n_episodes):
     assert report.mean_return == pytest.approx(own.mean())
 
 
-@pytest.mark.parametrize("n_episodes", [6, 12])
+@pytest.mark.parametrize("n_episodes", [10, 14])
 def test_a_start_that_is_kept_has_run_too(n_episodes):
     start = lambda obs: [0.6 * obs[1] - 9.5 * (obs[0] - obs[1])]  # noqa: E731
     auto = AutoPolicy(total_steps=80 * n_episodes, initial_policy=start, random_state=0)
