@@ -159,6 +159,18 @@ def expected(mean, **params):
     return Candidate(None, forecast=Forecast(mean, 0, 0), **params)
 
 
+@pytest.mark.parametrize("real, wins", [([121, 120], True), ([500, -400], False)])
+def test_real_episodes_that_lie_far_apart_overrule_a_model(real, wins):
+    new = expected(-1700, results=results(real, seeds=[7, 8]))
+    old = expected(-1500, results=results([-698, -690]))
+    assert judge_of(new, old).prefers(new, old) == wins
+
+
+def test_a_model_that_runs_wild_hardly_widens_an_interval():
+    low, high = interval(np.linspace(-705, -695, 7), Context(bounds=(-np.inf, 200), spread=2))
+    assert -720 < low < high < -680
+
+
 @pytest.mark.parametrize("mean, wins", [(-109, True), (-111, False)])
 def test_a_sum_that_removes_a_steady_error_may_cost_a_tenth(mean, wins):
     plain, summing = expected(-100), expected(mean, complexity=1, settles=True)

@@ -4,12 +4,13 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import chdtri, stdtrit
 
 from .._utils import Array
 from .statistics import ALPHA, unseen_chance
 
 _WORTH_OF_A_MODEL = 4  # episodes, for which its spread of the returns counts beside the real one
+_INCREDIBLE = 0.001  # the chance of so small a real spread, if the model's were true
 _MARGIN = 2  # on how often a rare outcome has been seen
 
 
@@ -37,11 +38,11 @@ def interval(returns: Array, context: Context) -> tuple[float, float]:
     floor, ceiling = context.bounds
     has_ceiling = 0 < (gap := ceiling - mean) < math.inf
     if has_ceiling and not math.isnan(context.spread):
-        of_model, n_free = (
-            _WORTH_OF_A_MODEL * (gap * context.spread) ** 2,
-            n_free + _WORTH_OF_A_MODEL,
-        )
-        variance = ((n - 1) * variance + of_model) / n_free
+        # A model may run wild where the plant does not, so it counts only as far as is credible.
+        most = variance * n_free / chdtri(n_free, 1 - _INCREDIBLE)
+        of_model = _WORTH_OF_A_MODEL * min((gap * context.spread) ** 2, most)
+        variance = (n_free * variance + of_model) / (n_free + _WORTH_OF_A_MODEL)
+        n_free += _WORTH_OF_A_MODEL
     radius = stdtrit(n_free, 1 - ALPHA / 2) * math.sqrt(variance / n)
     radii = gap * np.abs(np.expm1([radius / gap, -radius / gap])) if has_ceiling else radius
     similar, unseen = context.similar, unseen_chance(n)

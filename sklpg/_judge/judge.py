@@ -124,6 +124,8 @@ class Judge:
             if self._costs_little(bounded, diverging):
                 return bounded is new
         gaps, handicap = self.gaps(new, old), self._handicap(new, old)
+        if len(gaps) < FEWEST_PAIRS and not old.start and _are_far_apart(new, old):
+            return new.mean - old.mean > handicap
         if len(gaps) < FEWEST_PAIRS and new.forecast and old.forecast:
             # Forecasts allow for the model's mistakes, but the user's start gets a margin too.
             errors = new.forecast.error, old.forecast.error
@@ -318,6 +320,14 @@ class Judge:
             self.verdict(candidate),
             short_budget=is_short,
         )
+
+
+def _are_far_apart(a: Candidate, b: Candidate) -> bool:
+    """Tell whether their few real episodes leave no doubt, whatever a model says of the two."""
+    worse, better = (x.episodes.returns for x in sorted([a, b], key=lambda x: x.mean))
+    if min(len(worse), len(better)) < 2:
+        return False
+    return is_beyond(better, worse) and is_beyond(-worse, -better)
 
 
 def _usual(returns: Array) -> Array:
