@@ -11,16 +11,15 @@ from gymnasium.spaces import Box, Discrete
 from numpy.testing import assert_allclose, assert_array_equal
 from problems import Toy
 from test_export import SPACES, npg, numbers, trained
-from test_pairs import on_the_tank, tank, tank_model
+from test_pairs import on_the_tank, tank
 from test_windup import two_pi_loops
 
-from sklpg import AutoPolicy, Controller, Memory, robustness, rollout
+from sklpg import AutoPolicy, Controller, Memory, Simulator, robustness, rollout
 from sklpg._maths.realisation import StateSpace, minimal
 from sklpg.export import to_c, to_control
 from sklpg.features import RotatingFeatures
 from sklpg.plotting import ModelDisplay
 from sklpg.simulators import LQR, LearnedSimulator
-from sklpg.wrappers import Perturb
 
 pytestmark = short_fits
 
@@ -134,19 +133,33 @@ def test_from_a_fit_to_poles_and_margins():
     assert 1 <= robustness(policy, plant).peak_sensitivity < 10
 
 
-def test_a_constant_load_and_noise_leave_the_steady_gain_right():
-    """Under a PI, a lasting action goes with a load, and seems to have no lasting effect."""
-    plant, rng = tank_model(), np.random.default_rng(0)
-    law = Controller(on_the_tank(([[-2, 2, 0.3]], [40]), sums=[(1, 0)]))
+def steady_gain_under_loads(seed):
+    """Two lags with a gain of 1, behind a noisy sensor. Each episode has its own load."""
+    rng = np.random.default_rng(seed)
 
-    def with_noise(obs):
-        return law(obs) + 2 * rng.normal()
+    def step(states, u, noise):
+        (inner, outer, load, _), u = states.T, u[:, 0]
+        new = 0.75 * inner + 0.25 * u, 0.95 * outer + 0.05 * (inner + load), load, noise[:, 0]
+        return np.column_stack(new), -(outer**2), False
 
-    with_noise.reset = law.reset
-    noisy = Perturb(plant, noise=np.array([0.05, 0])).as_env()
-    logs = rollout(with_noise, noisy, n_episodes=12, random_state=0)
-    model = to_control(LearnedSimulator(memory="auto", random_state=0).fit(logs), dt=1)
-    assert model.dcgain()[0, 0] == pytest.approx(1, abs=0.15) and np.abs(model.poles()).max() < 0.93
+    plant = Simulator(
+        Box(-np.inf, np.inf, (1,), float),
+        Box(-9, 9, (1,), float),
+        initial=lambda noise: noise * [0, 1, 1, 1],
+        step=step,
+        observe=lambda states: states[:, 1:2] + 0.01 * states[:, 3:],
+        n_initial_noise=4,
+        n_step_noise=1,
+        max_episode_steps=100,
+    )
+    logs = rollout(lambda y: rng.normal() - 3 * y, plant, n_episodes=20, random_state=seed)
+    return to_control(LearnedSimulator(memory="auto", random_state=0).fit(logs), dt=1).dcgain()
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_constant_loads_leave_the_steady_gain_right(seed):
+    """In closed loop a lasting action goes with a load, and so seems to have no lasting effect."""
+    assert steady_gain_under_loads(seed) == pytest.approx(1, abs=0.15)
 
 
 def random_logs(plant, n_episodes=8):

@@ -65,9 +65,8 @@ class Designs:
     def with_memory(self, memory: Memory, earlier: list[LinearPolicy]) -> LinearPolicy:
         """Return the best policy with the user's own memory."""
         terms = self._terms(memory)
-        return self._for_service(
-            self._design(terms, self._reads(terms), earlier, True).policy, False
-        )
+        design = self._design(terms, self._reads(terms), earlier, True)
+        return self._for_service(design.policy, has_chosen_memory=False)
 
     def with_chosen_memory(self, earlier: list[LinearPolicy]) -> LinearPolicy:
         """Try ever richer memories, each from the last, and keep the simplest that does as well."""
@@ -82,7 +81,7 @@ class Designs:
 
     def polished(self, policy: LinearPolicy, has_chosen_memory: bool) -> LinearPolicy:
         """Improve a design in a few quick rounds, with the terms that it has."""
-        reads = (self._own_reads if has_chosen_memory else self._reads)(policy.terms)
+        reads = self._reads_of(policy.terms, has_chosen_memory)
         search = self._search(policy.terms, reads)
         gains, is_rough = search.model.policy.gains_of(policy), self.n_steps > _LONGEST_IN_FULL
         better = search.descend(gains, _N_ROUNDS - 1, is_rough)
@@ -93,17 +92,17 @@ class Designs:
         terms = policy.terms
         if terms.actions.groups:  # choices have neither slopes nor margins
             return policy
-        search = self._search(
-            terms, reads := (self._own_reads if has_chosen_memory else self._reads)(terms)
-        )
+        reads, structure = self._reads_of(terms, has_chosen_memory), self._narx.structure
+        search = self._search(terms, reads)
         gains = search.model.policy.gains_of(policy)
         if self.is_late and not self.has_settled:
             gains = self._with_wider_margins(search, reads, gains)
         if len(search.model.policy.sums):
-            is_wanted = (
-                self.has_settled or not has_chosen_memory or self._narx.structure.set_points.any()
+            is_wanted = self.has_settled or not has_chosen_memory or structure.set_points.any()
+            modes = SlowModes(
+                search, ties_of(search.model.policy, structure.errors), self._is_rough
             )
-            gains = self._with_firm_sums(search, gains, bool(is_wanted))
+            gains = modes.made_firm(gains, bool(is_wanted))
         return search.model.policy.policy_of(gains)
 
     def _with_wider_margins(self, search: Search, reads: Array, gains: Array) -> Array:
@@ -113,27 +112,6 @@ class Designs:
         costs = search.costs(way)
         is_cheap = costs <= costs[0] + _PRICE_OF_MARGINS * abs(costs[0])
         return varied.best_of([gains, *way[is_cheap]])
-
-    def _with_firm_sums(self, search: Search, gains: Array, is_wanted: bool) -> Array:
-        """Make each slow mode clearly stable, or else switch it off, unless both cost too much.
-
-        Where integral action ``is_wanted``, the first is preferred.
-        """
-        modes = SlowModes(search, ties_of(search.model.policy, self._narx.structure.errors))
-        if modes.are_firm(gains):
-            return gains
-        least = search.costs(gains[None])[0]
-
-        def affordable(options: list[Array], must_be_firm: bool) -> list[Array]:
-            tuned = np.array([modes.retuned(x, _N_ROUNDS - 1, self._is_rough) for x in options])
-            cheap = tuned[search.costs(tuned) <= least + _PRICE_OF_SETTLING * abs(least)]
-            return [x for x in cheap if not must_be_firm or modes.are_firm(x)]
-
-        found = affordable(modes.raised(gains), True) if is_wanted else []
-        found = found or affordable([modes.switched_off(gains)], False)
-        if not (found or is_wanted):
-            found = affordable(modes.raised(gains), True)
-        return search.best_of(found or [gains])
 
     @property
     def _is_rough(self) -> bool:
@@ -235,6 +213,9 @@ class Designs:
         first = terms.size - memory.n_observations * d - memory.n_actions * terms.actions.size
         reads[first : first + d * bool(memory.n_observations)] = False
         return reads
+
+    def _reads_of(self, terms: Terms, has_chosen_memory: bool) -> Array:
+        return self._own_reads(terms) if has_chosen_memory else self._reads(terms)
 
     def _with_few_sums(self, design: Design) -> LinearPolicy:
         """Keep the sums of the errors from set points, and of the others those that pay.

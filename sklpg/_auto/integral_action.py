@@ -21,7 +21,8 @@ _LOAD = 0.05  # of the spread of the logged actions, under which the sums' answe
 # Shares of such a load that the sums take up within a run. Below the first, a mode is too slow for
 # its sign to be sure, and the others are what it is then raised to.
 _WEAK, _RAISED = 0.05, (0.1, 0.3)
-_N_CORRECTIONS = 3
+_PRICE = 0.05  # of the cost, which either remedy may add
+_N_CORRECTIONS, _N_ROUNDS = 3, 2  # of the gains on the sums; and of the search for the others
 
 
 def parts_of(error: Tracked) -> dict[Pair, float]:
@@ -73,6 +74,30 @@ class SlowModes:
 
     search: Search
     ties: Array
+    is_rough: bool  # whether a round of the search may meet one member alone
+
+    def made_firm(self, gains: Array, is_wanted: bool) -> Array:
+        """Make each slow mode clearly stable, or else switch it off, unless both cost too much.
+
+        Where integral action ``is_wanted``, the first is preferred.
+        """
+        if self._are_firm(gains):
+            return gains
+        least = self.search.costs(gains[None])[0]
+
+        def affordable(options: list[Array]) -> list[Array]:
+            tuned = np.array(list(map(self._retuned, options)))
+            return list(tuned[self.search.costs(tuned) <= least + _PRICE * abs(least)])
+
+        def raised() -> list[Array]:
+            options = affordable([self._raised_to(gains, share) for share in _RAISED])
+            return list(filter(self._are_firm, options))
+
+        def switched_off() -> list[Array]:
+            return affordable([self._switched_off(gains)])
+
+        first, second = (raised, switched_off) if is_wanted else (switched_off, raised)
+        return self.search.best_of(first() or second() or [gains])
 
     def _integral(self, gains: Array) -> Array:
         """Return the gains on the errors' sums, with a row for each action and wave."""
@@ -110,16 +135,13 @@ class SlowModes:
     def _has_spare_actions(integral: Array) -> bool:
         return integral.shape[0] >= integral.shape[1]
 
-    def are_firm(self, gains: Array) -> bool:
+    def _are_firm(self, gains: Array) -> bool:
         """Tell whether every mode clearly dies down, on every member."""
         shares = np.linalg.eigvals(self._taken_up(gains, self._answers(gains)))
         return bool(shares.real.min() > _WEAK)
 
-    def raised(self, gains: Array) -> list[Array]:
-        """Return versions of the gains in which the weak modes have been made quicker."""
-        return [self._raised_to(gains, share) for share in _RAISED]
-
     def _raised_to(self, gains: Array, least: float) -> Array:
+        """Return the gains with the weak modes made quicker, so that they take up this share."""
         for _ in range(_N_CORRECTIONS):
             answers, integral = self._answers(gains).mean(axis=0), self._integral(gains)
             shares, modes = np.linalg.eig(self._taken_up(gains, answers))
@@ -131,7 +153,7 @@ class SlowModes:
             )
         return gains
 
-    def switched_off(self, gains: Array) -> Array:
+    def _switched_off(self, gains: Array) -> Array:
         """Return the gains without the weak modes, which then can neither help nor drift."""
         answers, integral = self._answers(gains), self._integral(gains)
         each = self._taken_up(gains, answers)
@@ -143,8 +165,8 @@ class SlowModes:
             gains, integral @ kept if self._has_spare_actions(integral) else kept @ integral
         )
 
-    def retuned(self, gains: Array, n_rounds: int, is_rough: bool) -> Array:
+    def _retuned(self, gains: Array) -> Array:
         """Improve all gains but those on the sums."""
         others = directions_of(self.search.model.policy, self.ties[:, :0])
         search = replace(self.search, directions=others)
-        return search.best_of([gains, search.descend(gains, n_rounds, is_rough)])
+        return search.best_of([gains, search.descend(gains, _N_ROUNDS, self.is_rough)])

@@ -21,10 +21,8 @@ def take_turns(
         run_the_given_start(campaign)
         while not meets_target(campaign) and budget.left >= 1:
             proposer = cheapest(campaign, proposers)
-            turn, to_beat = (
-                with_room_to_run(campaign, proposer.plan(campaign)),
-                estimate(campaign.record.leader),
-            )
+            turn = with_room_to_run(campaign, proposer.plan(campaign))
+            to_beat = estimate(campaign.record.leader)
             challenger = ask(campaign, proposer, turn)
             proposer.experiment(campaign, challenger, turn)
             expected = challenger.forecast

@@ -84,7 +84,9 @@ def _run_the_likeliest(campaign: Campaign, challenger: Candidate) -> None:
         runner, spare = record.leader, task.budget.left - task.steps_owed(record.leader)
         if runner.start and spare >= max(task.steps_owed(challenger), task.steps_of_an_episode):
             runner = challenger
-        task.within(task.budget.left, partial(task.trials.run, runner, task.trials.new_seeds(1)))
+        n_episodes = max(len(runner.episodes) // FEWEST_PAIRS, 1)  # more if they turn out short
+        seeds = task.trials.new_seeds(n_episodes)
+        task.within(task.budget.left, partial(task.trials.run, runner, seeds))
     campaign.forecast(record.contenders, refits=False)
     campaign.choose()
 

@@ -17,7 +17,8 @@ _MARGIN = 2  # on how often a rare outcome has been seen
 class Context(NamedTuple):
     """What is known beside a policy's own returns."""
 
-    worst: float = math.inf  # and the next: returns that it may meet, although it has not yet
+    # The extreme returns that the policy may meet, although it has not yet.
+    worst: float = math.inf
     best: float = -math.inf
     similar: Array = np.empty(0)  # the returns of policies that did about as well
     bounds: tuple[float, float] = -math.inf, math.inf  # that the rewards so far set on a return

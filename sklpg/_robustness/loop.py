@@ -23,12 +23,8 @@ from ..wrappers import Perturb
 from .linear import EXACT, Differences, LinearLoop, operating_points
 
 LONG, _N_LONG_RUNS = 10, 3  # episode lengths of a long run, and the number of such runs
-_DITHERS = (
-    0.03,
-    0.3,
-    3.0,
-    30.0,
-)  # times the spread of the actions, which may be far below their range
+# Times the spread of the actions, which may be far below their range.
+_DITHERS = 0.03, 0.3, 3.0, 30.0
 _AT_REST = 1e-6  # of an action's range, below which its spread is only rounding
 _FEWEST_DITHERED = 30  # steps, for which a short run does not wait out its first transient
 _HOLD = 8  # steps of a level in the dither

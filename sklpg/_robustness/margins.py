@@ -205,7 +205,7 @@ def robustness(
 class _Search:
     """It goes outwards from the plant as it is, and stops at the first change that fails.
 
-    Linear models say where the loop is stable. Without them, long runs of each change must show it.
+    Linear models say where the loop is stable. Without them, runs of each change must show it.
     """
 
     def __init__(self, loop: Loop, tolerance: float | None, rng: np.random.Generator) -> None:
