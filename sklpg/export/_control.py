@@ -28,8 +28,8 @@ def to_control(policy: Any, dt: float) -> Any:
 
     A model's system maps actions to observations, as deviations from the point where its best
     episodes settled. It is a minimal realisation: set points, constant loads and other signals that
-    the actions do not move have no state, and such an output is 0. If unmeasured loads changed
-    within the episodes, the steady gain can be far off, even where the quicker response is right.
+    the actions do not move have no state, and such an output is 0. If unmeasured loads acted
+    on the episodes, the steady gain can be far off, even where the quicker response is right.
 
     Parameters
     ----------
