@@ -20,6 +20,7 @@ _ROWS_PER_WEIGHT = 3
 _AS_GOOD = 2  # times the least error, within which the lowest order is taken
 # Errors of a model, as shares of the response.
 EXACT = 1e-6  # which rounding in double precision stays below
+PRECISE = 1e-4  # below which no other experiment would do better
 _ALIKE = 0.003  # above which there may be several operating points
 FAIR = 0.05  # below which its poles are believed, whatever long runs seem to show
 _USELESS = 0.2
@@ -70,7 +71,7 @@ class LinearLoop:
     def delay_limit(self, longest: int) -> int:
         """Go step by step, since an oscillating loop can be stable again at a longer delay."""
         # The model may be off in its gain, or in its phase.
-        gains = [1.0] if self.error < EXACT else 1 + self.error * np.array([1, -1, 2j])
+        gains = 1 + max(self.error, self.error**0.5 / 4) * np.array([1, -1, 2j])
         for delay in range(1, longest + 1):
             if not all(self.is_stable(gain, delay) for gain in gains):
                 return delay - 1
@@ -114,7 +115,7 @@ def operating_points(differences: Differences) -> list[LinearLoop]:
     One of several that is unstable and inexact may only show a transient, such as a swing-up.
     """
     loops = _models(differences, _ORDERS[-1])
-    sure = FAIR if len(loops) == 1 else _ALIKE
+    sure = FAIR if len(loops) == 1 else PRECISE
     loops = [x for x in loops if x.error < sure or (x.error < _USELESS and x.is_stable())]
     n_steps = np.sum(differences.n_at_bounds[:, differences.begin : differences.end, 0] >= 0)
     return loops if 2 * sum(x.n_steps for x in loops) >= n_steps else []
