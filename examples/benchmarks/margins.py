@@ -1,6 +1,6 @@
 """Are the margins of `robustness` those of the eigenvalues, on linear loops drawn from a seed?
 
-Tune on seeds below 2,000, and report on the hundred from there on.
+Tune on seeds below 3,000, and report on the hundred from there on.
 """
 
 import sys
@@ -128,7 +128,7 @@ def measured(seed):
 
 
 if __name__ == "__main__":
-    first, n = map(int, sys.argv[1:] or (2000, 100))
+    first, n = map(int, sys.argv[1:] or (3000, 100))
     rows = np.array(Parallel(-1)(delayed(measured)(x) for x in range(first, first + n)))
     lines = [
         [name, *(f"{x:.0f} of {len(part)}" for x in part[:, :3].sum(axis=0))]

@@ -19,7 +19,7 @@ _ORDERS = 1, 2, 3, 4, 6, 8, 11, 16, 22, 32, 45, 64
 _ROWS_PER_WEIGHT = 3
 _AS_GOOD = 2  # times the least error, within which the lowest order is taken
 # Errors of a model, as shares of the response.
-EXACT = 1e-6  # which rounding in double precision stays below
+_EXACT = 1e-6  # which rounding in double precision stays below
 PRECISE = 1e-4  # below which no other experiment would do better
 _ALIKE = 0.003  # above which there may be several operating points
 FAIR = 0.05  # below which its poles are believed, whatever long runs seem to show
@@ -140,9 +140,9 @@ def _best_order(differences: Differences, highest: int) -> LinearLoop | None:
         if is_too_high or (fit := _fit(differences, order)) is None:
             break
         fits.append(fit)
-        if fit.error < EXACT and fit.is_stable():
+        if fit.error < _EXACT and fit.is_stable():
             return fit
-    least = max(min((x.error for x in fits), default=math.inf), EXACT)
+    least = max(min((x.error for x in fits), default=math.inf), _EXACT)
     # A mode that hardly shows may come out on either side of the unit circle, so the orders vote.
     good = [x for x in fits if x.error <= _AS_GOOD * least < math.inf]
     stable = [x for x in good if x.is_stable()]

@@ -20,7 +20,7 @@ from .._training.learner import is_real
 from .._utils import Array, draw_seeds
 from ..simulators._simulator import time_limit_of
 from ..wrappers import Perturb
-from .linear import EXACT, PRECISE, Differences, LinearLoop, operating_points
+from .linear import PRECISE, Differences, LinearLoop, operating_points
 
 LONG, _N_LONG_RUNS = 10, 3  # episode lengths of a long run, and the number of such runs
 # Times the spread of the actions, which may be far below their range.
@@ -29,6 +29,7 @@ _AT_REST = 1e-6  # of an action's range, below which its spread is only rounding
 _FEWEST_DITHERED = 30  # steps, for which a short run does not wait out its first transient
 _HOLD = 8  # steps of a level in the dither
 _LENGTHS = 200, 1000  # the fewest and the most steps of a longer run with dither
+_FLAWLESS = 1e-9  # the error of a model, below which even a short run has missed no slow mode
 _N_OPERATING_POINTS = 40  # episodes, which hold one of the worst tenth with a chance of 98%
 _AT_EACH_BOUND = 0.2  # of the steps, in a limit cycle
 _DECAYED, _LARGE, _SMALL, _ROUNDING = 0.7, 0.3, 0.01, 1e-4  # see `Loop._response_in`
@@ -137,13 +138,13 @@ class Loop:
         if not is_real(self.actions.space):
             return []
         best = self._operating_points(self.own, self.seeds, None, self.dither, rng)
-        if error_of(best) < EXACT and len(best) == 1:
+        if error_of(best) < _FLAWLESS and len(best) == 1:
             return best
         n_steps, seeds = int(np.clip(self.horizon, *_LENGTHS)), self.seeds
         plain = self.own if n_steps == self.horizon else self.run(self.actor, seeds, n_steps)
         for size in _DITHERS[plain is self.own :]:
             found = self._operating_points(plain, seeds, n_steps, size, rng)
-            if error_of(found) < error_of(best) * (1 if size == self.dither else 0.5):
+            if found and (size == self.dither or error_of(found) < error_of(best) / 2):
                 best, self.dither = found, size
             if error_of(best) < PRECISE or (best and size > self.dither):
                 break
