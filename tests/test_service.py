@@ -16,10 +16,12 @@ from test_windup import two_pi_loops
 
 from sklpg import AutoPolicy, Controller, Memory, Simulator, robustness, rollout
 from sklpg._maths.realisation import StateSpace, minimal
+from sklpg._models.simulator import learned_of
 from sklpg.export import to_c, to_control
 from sklpg.features import RotatingFeatures
 from sklpg.plotting import ModelDisplay
 from sklpg.simulators import LQR, LearnedSimulator
+from sklpg.simulators._simulator import ActuatorRanges
 
 pytestmark = short_fits
 
@@ -159,6 +161,14 @@ def steady_gain_under_loads(seed):
 def test_constant_loads_mostly_leave_the_steady_gain_right():
     """In closed loop a lasting action goes with a load, and so seems to have no lasting effect."""
     assert np.median([steady_gain_under_loads(x) for x in range(9)]) == pytest.approx(1, abs=0.15)
+
+
+def test_a_models_corners_scale_the_actions_about_the_given_one():
+    logs = random_logs(LQR(0.8 * np.eye(2), [[0.1, 0], [0.2, -0.3]], max_episode_steps=60))
+    narx = learned_of(LearnedSimulator(memory="auto", random_state=0).fit(logs)).dynamics.moves
+    corners = narx.at_the_corners(ActuatorRanges(0.5, 2.0, 0, (3.0, -1.0)))
+    inputs = np.array([0.4, 0.7, 3, -1])[narx.inputs.signals[2:]]
+    assert_allclose(np.append(inputs, 1) @ corners.members, np.append(inputs, 1) @ narx.members)
 
 
 def random_logs(plant, n_episodes=8):

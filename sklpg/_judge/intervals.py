@@ -22,9 +22,8 @@ class Context(NamedTuple):
     best: float = -math.inf
     similar: Array = np.empty(0)  # the returns of policies that did about as well
     bounds: tuple[float, float] = -math.inf, math.inf  # that the rewards so far set on a return
-    spread: float = (
-        math.nan
-    )  # of its returns on a model, as a share of their gap to the upper bound
+    # The deviation of its returns on a model, as a share of their gap to the upper bound.
+    spread: float = math.nan
 
 
 def interval(returns: Array, context: Context) -> tuple[float, float]:

@@ -18,7 +18,7 @@ from .report import Report
 from .statistics import ALPHA, betting_test, is_beyond, sample_size, t_test, unseen_chance
 
 FEWEST_PAIRS = 4  # of shared episodes, below which a model's forecast tells more
-# Whole episodes that the result of Dyna or AutoPolicy has run, if the budget holds the second.
+# The result of Dyna or AutoPolicy has run two whole episodes, if the budget holds five.
 FEWEST_OF_A_RESULT, FEWEST_IN_A_BUDGET = 2, 5
 _FEWEST_FRESH = 35  # episodes, of which all miss a failure that hits one in ten with chance 2.5%
 _MANY = 20  # episodes, from which a report needs neither a model nor those that picked the policy

@@ -46,6 +46,15 @@ def test_a_sum_that_no_episode_needs_does_not_drift(pole, memory, sign, seed):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("number, memory", [(9, "pid"), (59, "auto"), (62, "auto")])
+def test_generated_plants_whose_sums_are_weak_do_not_drift(number, memory):
+    """Their episodes say little about the integral gains, so a sign is easily wrong."""
+    plant = Plant(number)
+    fitted = AutoPolicy(total_steps=2000, memory=memory, random_state=0).fit(plant.as_env())
+    assert lasts(fitted, plant, plant.horizon, plant.reward == "bounded")["lasts"]
+
+
+@pytest.mark.slow
 def test_sums_of_one_error_in_two_units_keep_their_ratio():
     plant = Plant(53)  # whose first sensor is the set point of its last
     fitted = AutoPolicy(total_steps=2000, memory="auto", random_state=0).fit(plant.as_env())
