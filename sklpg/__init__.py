@@ -34,7 +34,7 @@ from ._judge import Finding, Report
 from ._logs.episodes import Episodes
 from ._models.simulator import LearnedSimulator
 from ._off_policy import OffPolicyEvaluation, evaluate_off_policy
-from ._policies import FunctionPolicy, Memory
+from ._policies import PID, FunctionPolicy, Memory
 from ._robustness import Robustness, robustness
 from ._saving import save
 from ._storage import unpickle as unpickle
@@ -52,6 +52,7 @@ __all__ = [
     "NPG",
     "PEGASUS",
     "PGPE",
+    "PID",
     "PPO",
     "REINFORCE",
     "REPS",

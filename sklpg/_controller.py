@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ._policies import as_function
+from ._policies import TunedPID, as_function, is_pid
+from ._policies.pid import cascades_of
 from ._policies.transfer import state_for
 from ._predictor import masks_for
 from ._running import StandIn, chain_of, unwrap
@@ -22,13 +23,14 @@ class Controller(PublicName, StandIn):
 
     Parameters
     ----------
-    policy : estimator
-        A fitted estimator, Pipeline or search.
+    policy : estimator or PID
+        A fitted estimator, Pipeline or search, or a `PID` or a list of them. A PID by itself knows
+        no action space, so it keeps only to its own ``limits``.
 
     Attributes
     ----------
     state : tuple or None
-        The policy's inputs and outputs at the previous step. `reset` clears them.
+        What the policy remembers of the previous step. `reset` clears it.
 
     Examples
     --------
@@ -43,7 +45,7 @@ class Controller(PublicName, StandIn):
     """
 
     def __init__(self, policy: Any) -> None:
-        chain_of(policy)  # which refuses what is not a fitted policy
+        (cascades_of if is_pid(policy) else chain_of)(policy)  # which refuse anything else
         self.policy = policy
         self.reset()
 
@@ -53,6 +55,17 @@ class Controller(PublicName, StandIn):
     def reset(self) -> None:
         """Clear the memory. Call it at the start of each episode."""
         self.state: Any = None
+        self._alone: Any = None
+
+    def _chain(self, obs: Any) -> Any:
+        """A PID by itself is set up for the first observation after each reset."""
+        if not is_pid(self.policy):
+            return chain_of(self.policy)
+        self._alone = vars(self).get("_alone") or chain_of(self.policy, obs)
+        return self._alone
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"policy": self.policy, "state": self.state}
 
     def take_over(self, obs: Any, action: Any) -> None:
         """Set the memory so that control passes to the policy without a bump.
@@ -69,7 +82,7 @@ class Controller(PublicName, StandIn):
         action : action
             The one that is being applied. It is clipped to the action space.
         """
-        observations, steps, own = chain_of(self.policy)
+        observations, steps, own = self._chain(obs)
         x, actions = _one(observations, obs), own.actions
         try:
             applied = actions.flatten_list([action])
@@ -81,7 +94,9 @@ class Controller(PublicName, StandIn):
             )
         for step in steps:
             x = as_function(step)(x)
-        if own.terms:
+        if isinstance(own, TunedPID):
+            self.state = tuple(own.loops.state_for(own.gains, x[0], applied[0]))
+        elif own.terms:
             self.state = state_for(own, x, applied.clip(actions.low, actions.high))
 
     def __call__(self, obs: Any, info: Any = None, *, action_mask: Any = None) -> Any:
@@ -101,7 +116,7 @@ class Controller(PublicName, StandIn):
         action : action
             A member of the action space.
         """
-        observations, steps, own = chain_of(self.policy)
+        observations, steps, own = self._chain(obs)
         x = _one(observations, obs)
         if not isinstance(info, Mapping | None):
             raise TypeError(
@@ -113,6 +128,11 @@ class Controller(PublicName, StandIn):
             masks = masks_for(unwrap(self.policy)[0], action_mask, observations, x, info)
         for step in steps:
             x = as_function(step)(x)
+        if isinstance(own, TunedPID):
+            state = self.state or np.zeros(own.loops.n_states)
+            actions, state = own.loops.step(own.gains, state, x[0])
+            self.state = tuple(state)
+            return own.actions.split(own.actions.decode(np.array([actions])), 1)[0]
         if own.terms and self.state:
             x = own.terms.after(*self.state, x, own.terms.anti_windup(own.actor()))
         elif own.terms:

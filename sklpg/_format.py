@@ -43,11 +43,13 @@ PRIVATE_CLASSES = {
     "correlation": "matrix",
     "function_policy": "observations actions features mean std weights log_std passthrough frozen "
     "terms masked correlation recipe scales_to_the_start",
+    "pid_policy": "observations actions features mean std weights log_std passthrough frozen "
+    "terms masked correlation recipe",
     "terms": "memory source actions",
     "multiplier": "unit integral error mean_square",
     "observations": "space names unit",
     "actions": "space unit names centred",
-    "log": "batch observations actions has_final_obs",
+    "log": "batch observations actions has_final_obs period",
     "batch": "obs actions rewards t terminated ends final_obs log_prob costs masks",
     "evolution": "covariance path isotropic_path generation",
     "adam": "mean square count",
@@ -64,20 +66,20 @@ PRIVATE_CLASSES = {
     "clocks": "columns readings successors",
     "regression": "basis weights members error effects regressor",
     "narx": "memory members rest tracks error dead_time structure firsts nominal n_disturbed "
-    "gain_from_the_past",
+    "gain_from_the_past is_a_replay standing",
     "structure": "given relevant tracked angles products fewest_lags",
     "products": "columns centre scale bounds indices frame",
     "frame": "angle period axes turning",
     "networks": "members error",
     "payoffs": "network n_observed top unit lowest",
     "network": "weights x_mean x_std y_mean y_std",
-    "reward": "columns weights prices levels_off top unit",
+    "reward": "columns weights prices levels_off top unit is_exact",
     "limits": "low high",
     "odds": "basis weights columns",
     "noise": "basis weights levels residuals",
     "basis": "mean factor pairs kinks frequencies phases",
     "record": "rng log results contenders controller asked entries model n_modelled report history "
-    "n_steps time_limit n_attempts actuator_ranges unmended",
+    "n_steps time_limit n_attempts actuator_ranges unmended radius refused set_aside",
     "entry": "n_steps since_gain n_misses best_return n_stalls level first_level error "
     "learner losses waits",
     "candidate": "policy origin start complexity from_a_model results n_choosing attempt forecast "

@@ -38,6 +38,7 @@ def _seed(x: Any) -> bool:
 
 COUNT = Rule("an integer of 1 or more", lambda x: _integer(x) and x >= 1)
 SIZE = Rule("an integer of 0 or more", lambda x: _integer(x) and x >= 0)
+FINITE = Rule("a finite number", _real)
 POSITIVE = Rule("a number above 0", lambda x: _real(x) and x > 0)
 NON_NEGATIVE = Rule("a number of 0 or more", lambda x: _real(x) and x >= 0)
 FRACTION = Rule("a number from 0 to 1", lambda x: _real(x) and 0 <= x <= 1)
@@ -52,7 +53,7 @@ OptionalPositive = Annotated[float | None, POSITIVE.or_none()]
 NonNegative = Annotated[float, NON_NEGATIVE]
 OptionalNonNegative = Annotated[float | None, NON_NEGATIVE.or_none()]
 Fraction = Annotated[float, FRACTION]
-OptionalReal = Annotated[float | None, Rule("a finite number", _real).or_none()]
+OptionalReal = Annotated[float | None, FINITE.or_none()]
 Flag = Annotated[bool, FLAG]
 Seed = Annotated[Any, SEED]
 # People write budgets as 1e6.

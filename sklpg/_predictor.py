@@ -10,7 +10,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 
 from ._judge import Report
-from ._policies import Policy, TunedFunction, draw_noise
+from ._policies import Policy, TunedLaw, TunedPID, draw_noise
 from ._spaces import (
     Observations,
     holds_masks,
@@ -81,7 +81,7 @@ def masks_for(
 
 def _inputs(estimator: Any, obs: Any, action_mask: Any) -> tuple[Array, Array | None, bool]:
     """Flat observations, their masks, and whether there was a single one."""
-    if (policy := policy_of(estimator)).terms:
+    if (policy := policy_of(estimator)).has_memory:
         raise ValueError(
             "This policy has memory, so its action depends on earlier steps, which an estimator "
             "does not store. Run it with sklpg.Controller(policy), and call the controller's "
@@ -188,7 +188,7 @@ class Predictor:
 
     def _linear_policy(self) -> Policy:
         policy = policy_of(self)
-        if policy.features is not None or isinstance(policy, TunedFunction):
+        if policy.features is not None or isinstance(policy, TunedLaw):
             raise AttributeError("coef_ and intercept_ exist only with features='linear'.")
         return policy
 
@@ -204,10 +204,17 @@ class Predictor:
 
     @property
     def theta_(self) -> Array:
-        """The fitted numbers of a `FunctionPolicy`."""
-        if not isinstance(policy := policy_of(self), TunedFunction):
-            raise AttributeError("theta_ exists only with policy=FunctionPolicy(...).")
-        return policy.numbers(policy.theta)
+        """The fitted numbers of a `PID` or a `FunctionPolicy`."""
+        if not isinstance(policy := policy_of(self), TunedLaw):
+            raise AttributeError("theta_ exists only with a PID or a FunctionPolicy as policy=.")
+        return policy.own_numbers
+
+    @property
+    def law_(self) -> Any:
+        """The tuned `PID`, or the list of them."""
+        if not isinstance(policy := policy_of(self), TunedPID):
+            raise AttributeError("law_ exists only with a PID as policy=.")
+        return policy.starting_at(policy.own_numbers)
 
     @property
     def features_(self) -> Any:

@@ -15,7 +15,8 @@ from sklearn.pipeline import Pipeline
 from ._experience import Environments, Experience, Extras, Outcome, Task, resolve
 from ._experience.sources import Source
 from ._parameters import COUNT
-from ._policies import Act, Actor, ChainedActor, Policy, chain, outputs_of
+from ._policies import Act, Actor, ChainedActor, Policy, TunedPID, chain, is_pid, outputs_of
+from ._policies.tuned_pid import as_it_runs
 from ._predictor import Predictor, masking_of, policy_of
 from ._spaces import Actions, Observations
 from ._utils import draw_seeds, make_rng, one_thread
@@ -56,7 +57,9 @@ class _ForeignActor(Actor):
 
 
 def has_state(policy: Any) -> bool:
-    """Whether it has a ``reset()``, which says that it remembers an episode."""
+    """Whether it remembers an episode: it is a PID, or it has a ``reset()``."""
+    if is_pid(unwrap(policy)[0]):
+        return True
     try:
         signature(policy.reset).bind()
     except (AttributeError, TypeError, ValueError):
@@ -97,6 +100,8 @@ def actor_for(policy: Any, experience: Experience, deterministic: bool) -> Actor
     final, method = unwrap(policy)[0], "predict" if deterministic else "sample"
     if isinstance(final, type):
         raise TypeError(f"The policy must be an instance, such as {final.__name__}().")
+    if is_pid(final) and deterministic:
+        return TunedPID.of(as_it_runs(final), experience.source, experience.actions).actor()
     if not (hasattr(final, method) or (callable(final) and deterministic)):
         raise TypeError(
             f"The policy needs a {method} method for deterministic={deterministic}, and "
@@ -160,8 +165,11 @@ def spaces_of(policy: Any) -> Any:
     return SimpleNamespace(source=observations, actions=own.actions)
 
 
-def chain_of(policy: Any) -> tuple[Observations, list[Any], Policy]:
-    """What an estimator, Pipeline or search takes, the steps before its policy, and the policy."""
+def chain_of(policy: Any, obs: Any = None) -> tuple[Observations, list[Any], Policy]:
+    """What an estimator, Pipeline or search takes, the steps before its policy, and the policy.
+
+    A PID by itself takes what ``obs`` is an example of, or else just what it reads.
+    """
     transformers = []
     while _inner(policy) is not None or isinstance(policy, Pipeline):
         if isinstance(policy, Pipeline):
@@ -169,10 +177,13 @@ def chain_of(policy: Any) -> tuple[Observations, list[Any], Policy]:
             policy = policy[-1]
         else:
             policy = _inner(policy)
+    if is_pid(policy) and not transformers:
+        alone = TunedPID.alone(policy, obs)
+        return alone.source, [], alone
     if not isinstance(policy, Predictor):
         raise TypeError(
-            "Expected a fitted sklpg estimator, or a Pipeline or a refitted search that ends in "
-            f"one; got {policy if isinstance(policy, type) else type(policy).__name__}."
+            "Expected a PID, a fitted sklpg estimator, or a Pipeline or a refitted search that "
+            f"ends in one; got {policy if isinstance(policy, type) else type(policy).__name__}."
         )
     own = policy_of(policy)
     observations = input_of(transformers[0]) if transformers else own.source

@@ -12,7 +12,7 @@ from sklpg import NPG, Controller, Memory
 from sklpg._auto.designs import Designs
 from sklpg._auto.search import Search
 from sklpg._experience import Budget
-from sklpg._models.compiled import CompiledModel, Variation, play
+from sklpg._models.compiled import CompiledModel, LinearForm, Variation, play
 from sklpg._models.endings import Limits, Odds
 from sklpg._models.objective import Objective
 from sklpg._models.simulator import learned_of
@@ -127,7 +127,9 @@ def test_its_gradient_is_that_of_finite_differences(case):
     learned, rng = learned_of(model(name)), np.random.default_rng(SEED)
     terms = Terms(memory or Memory(), learned.terms.source, learned.terms.actions)
     objective, variation = Objective(at_limit=1.0, caution=1.0), Variation(0.2, name == "choices")
-    compiled = CompiledModel(learned, terms, np.ones(terms.size, bool), 12, objective, variation)
+    compiled = CompiledModel(
+        learned, LinearForm(terms, np.ones(terms.size, bool)), 12, objective, variation
+    )
     # The gains are small, since the cost jumps where anti-windup begins to hold a sum.
     gains = rng.normal(0, 0.005, (terms.actions.size, len(compiled.policy.inputs)))
     cost, gradient = compiled.cost_and_gradient(gains, 12)
@@ -172,7 +174,9 @@ def test_on_a_linear_plant_the_design_reaches_the_riccati_gain(growth):
 def test_a_policy_whose_cost_overflows_is_never_the_best(monkeypatch):
     learned = learned_of(model("plain"))
     terms = Terms(Memory(), learned.terms.source, learned.terms.actions)
-    compiled = CompiledModel(learned, terms, np.ones(4, bool), 5, Objective(), Variation())
+    compiled = CompiledModel(
+        learned, LinearForm(terms, np.ones(4, bool)), 5, Objective(), Variation()
+    )
     monkeypatch.setattr(compiled, "costs", lambda gains, n_steps: np.array([np.inf, 1.0]))
     search = Search(compiled, 5, np.ones((1, 1)), 1e-4, Budget(), np.eye(5))
     assert search.best_of([np.zeros((1, 5)), np.ones((1, 5))]).all()

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from sklpg import Memory, rollout
 from sklpg._kernels import LANES, N_KNEES, Operation, running, twin
-from sklpg._models.compiled import CompiledModel, Variation, can_compile
+from sklpg._models.compiled import CompiledModel, LinearForm, Variation, can_compile
 from sklpg._models.objective import Objective
 from sklpg._models.simulator import learned_of
 from sklpg._policies import Terms
@@ -86,7 +86,8 @@ def program_of(seed):
         raise SystemExit(f"The model of plant {seed} cannot be compiled. Choose another plant.")
     terms = Terms(Memory(sums=True, differences=True), learned.terms.source, learned.terms.actions)
     reads = np.ones(terms.size, bool)
-    model = CompiledModel(learned, terms, reads, N_STEPS, Objective(at_limit=1), Variation(0.1))
+    form = LinearForm(terms, reads)
+    model = CompiledModel(learned, form, N_STEPS, Objective(at_limit=1), Variation(0.1))
     gains = rng.normal(0, 0.01, (POPULATION, terms.actions.size, terms.size + 1))
     return model.program, model.policy.weights(gains).astype(np.float32)
 

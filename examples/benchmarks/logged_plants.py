@@ -1,73 +1,71 @@
-"""AutoPolicy on ten logged episodes of a detuned PID: does it gain, and does it do no harm?"""
+"""From ten logged episodes of a timid PID: does AutoPolicy gain, and does it do no harm?"""
 
 import warnings
-from itertools import count, islice
 
 import numpy as np
+import pandas as pd
 from common import report
-from corners import in_the_spaces_units
-from generated import Plant
 from joblib import Parallel, delayed
-from references import N_EPISODES, pid, reference_of, returns_of
-from rigs import detuned
+from pid_loops import FIRST_SEED, Generated, seeds_of
 
-from sklpg import AutoPolicy, evaluate, rollout
+from sklpg import AutoPolicy, Episodes
+from sklpg._predictor import policy_of
 
-FIRST_SEED, N_PLANTS, N_LOGGED = 10_400, 100, 10
-NOISE = 0.1  # in the actions, over half their range
-
-
-class DetunedPID:
-    def __init__(self, plant, noise):
-        self.plant, self.gains, self.noise = plant, detuned(plant)[None], noise
-
-    def reset(self):
-        self.law, self.rng = in_the_spaces_units(self.plant, pid(self.plant, self.gains)), None
-
-    def __call__(self, obs):
-        self.rng = self.rng or np.random.default_rng(np.frombuffer(obs.tobytes(), np.uint32))
-        action = self.law(obs[None])[0]
-        return action + self.noise * self.plant.action_unit * self.rng.normal(size=len(action))
+N_PLANTS, N_LOGGED = 100, 10
+# The noise in the actions, over half their range; and the rounding, over each column's range.
+LOGS = {"With a test signal": (0.1, 0), "Without": (0, 0), "Without, rounded to 1%": (0, 0.01)}
+LOGS["With, rounded to 1%"] = 0.1, 0.01
 
 
-def measured(seed, noise):
+def logs_of(rig, noise, rounding):
+    """Run the start, and save the table as a historian would."""
+    rng, loops, env, rows = np.random.default_rng(rig.seed), rig.policy.loops, rig.env, []
+    low, high, gains = env.action_space.low, env.action_space.high, rig.start
+    for episode in range(N_LOGGED):
+        obs, state, is_over = env.reset(seed=int(rng.integers(2**31)))[0], np.zeros(loops.n_states), False
+        while not is_over:
+            action, state = loops.step(gains, state, obs)
+            action = np.clip(action + noise * (high - low) / 2 * rng.normal(size=len(low)), low, high)
+            following, reward, terminated, truncated, _ = env.step(action)
+            rows.append([*obs, *action, episode, reward, terminated])
+            obs, is_over = following, terminated or truncated
+    seen, taken = [f"y{i}" for i in range(len(obs))], [f"u{i}" for i in range(len(low))]
+    table = pd.DataFrame(rows, columns=[*seen, *taken, "episode", "reward", "terminated"])
+    for column in (seen + taken) * bool(rounding):
+        step = rounding * np.ptp(table[column]) or 1.0
+        table[column] = (table[column] / step).round() * step
+    table[taken] = table[taken].clip(low, high)
+    return Episodes.from_dataframe(table, observation=seen, action=taken, action_space=env.action_space)
+
+
+def measured(seed, noise, rounding):
     """The logged controller counts as it is without the noise."""
     warnings.simplefilter("ignore")
-    plant = Plant(seed)
-    logs = rollout(DetunedPID(plant, noise), plant, n_episodes=N_LOGGED, random_state=seed)
-    memory = "auto" if plant.obs_offset.any() else "pid"  # the sum of an offset would be a clock
-    auto = AutoPolicy(memory=memory, random_state=seed).fit(logs)
-    truth = evaluate(auto, plant.on_fixed_episodes(N_EPISODES), n_episodes=N_EPISODES).mean
-    law = pid(plant, detuned(plant)[None])
-    logged = returns_of(plant, law, plant.scenarios(N_EPISODES, 0)).mean()
-    low, high = auto.report_.interval
+    rig = Generated(seed)
+    auto = AutoPolicy(policy=rig.law(rig.start), random_state=seed)
+    gains = policy_of(auto.fit(logs_of(rig, noise, rounding)).best_estimator_).gains
+    logged, truth, best, of_all = rig.run(np.array([rig.start, gains, rig.best_of_its_terms, rig.best]))[0].mean(axis=1)
+    (low, high), is_kept = auto.report_.interval, np.array_equal(gains, rig.start)
     return {
         "harmed": truth < logged - 0.05 * abs(logged),
-        "closed": (truth - logged) / (max(reference_of(seed)[:2]) - logged),
+        "unstable": not (is_kept or rig.is_stable(gains)),
+        "kept": is_kept,
+        "closed": (truth - logged) / max(best - logged, 1e-9),
+        "of all": (truth - logged) / max(of_all - logged, 1e-9),
         "holds": np.isfinite(high - low) and low <= truth <= high,
-        "width": (high - low) / abs(truth),
-        "kept": auto.leaderboard_["candidate"][0] == "the start",
     }
-
-
-def percent(shares):
-    """Their median, never as "-0%"."""
-    return f"{np.round(np.median(shares), 2) + 0.0:.0%}"
 
 
 def table(seeds, save=True):
     rows = []
-    for name, noise in ("With noise", NOISE), ("Without", 0.0):
-        fits = Parallel(-1, batch_size=1)(delayed(measured)(seed, noise) for seed in seeds)
-        n = {
-            x: f"{sum(fit[x] for fit in fits)} of {len(fits)}" for x in ("harmed", "kept", "holds")
-        }
-        closed, width = (percent([fit[x] for fit in fits]) for x in ("closed", "width"))
-        rows.append([name, n["harmed"], n["kept"], closed, n["holds"], width])
-    header = ["Over 5% worse", "Kept the logged controller", "Median share of the gap closed"]
-    header += ["Finite interval that holds the truth", "Its median width"]
-    report("logged_plants", ["Logs", *header], rows, save)
+    for name, settings in LOGS.items():
+        fits = pd.DataFrame(Parallel(-1)(delayed(measured)(seed, *settings) for seed in seeds))
+        shares = [f"{np.round(fits[x].median(), 2) + 0.0:.0%}" for x in ("closed", "of all")]
+        rows.append([name, *fits[["harmed", "unstable", "kept"]].sum(), *shares, fits["holds"].sum()])
+    header = ["Logs", "Over 5% worse", "Unstable", "Kept", "Median share of the gap closed"]
+    header += ["Against a PID with a derivative", "Finite interval that holds the truth"]
+    report("logged_plants", header, rows, save)
 
 
 if __name__ == "__main__":
-    table(list(islice((x for x in count(FIRST_SEED) if not Plant(x).on_off), N_PLANTS)))
+    table(seeds_of(Generated, N_PLANTS, FIRST_SEED + 1000, most_loops=3))

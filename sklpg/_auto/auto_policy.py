@@ -8,6 +8,7 @@ from sklearn.base import clone
 from .._algorithms.cmaes import CMAES
 from .._algorithms.npg import NPG
 from .._base import PolicySearch
+from .._base.estimator import check_memory_of
 from .._declared import differ
 from .._parameters import Rule, check_parameters, or_auto
 from .._policies.memory import MEMORY, NAMED_MEMORIES
@@ -62,7 +63,7 @@ class AutoPolicy(MetaSearch):
         The policy that every candidate starts from, as described for `NPG`. It is kept unless a
         better one is found. With ``memory="auto"``, give weights with one column for each component
         of the observation.
-    policy : FunctionPolicy, default=None
+    policy : PID, list of PID or FunctionPolicy, default=None
         A control law of your own, whose parameters are tuned instead of the weights of a linear
         policy.
     memory : "auto", "pid", Memory or None, default=None
@@ -96,9 +97,11 @@ class AutoPolicy(MetaSearch):
         ``target_return``, and any problems that the fit detected. See :doc:`/reports`.
     best_return_ : float
         The same as ``report_.mean_return``.
+    law_ : PID or list of PID
+        The tuned controller, if ``policy`` is a `PID` or a list of them.
     tracked_ : list of pairs
-        The errors ``(set_point, measurement)`` that your `Memory` names, and then those that the
-        reward was found to depend on. See :doc:`/reports`.
+        The errors ``(set_point, measurement)`` that your `Memory` or `PID` names, and then those
+        that the reward was found to depend on. See :doc:`/reports`.
     simulator_ : LearnedSimulator or None
         The latest model of the environment, or None if the fit has learned none.
     leaderboard_ : dict
@@ -159,11 +162,11 @@ class AutoPolicy(MetaSearch):
         self._check_as_an_estimator(_OWN)
         if self.policy is not None and (self._chooses_memory or self.initial_policy is not None):
             raise ValueError(
-                "policy=FunctionPolicy(...) cannot be combined with memory='auto' or "
-                "initial_policy, because the function defines its own inputs and its own starting "
-                "point. Pass the memory that the function expects, and give the starting values "
-                "as its theta."
+                "policy= cannot be combined with memory='auto' or initial_policy, because your law "
+                "defines its own inputs and its own starting point. Give the starting values in "
+                "the law, and for a FunctionPolicy pass the memory that its function expects."
             )
+        check_memory_of(self)
         for candidate in self.candidates or ():
             for each, name in product(
                 [candidate, *_inner(candidate)], (*_OF_THE_TASK, "target_return")

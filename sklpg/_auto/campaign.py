@@ -18,14 +18,19 @@ from .._models.endings import failure_penalty
 from .._models.glitches import mended
 from .._models.learned import Hints
 from .._models.long_runs import LONG, is_one_long_run, rejoined
+from .._models.loop_fit import LONGEST_REPLAY, Law
 from .._models.model import Model
 from .._models.objective import Objective
 from .._models.rewards import rewards_tell_states_apart
 from .._models.runaways import without_runaways
 from .._models.simulator import LearnedSimulator, learn, learned_of
+from .._models.structure import Tracked
+from .._policies import TunedPID, is_pid
+from .._policies.loops import Loops
 from .._policies.memory import Terms, as_memory
-from .._predictor import training_of
-from .._utils import seeded_clone
+from .._policies.signals import Pair
+from .._predictor import policy_of, training_of
+from .._utils import Array, seeded_clone
 from ..simulators._simulator import ActuatorRanges
 from .forecast import forecast
 from .record import Record
@@ -61,6 +66,8 @@ class Campaign:
     @property
     def horizon(self) -> int:
         """Return the steps of an episode in training. How a long run was cut does not matter."""
+        if self._stays_near_the_log:
+            return min(self.record.horizon, LONGEST_REPLAY)
         return LONG if self._is_in_service else self.record.horizon
 
     @property
@@ -130,38 +137,75 @@ class Campaign:
             self._fit_model(log, Hints(earlier, is_enough and self.recipe.memory is None))
         return self.latest_model
 
-    def model_logs(self, log: Log) -> Log:
-        """Fit the model for a fit on logs, and return the steps that it was fitted on.
-
-        Those are all steps so far, or the ``log`` itself if it is too long for the record.
-        """
+    def whole_log(self, log: Log) -> Log:
+        """Return all steps so far, or the ``log`` itself if it is too long for the record."""
         is_too_long = len(log.batch) > MOST_STEPS
-        log = rejoined(mended(log) if is_too_long else self.record.log_for_models())
+        return rejoined(mended(log) if is_too_long else self.record.log_for_models())
+
+    def model_logs(self, log: Log) -> None:
+        """Fit the model for a fit on logs."""
         self._is_in_service = is_one_long_run(log)
         # Networks are left out, since their gradients have no penalty for leaving the logs.
         self._fit_model(log, Hints(wants_networks=False, is_a_log=True))
-        return log
 
     def _fit_model(self, log: Log, hints: Hints) -> None:
         record = self.record
         model = seeded_clone(self.simulator or LearnedSimulator(memory="auto"), record.rng)
         model.max_episode_steps = model.max_episode_steps or record.horizon
         ranges = ActuatorRanges(*record.actuator_ranges) if record.actuator_ranges else None
-        record.model = learn(model, log, self.budget, hints._replace(actuator_ranges=ranges))
+        hints = hints._replace(actuator_ranges=ranges, law=self._law(log))
+        record.model = learn(model, log, self.budget, hints)
         record.n_modelled = len(record.results)
+
+    @property
+    def tunes_a_law(self) -> bool:
+        """Tell whether trials are sought near the numbers of the user's law that have run.
+
+        A function may start anywhere, so where steps are cheap or all there, it is searched widely.
+        """
+        is_on_a_rig = not (self.task or self.is_on_logs)
+        return is_pid(self.recipe.policy) or (self.recipe.policy is not None and is_on_a_rig)
+
+    @property
+    def _stays_near_the_log(self) -> bool:
+        """Tell whether it tunes a loop by small steps, for which a model can replay the episodes."""
+        is_cautious = self.must_be_safe if self.task else not self.is_on_logs
+        return self.tunes_a_law or (is_cautious and bool(self.own_pairs(sums_too=True)))
+
+    def _law(self, log: Log) -> Law | None:
+        """Return what a model of this log is to know of the user's law."""
+        errors = [Tracked(*x) for x in self.own_pairs()]
+        if not is_pid(self.recipe.policy):
+            return Law(errors) if self._stays_near_the_log else None
+        record, law = self.record, TunedPID.of(self.recipe.policy, *self.spaces)
+        checksums = Results.of(log.batch, math.inf).checksums
+        gains = np.tile(law.gains, (len(checksums), 1, 1))
+        for candidate in record.contenders + record.set_aside:
+            own = policy_of(candidate.policy)
+            if isinstance(own, TunedPID) and own.gains.shape == law.gains.shape:
+                gains[np.isin(checksums, candidate.results.checksums)] = own.gains
+        return Law(errors, law.loops, gains)
 
     def objective(self, horizon: int) -> Objective:
         """Return what a search on the model is to maximise, in episodes of this length."""
         log = self.record.log_for_models()
-        batch, seen, bounds = without_runaways(log).batch, log.batch.all_obs, None
+        batch, bounds = without_runaways(log).batch, None
         usual = batch.rewards[~batch.terminated | batch.terminated.all()]
-        if (
-            self.must_be_safe
-        ):  # a proposal far beyond them would leave no room for a step towards it
-            margins = np.outer([-REACH, REACH], np.ptp(seen, axis=0))
-            bounds = np.array([seen.min(axis=0), seen.max(axis=0)]) + margins
+        # A proposal far beyond the safe range would leave no room for a step towards it.
+        if self.must_be_safe:
+            bounds = self.safe_range()
+            bounds += np.outer([-REACH, REACH], np.ptp(bounds, axis=0))
         at_limit = usual.max() - np.quantile(usual, _POOR)
         return Objective(failure_penalty(log.batch, horizon), at_limit, self.is_on_logs, bounds)
+
+    def safe_range(self) -> Array:
+        """Return the range of the observations so far, with the set points that they are to reach."""
+        seen = self.record.log.batch.all_obs
+        reached = seen.copy()
+        for set_point, measurement, constant in self.own_pairs(sums_too=True):
+            reached[:, measurement] = constant if set_point is None else seen[:, set_point]
+        both = np.vstack([seen, reached])
+        return np.array([both.min(axis=0), both.max(axis=0)])
 
     def has_seen_no_reward(self) -> bool:
         """Tell whether no reward so far, logged or given, tells one state from another."""
@@ -189,7 +233,9 @@ class Campaign:
 
     def forecast(self, candidates: list[Candidate], refits: bool = True) -> None:
         model = self.model() if refits else self.latest_model
-        forecast(model, candidates, self.horizon, self.record.bounds()[1])
+        scale = self.record.horizon / self.horizon if self._stays_near_the_log else 1.0
+        n_steps, scale = (self.horizon, scale) if model.is_a_replay else (round(self.horizon * scale), 1)
+        forecast(model, candidates, n_steps, self.record.bounds()[1], scale)
         if start := self.record.start:
             # Its one or two episodes may have been easy ones, unlike those of a forecast.
             is_foretold = start.forecast and len(start.episodes) < FEWEST_PAIRS
@@ -230,13 +276,23 @@ class Campaign:
         record.report = training_of(record.leader.policy).report = report
         record.n_attempts = self.judge.n_attempts
 
+    def own_pairs(self, sums_too: bool = False) -> list[Pair]:
+        """Return the errors that the user's PID or memory names. A summed component is one too."""
+        if is_pid(self.recipe.policy):
+            loops = Loops.of(self.recipe.policy, *self.spaces)
+            return [Pair(x.set_point, x.column, x.constant) for x, *_ in loops.cascades]
+        if not (memory := as_memory(self.recipe.memory)):
+            return []
+        terms = Terms(memory, *self.spaces)
+        summed = terms.summed[terms.summed < terms.source.size].tolist() * sums_too
+        return [Pair(None, i) for i in summed] + terms.signals.pairs
+
     def _tracked(self) -> tuple[tuple[Any, Any], ...]:
-        """Return the pairs that the user's memory names, and then those that the model found."""
-        log, model, memory = self.record.log, self.latest_model, as_memory(self.recipe.memory)
+        """Return the pairs that the user has named, and then those that the model found."""
+        log, model = self.record.log, self.latest_model
         if log is None:
             return ()
-        own = Terms(memory, log.observations, log.actions).signals.pairs if memory else []
-        pairs = [(x.set_point, x.measurement, x.constant) for x in own]
+        pairs: list[Any] = self.own_pairs()
         pairs += [x[:3] for x in model.tracked] if model else []
         names = log.observations.labels()
         named = [(value if i is None else names[i], names[j]) for i, j, value in pairs]
@@ -270,4 +326,5 @@ class Campaign:
         """Whether the user runs and reads both policies in the same way."""
         is_same = (masks_to_apply(recipe) == "required") == (masks_to_apply(fitted) == "required")
         is_same &= self.chooses_memory or not differ(recipe.memory, fitted.memory)
-        return is_same and (fitted.policy is None) == (recipe.policy is None)
+        kinds = {(x.policy is None, is_pid(x.policy)) for x in (fitted, recipe)}
+        return is_same and len(kinds) == 1

@@ -9,7 +9,7 @@ from sklearn.base import clone
 
 from .._experience import Budget
 from .._judge.judge import LONG_RUN
-from .._models.compiled import CompiledModel, Variation
+from .._models.compiled import CompiledModel, LinearForm, Variation
 from .._models.compiled_policy import components_of
 from .._models.learned import Learned
 from .._models.narx import Narx
@@ -146,9 +146,9 @@ class Designs:
         loads: Array | None = None,
         gain_spread: float = 0.0,
     ) -> Search:
-        least = _NONLINEAR_GAIN_SPREAD if len(self._narx.products) else _GAIN_SPREAD
-        variation = Variation(max(gain_spread, least), is_smoothed, loads)
-        model = CompiledModel(self.learned, terms, reads, self.n_steps, self.objective, variation)
+        variation = Variation(max(gain_spread, gain_spread_of(self.learned)), is_smoothed, loads)
+        form = LinearForm(terms, reads)
+        model = CompiledModel(self.learned, form, self.n_steps, self.objective, variation)
         error = self._narx.error[self._narx.structure.simulated].max(initial=0)
         price = _PRICE_OF_GAINS * np.clip(error, *_ERRORS)
         spread = (self.spread / terms.actions.scale)[:, None]
@@ -283,6 +283,11 @@ class Designs:
         is_good = costs <= least + _PRICE_OF_SETTLING * abs(least)
         is_good &= totals < totals[0] - _WORTH_SETTLING * abs(least)
         return search.model.policy.policy_of(way[is_good][-1]) if is_good.any() else None
+
+
+def gain_spread_of(learned: Learned) -> float:
+    """Return the share by which each action's gain is to vary in a search on this model."""
+    return _NONLINEAR_GAIN_SPREAD if len(learned.dynamics.moves.products) else _GAIN_SPREAD
 
 
 def first_length(learned: Learned) -> float:

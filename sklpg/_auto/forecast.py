@@ -12,22 +12,27 @@ from .._predictor import policy_of
 _N_REPLAYED = 8  # of a policy's latest real episodes
 
 
-def forecast(model: Model, candidates: list[Candidate], horizon: int, ceiling: float) -> None:
+def forecast(
+    model: Model, candidates: list[Candidate], horizon: int, ceiling: float, scale: float
+) -> None:
     """Set each one's ``forecast``. All run in one batch, and meet the same episodes.
 
     Each also runs from the starts of its real episodes. A few of those alone would mostly measure
-    the luck of their starts, but beside the model's they show what it gets wrong.
+    the luck of their starts, but beside the model's they show what it gets wrong. A model that
+    replays those very episodes needs no such correction. A real episode is ``scale`` times as long.
     """
-    have_run = [x for x in candidates if len(x.results)]
+    have_run = [x for x in candidates if len(x.results) and not model.is_a_replay]
     policies = [policy_of(x.policy) for x in candidates + have_run]
     starts = [model.starts] * len(candidates)
     starts += [model.starting_at(x.results.starts[-_N_REPLAYED:]) for x in have_run]
     runs = model.episodes(policies, horizon, starts)
     for candidate, run in zip(candidates, runs):
-        mean, cost = totals(run).mean(axis=0).tolist()
-        gaps = ceiling - run.totals(run.rewards)
+        mean, cost = (scale * totals(run).mean(axis=0)).tolist()
+        if model.is_a_replay and len(candidate.results):
+            cost = float(candidate.results.costs.mean())
+        gaps = ceiling - scale * run.totals(run.rewards)
         spread = float(gaps.std() / gaps.mean()) if gaps.mean() > 0 else np.nan
-        candidate.forecast = Forecast(mean, cost, 0.0, np.inf, float(run.lengths.mean()), spread)
+        candidate.forecast = Forecast(mean, cost, 0.0, np.inf, scale * run.lengths.mean(), spread)
     for candidate, run in zip(have_run, runs[len(candidates) :]):
         _correct(candidate.forecast, candidate.results[-_N_REPLAYED:], run, horizon)
 

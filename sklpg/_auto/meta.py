@@ -24,19 +24,21 @@ from .._running import StandIn
 from .._storage import Stored
 from .._training import TaskTags
 from .._utils import asks_to_stop, make_rng, one_thread
+from .asking import next_trial
 from .campaign import Campaign
 from .findings import conclude
 from .on_logs import fit_on_logs
 from .proposer import Proposer
 from .real_task import RealTask
 from .record import Record
+from .settings import follow_settings
 from .start import take_first_steps
-from .strategy import ask, cheapest, take_turns
+from .strategy import take_turns
 from .telling import tell
 
 _Self = TypeVar("_Self", bound="MetaSearch")
-_SHARED = """coef_ intercept_ theta_ features_ n_features_in_ feature_names_in_ observation_space_
-action_space_"""
+_SHARED = """coef_ intercept_ theta_ law_ features_ n_features_in_ feature_names_in_
+observation_space_ action_space_"""
 
 
 def _inner_has(method: str) -> Any:
@@ -133,6 +135,8 @@ class MetaSearch(Stored, StandIn, NamedParts):
             campaign.task.check_spaces(record.log)
             for proposer in (proposers := self._proposers(campaign)):
                 proposer.check(envs)
+            if record.contenders and record.log:
+                follow_settings(campaign)
             campaign.resume([x for each in proposers for x in each.recipes], envs.horizon)
             if not (record.log and record.leader and record.history["steps"]):
                 take_first_steps(campaign, excite=any(x.uses_the_model for x in proposers))
@@ -169,12 +173,12 @@ class MetaSearch(Stored, StandIn, NamedParts):
             spaces, and usually passes a run of your present controller. Pass None or ``[]`` to
             report that the policy proposed by `ask` could not be run. An episode that is identical
             to an earlier one is recorded only once.
-        policy : estimator, array-like, (coef, intercept), callable or None, default=None
-            The policy that produced the episodes: the estimator that `ask` returned, or anything
-            that ``initial_policy`` accepts, such as the rounded gains that you actually used. With
-            a `FunctionPolicy`, it may be the parameter vector ``theta``. If the policy is not
-            given, or if the episodes were sampled with exploration noise, they are used only to
-            improve the model.
+        policy : estimator, PID, array-like, (coef, intercept), callable or None, default=None
+            The policy that produced the episodes: the estimator that `ask` returned, a `PID`, or
+            anything that ``initial_policy`` accepts, such as the rounded gains that you actually
+            used. With ``policy=``, it may be the numbers in ``theta_``. Gains that clearly did not
+            produce the episodes are refused. If the policy is not given, or if the episodes were
+            sampled with exploration noise, they are used only to improve the model.
 
         Returns
         -------
@@ -202,8 +206,10 @@ class MetaSearch(Stored, StandIn, NamedParts):
         Returns
         -------
         trial : estimator
-            An ordinary fitted estimator, whose ``coef_`` or ``theta_`` you can copy into your
-            controller. Further calls return the same policy until you call `tell`.
+            An ordinary fitted estimator, whose ``law_``, ``theta_`` or ``coef_`` you can copy into
+            your controller. Its ``report_`` has the return that the model expects, with an interval
+            for that of one experiment. Further calls return the same policy, until you call `tell`
+            or change a setting that rules it out.
         """
         record = vars(self).get("_record")
         if not (record and record.log and record.leader):
@@ -212,11 +218,13 @@ class MetaSearch(Stored, StandIn, NamedParts):
                 "a policy. Call tell with some episodes first, such as a run of your present "
                 "controller."
             )
-        if record.asked is None:
-            campaign = self._campaign(record)
-            campaign.budget.deadline = math.inf  # max_time is for fit: this must give a trial
-            with one_thread():
-                record.asked = ask(campaign, cheapest(campaign, self._proposers(campaign)))
+        campaign = self._campaign(record := record.copy())
+        campaign.budget.deadline = math.inf  # max_time is for fit: this must give a trial
+        with one_thread():
+            follow_settings(campaign)
+            if record.asked is None:
+                record.asked = next_trial(campaign, self._proposers(campaign))
+        self._record = record
         return record.asked.policy
 
     def _check_as_an_estimator(self, names: str) -> None:

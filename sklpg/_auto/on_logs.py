@@ -9,8 +9,8 @@ import numpy as np
 
 from .._experience import Log, OutOfBudget
 from .._judge import Candidate, Finding, Forecast
-from .._models.excitation import lacks_excitation
-from .._models.long_runs import rejoined
+from .._models.excitation import lacks_excitation, resolution_of
+from .._models.narx import N_MEMBERS
 from .._models.resampling import (
     LONGEST_RUN,
     half_models,
@@ -18,20 +18,30 @@ from .._models.resampling import (
     radius_of_error,
     radius_of_return,
 )
+from .._policies import is_pid
 from .._predictor import policy_of
 from .._utils import Array
 from .campaign import Campaign
 from .findings import conclude
 from .paths import on_the_way
 from .proposer import FINAL, Proposer
+from .record import FIRST_RADIUS
+from .settings import follow_settings
 from .stability import mark_divergence
 from .strategy import cheapest
 from .telling import add_episodes, in_the_records_spaces, without_repeats
 
 _SHARES = 0.7, 0.45, 0.2  # of the way from the logged controller to the model's best
+_WITH_A_TEST_SIGNAL = math.log(30)  # the radius within which a PID's gains are searched
+_CLEAR_STEP, _FEWEST_STEPS = 10, 3  # times a measurement's noise; and how many such steps it takes
+_FINELY = 20  # times its resolution, which counts as its noise since rounding errors last
 _TEST = (
     "Record new logs with some noise in the actions, of about a tenth of their range. Or run a "
     "step test: step each action up and down, and hold it until the plant settles."
+)
+_UNEXCITED = (
+    "In these logs, an action is constant or is fully determined by the observations. The logs "
+    "therefore cannot show what a different action would do, and the fit kept the starting policy. "
 )
 
 
@@ -42,24 +52,51 @@ def fit_on_logs(
     record, finding, campaign.is_on_logs = campaign.record, None, True
     if new := without_repeats(log, record.raw_log) if record.log else log:
         add_episodes(campaign, new, None)
-    if is_too_short(joined := rejoined(record.log)):
+    follow_settings(campaign)
+    log = campaign.whole_log(in_the_records_spaces(log, record))
+    if is_too_short(log):
         message = (
             "These logs have too few steps to learn a model from, so the fit kept the starting "
             "policy. Record longer logs."
         )
         finding = Finding("unsupported_by_logs", message)
-    elif lacks_excitation(joined):
-        finding = Finding(
-            "unsupported_by_logs",
-            "In these logs, an action is constant or is fully determined by the observations. The "
-            "logs therefore cannot show what a different action would do, and the fit kept the "
-            "starting policy. " + _TEST,
-        )
     else:
         with suppress(OutOfBudget):
-            modelled = campaign.model_logs(in_the_records_spaces(log, record))
-            _improve(campaign, modelled, cheapest(campaign, proposers_of(campaign)))
+            if radius := _supported_radius(campaign, log):
+                record.radius = radius
+                _improve(campaign, log, cheapest(campaign, proposers_of(campaign)))
+            else:
+                finding = Finding("unsupported_by_logs", _UNEXCITED + _TEST)
+        record.radius = FIRST_RADIUS  # for any experiments that follow
     conclude(campaign, "Raise max_time." if campaign.budget.is_late else _TEST, own=finding)
+
+
+def _supported_radius(campaign: Campaign, log: Log) -> float:
+    """Fit the model, and return how far it supports a change of a PID's gains. 0 is for no change.
+
+    Without a test signal, steps of the set point still show a single loop's answer. But its action
+    then follows its error, so only an exact reward shows which of the two has a price.
+    """
+    is_excited = not lacks_excitation(log)
+    if not (is_excited or _has_steps_of_the_set_point(campaign, log)):
+        return 0.0
+    campaign.model_logs(log)
+    if is_excited:
+        return _WITH_A_TEST_SIGNAL
+    model = campaign.latest_model
+    return FIRST_RADIUS * (model.is_a_replay and model.compiles and model.learned.dynamics.pays.is_exact)
+
+
+def _has_steps_of_the_set_point(campaign: Campaign, log: Log) -> bool:
+    """Count its jumps, and the errors with which episodes begin."""
+    if not is_pid(campaign.recipe.policy) or log.actions.size > 1:
+        return False
+    ((set_point, measurement, constant),), batch = campaign.own_pairs(), log.batch
+    y = batch.obs[:, measurement]
+    wanted = np.full(len(y), constant) if set_point is None else batch.obs[:, set_point]
+    jumps = np.abs(wanted - np.where(batch.t == 0, y, np.roll(wanted, 1)))
+    noise = max(np.median(np.abs(np.diff(y, 2))), _FINELY * resolution_of(y[:, None])[0])
+    return bool(np.sum(jumps > _CLEAR_STEP * noise) >= _FEWEST_STEPS)
 
 
 def _improve(campaign: Campaign, log: Log, proposer: Proposer) -> None:
@@ -70,12 +107,19 @@ def _improve(campaign: Campaign, log: Log, proposer: Proposer) -> None:
     steps = [best, *on_the_way(known, best, _SHARES, log)]
     mark_divergence(campaign, steps[1:])
     candidates = [known, *([x for x in steps if not x.diverges] or steps)]
-    halves = half_models(model.simulator, log, record.rng, campaign.budget)
+    halves = (
+        [] if model.is_a_replay else half_models(model.simulator, log, record.rng, campaign.budget)
+    )
     models = [model, *(replace(model, simulator=x) for x in halves)]
 
     def play(some: list[Candidate], horizon: int) -> Array:
         """Return the return and the cost, by model, candidate and episode."""
-        return np.array([x.outcomes([policy_of(y.policy) for y in some], horizon) for x in models])
+        found = np.array([x.outcomes([policy_of(y.policy) for y in some], horizon) for x in models])
+        if halves:
+            return found
+        # Its members are drawn from the posterior, so they stand in for the models of halves.
+        each = np.split(found, N_MEMBERS, axis=2)
+        return np.concatenate([np.mean(each, axis=0), *each])
 
     outcomes = play(candidates, campaign.horizon)
     returns, costs = outcomes.mean(axis=2).transpose(2, 0, 1)

@@ -17,6 +17,7 @@ from .on_task import OnTask
 from .probes import Probe
 from .proposer import Proposer
 from .regulator import Regulator
+from .tuner import Tuner
 
 _MOST_MODELLED = 40  # numbers in an observation and an action
 _MOST_FOR_RBF = 8  # components that RBF features can cover
@@ -52,10 +53,11 @@ def portfolio(traits: dict[str, bool], adapt: Callable[[Any], Any]) -> list[Prop
     )
     table = SARSA(step_size=0.5, trace_decay=0.3, epsilon=0.1, fit_intercept=False)
     return those(
-        (Probe(), "model, trials"),
+        (Tuner(), "model, local law"),
+        (Probe(), "model, trials, no local law"),
         (Regulator(), "model, task, weights, unconstrained, only numbers, no memory"),
         *((x, "model") for x in quick),
-        (OnModel(list(map(adapt, by_samples)), defers_to=quick), "model"),
+        (OnModel(list(map(adapt, by_samples)), defers_to=quick), "model, no local law"),
         (on_task(table), "task, weights, table"),
         (on_task(NPG(), refines=True), "task, weights"),
         (on_task(NPG()), "task, weights"),
@@ -74,6 +76,8 @@ def traits_of(campaign: Campaign) -> dict[str, bool]:
     is_discrete = bool(observations.fixed_std.all() and not observations.unit)
     is_small = observations.size + actions.size <= _MOST_MODELLED
     return {
+        "local law": campaign.tunes_a_law,
+        "no local law": not campaign.tunes_a_law,
         "task": bool(task),
         "trials": not campaign.is_on_logs,  # which show if features exploit the model's errors
         "model": not task

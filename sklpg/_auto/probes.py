@@ -4,32 +4,34 @@ import math
 
 import numpy as np
 
+from .._experience import Log
 from .._judge import Candidate
 from .._models.excitation import logged_law
-from .._policies import Memory
+from .._policies import Memory, Policy, TunedLaw
 from .._predictor import policy_of
 from .._utils import Array
 from .campaign import Campaign
-from .paths import action_unit, outputs_on, with_weights
+from .paths import outputs_on, with_weights
 from .proposer import ModelProposer, Turn
-from .safe_trials import FIRST_CHANGE, SafetyCheck, leader_again
+from .record import FIRST_RADIUS
+from .region import Coordinates, action_unit
+from .safe_trials import SafetyCheck
 
 _N_PAIRS, _MOST_PROBES = 4, 3
-_NUDGE = 0.01  # in the weights, to measure a direction's effect. No probe moves them by over 0.5.
 _ENOUGH = 0.3  # of the actions' unit, as if all the departures from one law were in one episode
 
 
 class Probe(ModelProposer):
     """It goes first for as long as the steps so far cannot show a model what the actions do."""
 
-    id = "a small random change"
+    id, keeps_to_the_evidence = "a small random change", True
 
     def cost(self, campaign: Campaign) -> float:
         return 0.0 if _needs_a_probe(campaign) else math.inf
 
     def propose(self, campaign: Campaign, turn: Turn) -> Candidate:
         trial = most_telling_change(campaign, self.id)
-        trial.from_a_model = False  # it is a small step already
+        trial.from_a_model = False
         return trial
 
 
@@ -56,19 +58,31 @@ def _excitation(campaign: Campaign) -> Array:
 
 def most_telling_change(campaign: Campaign, origin: str) -> Candidate:
     """Return the leader with the most telling of several small random changes of its gains."""
-    record = campaign.record
-    known = _excitation(campaign) + 1e-4 * np.eye(record.log.actions.size)
-    policy, log, probes, gains = policy_of(record.leader.policy), record.log, [], []
-    usual = outputs_on(log, policy)
-    for direction in record.rng.standard_normal((_N_PAIRS, *policy.weights.shape)):
-        for step in _NUDGE * direction, -_NUDGE * direction:
-            nudged = policy_of(with_weights(record.leader, policy.weights + step, origin).policy)
-            changes = (outputs_on(log, nudged) - usual) / action_unit(log)
-            factor = FIRST_CHANGE / max(np.sqrt(np.mean(changes**2)), FIRST_CHANGE * 2 * _NUDGE)
-            probes.append(with_weights(record.leader, policy.weights + factor * step, origin))
-            gains.append(np.linalg.slogdet(known + factor**2 * changes.T @ changes / len(usual))[1])
-    check = SafetyCheck(campaign, probes)
-    trial = probes[np.lexsort((gains, check.is_within_reach, check.is_within_limit))[-1]]
-    trial = trial if check.is_within_limit.any() else leader_again(campaign, origin)
+    record, log = campaign.record, campaign.record.log
+    known = _excitation(campaign) + 1e-4 * np.eye(log.actions.size)
+    policy, probes, gains = policy_of(record.leader.policy), [], []
+    usual, size = outputs_on(log, policy), min(record.radius, FIRST_RADIUS) / 2
+    for direction in record.rng.uniform(-1, 1, (_N_PAIRS, *policy.weights.shape)):
+        for step in direction, -direction:
+            weights = _changed(policy, log, size * step / np.abs(step).max())
+            probes.append(with_weights(record.leader, weights, origin))
+            changes = (outputs_on(log, policy_of(probes[-1].policy)) - usual) / action_unit(log)
+            gains.append(np.linalg.slogdet(known + changes.T @ changes / len(usual))[1])
+    is_safe = SafetyCheck(campaign).of(probes) if campaign.must_be_safe else [True] * len(probes)
+    trial = probes[np.lexsort((gains, is_safe))[-1]]
     campaign.forecast([trial])
     return trial
+
+
+def _changed(policy: Policy, log: Log, steps: Array) -> Array:
+    """Return weights in which each gain has changed by a factor, whose logarithm is its step.
+
+    A weight of 0, and the constant, get a change that is small beside the logged actions.
+    """
+    if isinstance(policy, TunedLaw):
+        axes = Coordinates(policy, log)
+        return policy.weights_for(axes.numbers_at(axes.of(policy.own_numbers) + steps))
+    weights, unit = policy.weights.copy(), action_unit(log) / policy.actions.scale
+    weights[:, -1] = 0
+    small = steps * unit[:, None] / weights.shape[1]
+    return policy.weights + np.where(weights, weights * np.expm1(steps), small)

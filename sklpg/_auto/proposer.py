@@ -48,6 +48,7 @@ class Proposer(ABC):
     # The unfitted estimators that it trains. A warm start keeps only policies of these forms.
     recipes: Sequence[Any] = ()
     uses_the_model = False
+    keeps_to_the_evidence = False  # whether its proposals are small and safe steps already
 
     @abstractmethod
     def cost(self, campaign: Campaign) -> float:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from types import SimpleNamespace
 from typing import Any
 
 from sklearn.base import clone
@@ -11,7 +12,8 @@ from sklearn.utils import get_tags
 from .._base.estimator import holding
 from .._judge import Candidate, Report
 from .._logs.episodes import episodes_of
-from .._policies import TunedFunction
+from .._policies import Terms, TunedLaw, tuned
+from .._policies.memory import as_memory
 from .._predictor import policy_of, training_of
 from .._utils import seeded_clone
 from .campaign import Campaign
@@ -37,9 +39,20 @@ def numbered(names: Iterable[str]) -> list[str]:
     return unique
 
 
-def law_of(recipe: Any, spaces: Any) -> TunedFunction:
-    """Return the user's own law, on the spaces of a log or a policy."""
-    return TunedFunction.of(recipe.policy, spaces.observations, spaces.actions)
+def law_of(campaign: Campaign) -> TunedLaw:
+    """Return the user's own law as it is set now, at its start or the nearest allowed numbers."""
+    seen = seen_by(campaign.recipe, *campaign.spaces)
+    law = tuned(campaign.recipe.policy, seen.observations, seen.actions)
+    law.terms = seen.terms
+    return law
+
+
+def seen_by(recipe: Any, observations: Any, actions: Any) -> Any:
+    """The observations and actions of an estimator's policy, and the terms of its memory."""
+    memory = as_memory(recipe.memory)
+    terms = memory and Terms(memory, observations, actions)
+    observations = terms.output if terms else observations
+    return SimpleNamespace(observations=observations, actions=actions, terms=terms)
 
 
 def from_the_start(recipe: Any, campaign: Campaign) -> Any:
@@ -57,16 +70,19 @@ def starting_from(estimator: Any, fitted: Any) -> Any:
     """Set it to go on from a fitted estimator of its own form."""
     if estimator.policy is None:
         return estimator.set_params(initial_policy=fitted)
-    return estimator.set_params(
-        policy=law_of(estimator, policy_of(fitted)).starting_at(fitted.theta_)
-    )
+    known = policy_of(fitted)
+    law = tuned(estimator.policy, known.observations, known.actions)
+    return estimator.set_params(policy=law.starting_at(law.numbers_like(known)))
 
 
 def holding_numbers(theta: Any, campaign: Campaign) -> Any:
     """A fitted estimator that runs the user's law with these numbers."""
-    recipe, record = campaign.recipe, campaign.record
-    law = law_of(recipe, record.log).starting_at(theta)
-    return held(seeded_clone(recipe, record.rng).set_params(policy=law), campaign)
+    return holding_law(law_of(campaign).starting_at(theta), campaign)
+
+
+def holding_law(law: Any, campaign: Campaign) -> Any:
+    """A fitted estimator that runs this law."""
+    return held(seeded_clone(campaign.recipe, campaign.record.rng).set_params(policy=law), campaign)
 
 
 def with_own_settings(fitted: Any, recipe: Any) -> Any:

@@ -1,5 +1,6 @@
 """All that Dyna or AutoPolicy knows: what a pickle stores, and a warm start resumes."""
 
+import hashlib
 import math
 from copy import deepcopy
 from dataclasses import astuple, dataclass, field, replace
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
-from .._experience import MOST_STEPS, NO_SEED, Log, Results
+from .._experience import MOST_STEPS, NO_SEED, Batch, Log, Results
 from .._judge import Candidate, Forecast, Report
 from .._models.endings import ends_by_the_clock, without_time_limit
 from .._models.glitches import fair_lengths, find_glitches, mended
@@ -18,6 +19,9 @@ from .._utils import Array
 from ..simulators._simulator import ActuatorRanges
 
 _COLUMNS = "steps", "seconds", "mean_return", "expected_return", "best_return"
+# A loop in service bears twice its gain (Åström and Hägglund, 2006), so a first trial stays below.
+FIRST_RADIUS = math.log(1.9)
+_WHOLE = 0.9  # of the usual length, below which an experiment was stopped
 
 
 @stored("entry")
@@ -64,6 +68,9 @@ class Record:
     n_attempts: int = 0  # see `Judge`
     actuator_ranges: tuple[Any, ...] = ()  # the fields of those that the latest task has stated
     unmended: Any = None  # the same steps as they were read, if they have glitches
+    radius: float = FIRST_RADIUS  # of the region around the leader in which trials stay
+    refused: list[Candidate] = field(default_factory=list)  # trials that could not be run
+    set_aside: list[Candidate] = field(default_factory=list)  # which the settings do not allow
 
     @property
     def raw_log(self) -> Any:
@@ -134,19 +141,26 @@ class Record:
             self.log, self.n_modelled = log, 0
             self.unmended = self.unmended and replace(log, batch=self.unmended.batch)
 
-    def mark_whole_episodes(self) -> None:
-        """A log does not say which were cut short. The usual length, by steps, counts as whole."""
-        lengths = np.sort(self.results.lengths[~self.results.terminated])
-        usual = (
-            lengths[lengths.cumsum().searchsorted(lengths.sum() / 2, "right")]
-            if len(lengths)
-            else 0
+    def mark_whole_episodes(self, are_experiments: bool) -> None:
+        """A log does not say which were cut short. About the usual length counts as whole.
+
+        Whole experiments are scored on as many first steps as the shortest of them has.
+        """
+        batch, old = self.log.batch, self._logged_results()
+        is_told = old.seeds == NO_SEED  # of a fit's own episodes, it is known
+        lengths = (
+            fair_lengths(batch, find_glitches(self.unmended)) if self.unmended else batch.lengths
         )
+        full = lengths[~batch.terminated[batch.ends]]
+        least = self.time_limit * _WHOLE
+        if len(full) and not np.any(full >= least):
+            least = _usual_length(full, are_experiments) * _WHOLE
+        n_scored = min(full[full >= least].min(initial=lengths.max()), self.time_limit)
+        if are_experiments:
+            lengths = np.minimum(lengths, int(n_scored))
+        new = Results.of(batch.shortened(lengths), n_scored)
         for owner in self._owners():
-            results = owner.results
-            whole = results.terminated | (results.lengths >= min(usual, self.time_limit))
-            is_told = results.seeds == NO_SEED  # of a fit's own episodes, it is known
-            owner.results = replace(results, whole=np.where(is_told, whole, results.whole))
+            owner.results = owner.results.revised(old[is_told], new[is_told])
 
     def cut_at(self, limit: int, newcomer: Candidate | None) -> None:
         """Score all episodes by their first ``limit`` steps, which are now a whole episode."""
@@ -170,12 +184,20 @@ class Record:
 
     def _owners(self, newcomer: Candidate | None = None) -> list[Any]:
         """All that hold results, each once."""
-        owners = [self, self.controller, *self.contenders, newcomer]
+        owners = [self, self.controller, *self.contenders, *self.set_aside, newcomer]
         return list(dict.fromkeys(filter(None, owners)))
 
     def _logged_results(self) -> Results:
         """Those of the episodes whose steps are kept."""
         return self.results[len(self.results) - len(self.log.batch.starts) :]
+
+    def results_of(self, log: Log) -> Results:
+        """Return the results that it holds of these episodes, with their starts."""
+        own = self.raw_log
+        told = digests(log.like(own.observations, own.actions).batch)
+        is_told = np.isin(digests(own.batch), told)
+        starts = self.log.batch.obs[self.log.batch.starts]
+        return replace(self._logged_results(), starts=starts)[is_told]
 
     def add(self, results: Results, log: Log | None) -> Results:
         """Take in some episodes, and give their results with any glitches mended."""
@@ -206,6 +228,8 @@ class Record:
             self,
             rng=deepcopy(self.rng),
             contenders=[replace(x) for x in self.contenders],
+            refused=list(self.refused),
+            set_aside=[replace(x) for x in self.set_aside],
             entries={
                 name: replace(x, losses={**x.losses}, waits={**x.waits})
                 for name, x in self.entries.items()
@@ -231,6 +255,24 @@ class Record:
         names, numbers = zip((name, (steps, self.report.mean_return)), *others)
         steps, returns = np.array(numbers).T
         return {"candidate": list(names), "steps": steps.astype(int), "return": returns}
+
+
+def digests(batch: Batch) -> list[str]:
+    """Return one for each episode, in single precision, which a trip through a text file keeps."""
+    steps = np.column_stack([batch.obs, batch.actions, batch.rewards]).astype(np.float32) + 0
+    return [hashlib.sha256(steps[rows].tobytes()).hexdigest() for rows in batch.segments]
+
+
+def _usual_length(lengths: Array, are_experiments: bool) -> int:
+    """Return the length that most experiments have about, or that most logged steps are in.
+
+    Of two that are as common, it is the longer.
+    """
+    lengths = np.sort(lengths)
+    if not are_experiments:
+        return lengths[lengths.cumsum().searchsorted(lengths.sum() / 2, "right")]
+    counts = lengths.searchsorted(lengths, "right") - lengths.searchsorted(_WHOLE * lengths)
+    return lengths[counts == counts.max()][-1]
 
 
 def with_spaces(log: Log, observations: Any, actions: Any) -> Log:

@@ -2,7 +2,6 @@
 
 from copy import deepcopy
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from .._logs.episodes import as_log, episodes_of
 from .._models.excitation import is_open_loop, logged_law
 from .._models.long_runs import rejoined
 from .._models.model import actor_of
-from .._policies import Actor, ChainedActor, LinearActor, Terms, TunedFunction
+from .._policies import Actor, ChainedActor, LinearActor, tuned
 from .._policies.memory import as_memory
 from .._predictor import policy_of, training_of
 from .._running import actor_for, chain_of, has_state, own_policy, unwrap
@@ -32,6 +31,7 @@ from .experiments import (
     long_experiment,
     run_briefly,
 )
+from .recipes import holding_numbers, law_of, seen_by
 from .record import with_spaces
 
 _CLEARLY_LESS = 0.97  # of a plain gain's error, for a logged controller to count as a PID
@@ -66,7 +66,12 @@ def take_first_steps(campaign: Campaign, excite: bool) -> None:
                 feel_the_way(task, actor, n_steps, n_steps / N_PIECES)
     finally:
         if record.log and not record.leader:
-            hold_start(campaign, recipe.initial_policy, ran.results)
+            hold_start(campaign, initial_of(recipe), ran.results)
+
+
+def initial_of(recipe: Any) -> Any:
+    """Return the user's ``initial_policy``, unless a law has a start of its own."""
+    return recipe.initial_policy if recipe.policy is None else None
 
 
 def hold_start(campaign: Campaign, initial: Any, results: Results) -> None:
@@ -74,9 +79,12 @@ def hold_start(campaign: Campaign, initial: Any, results: Results) -> None:
     record, recipe, actions = campaign.record, campaign.recipe, campaign.record.log.actions
     is_the_same = False
     if initial is None and recipe.policy is None:
-        size = _seen_by(recipe, record.log).observations.size
+        size = seen_by(recipe, record.log.observations, actions).observations.size
         weights = np.zeros((actions.size, size)), actions.zero * bool(recipe.fit_intercept)
         start = Candidate(as_estimator(campaign, weights), "doing nothing", "nothing")
+    elif recipe.policy is not None:
+        estimator = initial or holding_numbers(law_of(campaign).own_numbers, campaign)
+        start = Candidate(estimator, "the start", "given")
     elif (log := as_log(initial)) and recipe.features == "linear" and not actions.groups:
         estimator, is_the_same = _logged_controller(campaign, log)
         start = Candidate(estimator, "the start", "given")
@@ -141,18 +149,11 @@ def as_estimator(campaign: Campaign, initial: Any, trial: Any = None) -> Any:
     return holding(recipe.set_params(initial_policy=initial), episodes_of(log))
 
 
-def _seen_by(recipe: Any, spaces: Any) -> Any:
-    """The observations and actions of an estimator's policy, and the terms of its memory."""
-    memory, actions = as_memory(recipe.memory), spaces.actions
-    terms = memory and Terms(memory, spaces.observations, actions)
-    observations = terms.output if terms else spaces.observations
-    return SimpleNamespace(observations=observations, actions=actions, terms=terms)
-
-
 def _actor_of_start(recipe: Any, envs: Any) -> Actor:
-    initial, seen = recipe.initial_policy, _seen_by(recipe, envs)
+    initial, seen = recipe.initial_policy, seen_by(recipe, envs.source, envs.actions)
     if recipe.policy is not None:
-        actor = TunedFunction.of(recipe.policy, seen.observations, seen.actions).actor()
+        (law := tuned(recipe.policy, seen.observations, seen.actions)).check_start()
+        actor = law.actor()
     elif initial is None:
         zeros = np.zeros((envs.source.size, envs.actions.size))
         return LinearActor(envs.actions, None, zeros, envs.actions.zero)

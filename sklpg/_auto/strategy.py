@@ -8,6 +8,7 @@ from .._judge import Candidate
 from .._judge.judge import estimate
 from .campaign import Campaign
 from .proposer import FINAL, Proposer, Turn
+from .region import review
 from .safe_trials import within_the_evidence
 from .tryout import meets_target, run_the_given_start, try_out, with_room_to_run
 
@@ -22,12 +23,17 @@ def take_turns(
         while not meets_target(campaign) and budget.left >= 1:
             proposer = cheapest(campaign, proposers)
             turn = with_room_to_run(campaign, proposer.plan(campaign))
-            to_beat = estimate(campaign.record.leader)
+            leader = campaign.record.leader
+            to_beat = estimate(leader)
             challenger = ask(campaign, proposer, turn)
             proposer.experiment(campaign, challenger, turn)
             expected = challenger.forecast
             try_out(campaign, challenger, turn)
             proposer.review(campaign, challenger, turn, to_beat)
+            if challenger.from_a_model and (
+                proposer.keeps_to_the_evidence or campaign.must_be_safe
+            ):
+                review(campaign.record, leader, challenger, 0, estimate(challenger) - to_beat)
             campaign.note_turn(challenger, expected)
             if wants_to_stop():
                 return True
@@ -46,7 +52,11 @@ def cheapest(campaign: Campaign, proposers: list[Proposer]) -> Proposer:
 
 
 def ask(campaign: Campaign, proposer: Proposer, turn: Turn = FINAL) -> Candidate:
-    """Return the next policy to run. Under a cost limit, it is a safe step towards the proposal."""
+    """Return the next policy to run.
+
+    On a rig or under a cost limit, it goes only as far towards the proposal as the data support.
+    """
     proposal = proposer.propose(campaign, turn)
-    is_a_leap = campaign.must_be_safe and proposal.from_a_model
+    is_a_leap = proposal.from_a_model and not proposer.keeps_to_the_evidence
+    is_a_leap &= campaign.must_be_safe or not campaign.task
     return within_the_evidence(campaign, proposal) if is_a_leap else proposal

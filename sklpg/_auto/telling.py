@@ -1,6 +1,5 @@
 """Episodes that were run elsewhere, and the policies that they are credited to."""
 
-import hashlib
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -8,57 +7,104 @@ from typing import Any
 import numpy as np
 
 from .._base.start import is_controller
-from .._experience import Batch, Log, OutOfBudget, Results
+from .._experience import Log, OutOfBudget, Results
 from .._judge import Candidate
 from .._logs.episodes import episodes_of
 from .._models.glitches import mended
+from .._policies import TunedLaw, TunedPID, is_pid
+from .._policies.tuned_pid import as_it_runs
 from .._predictor import policy_of
-from .._running import own_policy
-from .._utils import seeded_clone, warn
+from .._utils import warn
 from .campaign import Campaign
 from .findings import conclude
-from .recipes import candidate_of, holding_numbers, law_of
-from .record import Record, with_spaces
-from .start import as_estimator, hold_start, is_exact
+from .recipes import candidate_of, holding_law, holding_numbers, law_of
+from .record import Record, digests, with_spaces
+from .region import review
+from .replay import check_replay
+from .settings import follow_settings
+from .start import as_estimator, hold_start, initial_of, is_exact
 
 _TOLD = "a policy that was told"
 
 
-def tell(campaign: Campaign, log: Log | None, policy: Any) -> None:
-    record = campaign.record
-    is_the_trial = record.asked is not None and _is_same(policy, record.asked.policy)
-    could_not_run, log = log is None, log and without_repeats(log, record.raw_log)
-    if log is None:  # episodes that are told twice by mistake change nothing
-        record.asked = None if could_not_run or is_the_trial else record.asked
-        return
-    if policy is not None and log.batch.log_prob is not None:
+def tell(campaign: Campaign, told: Log | None, policy: Any) -> None:
+    record, is_first = campaign.record, not campaign.record.contenders
+    if told is None:
+        return _refuse(campaign, policy)
+    if policy is not None and told.batch.log_prob is not None:
         warn(
             "These episodes were sampled with exploration noise, so they are used to improve the "
             "model, but not to evaluate the policy. To have the policy evaluated, record its "
             "episodes with rollout(..., deterministic=True)."
         )
-    is_first, results = not record.contenders, add_episodes(campaign, log, policy)
-    record.n_steps += len(log.batch)
-    if not is_first and policy is not None and (candidate := _candidate(campaign, policy, results)):
-        expected = candidate.forecast
-        candidate.results += results
-        record.entry(candidate.origin).n_steps += len(log.batch)
-    else:
-        candidate, expected = Candidate(None, "the told episodes", results=results), None
-    record.asked = None
-    record.mark_whole_episodes()
-    if len(candidate.results) and not len(candidate.episodes) and len(record.leader.episodes):
+    log, leader = without_repeats(told, record.raw_log), record.leader
+    if log is None and policy is None:  # episodes that are told twice by mistake change nothing
+        return None
+    n_before, earlier = len(record.results), campaign.latest_model
+    if log:
+        add_episodes(campaign, log, policy)
+        record.n_steps += len(log.batch)
+    candidate = Candidate(None, "the told episodes", results=record.results[n_before:])
+    if policy is not None:
+        own = record.leader if is_first else _candidate(campaign, policy)
+        if _is_held_exactly(campaign, policy):
+            check_replay(policy_of(own.policy), in_the_records_spaces(told, record))
+        if not is_first:
+            _credit(record, candidate := own, told, _is_held_exactly(campaign, policy))
+            record.entry(own.origin).n_steps += len(log.batch) if log else 0
+    record.asked, record.refused, expected = None, [], candidate.forecast
+    follow_settings(campaign)
+    was_stopped = len(candidate.results) and not len(candidate.episodes)
+    if candidate.policy and was_stopped and len(record.leader.episodes):
         # It may have been stopped for a danger that its steps do not show yet.
         record.contenders = [x for x in record.contenders if x is not candidate or x.start]
+        record.refused = [candidate]
     with suppress(OutOfBudget):
         campaign.forecast(record.contenders)
+        if log and earlier and candidate.policy and candidate is not leader:
+            policies = [policy_of(x.policy) for x in (leader, candidate)]
+            models = earlier, campaign.model()
+            gains = [
+                np.diff(x.outcomes(policies, campaign.horizon)[..., 0].mean(1)) for x in models
+            ]
+            review(record, leader, candidate, gains[0][0], -np.inf if was_stopped else gains[1][0])
     campaign.choose()
-    campaign.note_turn(candidate, expected)
+    if log:
+        campaign.note_turn(candidate, expected)
     conclude(campaign, "Run more experiments.", is_over=record.n_steps >= campaign.budget.limit)
+    return None
 
 
-def add_episodes(campaign: Campaign, log: Log, policy: Any) -> Results:
-    """Record the episodes, and give those that tell how a policy does without noise.
+def _refuse(campaign: Campaign, policy: Any) -> None:
+    """The next trial is another one, and nearer to the leader."""
+    record = campaign.record
+    known = list(record.contenders)
+    if (refused := _candidate(campaign, policy)) is not record.leader:
+        review(record, record.leader, refused, 0, -np.inf)
+        record.refused.append(refused)
+    record.contenders, record.asked = known, None
+
+
+def _credit(record: Record, candidate: Candidate, told: Log, is_exact: bool) -> None:
+    """Give it the episodes. Any that were told before with another policy are a correction."""
+    if told.batch.log_prob is not None:
+        return
+    results = record.results_of(told)
+    owner = candidate if is_exact else (controller := Candidate(None))
+    for other in record.contenders + record.set_aside:
+        if other is not owner and len(other.results):
+            kept = ~np.isin(other.results.checksums, results.checksums)
+            other.results, other.n_choosing = other.results[kept], kept[: other.n_choosing].sum()
+            if not kept.any() and is_exact:  # it has never run, and so was not the start either
+                candidate.start, other.start = candidate.start or other.start, ""
+                record.contenders = [x for x in record.contenders if x is not other]
+    owner.results += results[~np.isin(results.checksums, owner.results.checksums)]
+    if not is_exact:
+        record.controller = controller
+
+
+def add_episodes(campaign: Campaign, log: Log, policy: Any) -> None:
+    """Record the episodes.
 
     The first ones set the start: the ``policy`` that ran, or else the estimator's own start, which
     has then run nothing, or else an imitation of the logged controller.
@@ -73,20 +119,15 @@ def add_episodes(campaign: Campaign, log: Log, policy: Any) -> Results:
         log = in_the_records_spaces(log, record)
         record.learn_spaces(log.observations, log.actions)
     results = record.add(Results.of(log.batch, record.time_limit), log)
-    own = results if log.batch.log_prob is None else Results.none()
     if not record.contenders:
-        if recipe.policy is not None and policy is not None:
-            law = law_of(recipe, log).starting_at(_numbers(recipe, policy))
-            campaign.recipe = seeded_clone(recipe, record.rng).set_params(policy=law)
-            hold_start(campaign, None, own)
-        elif policy is not None:
-            hold_start(campaign, policy, own)
+        if policy is not None:
+            initial = policy if recipe.policy is None else _as_a_law(campaign, policy)
+            hold_start(campaign, initial, results if log.batch.log_prob is None else Results.none())
         elif recipe.initial_policy is not None or recipe.policy is not None:
-            hold_start(campaign, recipe.initial_policy, Results.none())
+            hold_start(campaign, initial_of(recipe), Results.none())
         else:
             hold_start(campaign, episodes_of(mended(log)), results)
-    record.mark_whole_episodes()
-    return own
+    record.mark_whole_episodes(are_experiments=not campaign.is_on_logs)
 
 
 def in_the_records_spaces(log: Log, record: Record) -> Log:
@@ -94,59 +135,59 @@ def in_the_records_spaces(log: Log, record: Record) -> Log:
     return with_spaces(log.like(*spaces), *spaces)
 
 
-def _candidate(campaign: Campaign, policy: Any, results: Results) -> Candidate | None:
-    """The contender to credit. What can only be imitated gets one, and keeps its own episodes."""
-    record, recipe = campaign.record, campaign.recipe
-    if recipe.policy is not None and not hasattr(policy, "fit"):
-        estimator = holding_numbers(_numbers(recipe, policy), campaign)
-    elif is_exact(policy):
-        estimator = as_estimator(campaign, policy, record.asked and record.asked.policy)
+def _candidate(campaign: Campaign, policy: Any) -> Candidate:
+    """Return the contender that is this policy, or imitates it. It may be a new one."""
+    record, asked = campaign.record, campaign.record.asked
+    if campaign.recipe.policy is not None:
+        estimator = _as_a_law(campaign, policy)
     else:
-        record.controller = Candidate(None, results=results)
-        record.contenders.append(candidate_of(as_estimator(campaign, policy), _TOLD))
-        return None
-    for known in record.contenders:
+        estimator = as_estimator(campaign, policy, asked and asked.policy)
+    for known in record.contenders + record.set_aside:
         if _is_same(estimator, known.policy):
             return known
-    candidate, asked = candidate_of(estimator, _TOLD), record.asked
-    if asked and (_is_same(policy, asked.policy) or not hasattr(policy, "fit")):  # or its numbers
+    candidate = candidate_of(estimator, _TOLD)
+    is_typed_in = _is_held_exactly(campaign, policy) and not hasattr(policy, "fit")
+    if asked and (is_typed_in or _is_same(estimator, asked.policy)):
         candidate.origin, candidate.forecast = asked.origin, asked.forecast
         candidate.diverges, candidate.from_a_model = asked.diverges, asked.from_a_model
     record.contenders.append(candidate)
     return candidate
 
 
-def _numbers(recipe: Any, policy: Any) -> Any:
-    """Those that the user's law ran with."""
+def _is_held_exactly(campaign: Campaign, policy: Any) -> bool:
+    return campaign.recipe.policy is not None or is_exact(policy)
+
+
+def _as_a_law(campaign: Campaign, policy: Any) -> Any:
+    """Return an estimator that runs the user's law as it was told."""
+    law, policy = law_of(campaign), getattr(policy, "law_", policy)
+    if is_pid(policy) and is_pid(law.recipe):
+        told = TunedPID.of(as_it_runs(policy), law.observations, law.actions)
+        if not (law.allows(told) and told.start.shape == law.start.shape):
+            return holding_law(told.recipe, campaign)
+        policy = told.start
     theta = getattr(policy, "theta_", getattr(policy, "theta", policy))
-    if callable(theta) or np.shape(theta) != np.shape(np.atleast_1d(recipe.policy.theta)):
+    if is_controller(theta) or np.shape(theta) != law.start.shape:
         raise ValueError(
-            "With policy=FunctionPolicy(...), tell needs the estimator that ask returned, or the "
-            f"{np.size(recipe.policy.theta)} numbers that ran as theta; got {policy!r}."
+            "With policy=, tell needs the estimator that ask returned, a law of the same kind, or "
+            f"the {len(law.start)} numbers that ran as theta; got {policy!r}."
         )
-    return theta
+    return holding_numbers(theta, campaign)
 
 
-def _is_same(policy: Any, estimator: Any) -> bool:
-    """Whether it is that estimator, or a copy, as after a pickle."""
-    if not (is_controller(policy) and is_exact(policy)):
-        return False
-    a, b = own_policy(policy), policy_of(estimator)
-    if estimator.policy is not None:
-        return np.array_equal(getattr(policy, "theta_", ()), estimator.theta_)
+def _is_same(a: Any, b: Any) -> bool:
+    """Tell whether two estimators hold the same policy, as after a pickle."""
+    a, b = policy_of(a), policy_of(b)
+    if isinstance(a, TunedLaw) or isinstance(b, TunedLaw):
+        is_alike = type(a) is type(b) and getattr(a, "loops", None) == getattr(b, "loops", None)
+        return is_alike and np.array_equal(a.own_numbers, b.own_numbers)
     return all(np.array_equal(getattr(a, x), getattr(b, x)) for x in ("weights", "mean", "std"))
 
 
 def without_repeats(log: Log, known: Log | None) -> Log | None:
     log = log.like(known.observations, known.actions) if known else log
-    seen, new = set(_digests(known.batch) if known else ()), []
-    for i, digest in enumerate(_digests(log.batch)):
+    seen, new = set(digests(known.batch) if known else ()), []
+    for i, digest in enumerate(digests(log.batch)):
         new += [i] * (digest not in seen)
         seen.add(digest)
     return replace(log, batch=log.batch.select(np.array(new))) if new else None
-
-
-def _digests(batch: Batch) -> list[bytes]:
-    """Of each episode, in single precision, which a round trip through a text file keeps."""
-    steps = np.column_stack([batch.obs, batch.actions, batch.rewards]).astype(np.float32) + 0
-    return [hashlib.sha256(steps[rows].tobytes()).digest() for rows in batch.segments]

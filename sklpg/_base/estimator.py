@@ -33,7 +33,7 @@ from .._parameters import (
     check_parameters,
     one_of,
 )
-from .._policies import FunctionPolicy, Policy, TunedFunction
+from .._policies import FunctionPolicy, Policy, is_pid, tuned
 from .._policies.memory import MEMORY, NAMED_MEMORIES, as_memory
 from .._predictor import Predictor, masking_of, training_of
 from .._storage import Stored
@@ -59,7 +59,10 @@ _INITIAL = Rule(
     "Episodes, a matrix of weights, a (coef, intercept) pair, a fitted estimator or a function",
     lambda x: is_controller(x) or (np.iterable(x) and not isinstance(x, str | dict)),
 ).or_none()
-_POLICY = Rule("a sklpg.FunctionPolicy", lambda x: isinstance(x, FunctionPolicy)).or_none()
+_POLICY = Rule(
+    "a sklpg.PID, a list of them, or a sklpg.FunctionPolicy",
+    lambda x: is_pid(x) or isinstance(x, FunctionPolicy),
+).or_none()
 
 
 @dataclass
@@ -96,7 +99,7 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
         the observation, its running sum and its change since the last step. ``features`` are
         computed from these inputs, and ``coef_`` and ``initial_policy`` have a column for each. Run
         a policy that has memory with a `Controller`.
-    policy : FunctionPolicy or None
+    policy : PID, list of PID, FunctionPolicy or None
         A control law of your own, whose parameters are tuned instead of the weights of a linear
         policy. Only the methods that search in parameter space, such as `CMAES`, accept one.
     fit_intercept : bool
@@ -158,7 +161,10 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
     intercept_ : ndarray of shape (n_outputs,)
         See ``coef_``.
     theta_ : ndarray of shape (n_parameters,)
-        The fitted parameters of the `FunctionPolicy`, if ``policy`` was given.
+        The fitted parameters, if ``policy`` was given. For a `PID`, they are ``kp``, ``ti`` and
+        ``td`` of the terms that are on, loop by loop, with an outer loop before its inner one.
+    law_ : PID or list of PID
+        The tuned controller, if ``policy`` is a `PID` or a list of them.
     features_ : transformer or None
         The fitted feature map.
     history_ : dict of ndarray
@@ -314,7 +320,8 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
         policy: Policy
         if self.policy is not None:
             recipe, spread = clone(self.policy), 0.0
-            policy = TunedFunction.of(recipe, experience.observations, experience.actions)
+            policy = tuned(recipe, experience.observations, experience.actions)
+            policy.check_start()
         else:
             experience.actions = replace(experience.actions, centred=bool(self.fit_intercept))
             features, survey_steps = self._features(), self._learner.survey_steps
@@ -380,10 +387,16 @@ def masks_to_apply(estimator: PolicySearch, env: Any = None) -> Any:
 
 def extras_of(estimator: PolicySearch, env: Any = None, resumed_terms: Any = None) -> Extras:
     memory: Any = as_memory(estimator.memory)
+    check_memory_of(estimator)
     if resumed_terms and estimator.memory == "pid":  # what was saved without it goes on without it
         memory.anti_windup = resumed_terms.memory.anti_windup
     costs: Any = None if estimator.cost_limit is None else "required"
     return Extras(memory, costs, masks_to_apply(estimator, env))
+
+
+def check_memory_of(estimator: Any) -> None:
+    if is_pid(estimator.policy) and estimator.memory is not None:
+        raise ValueError("A PID keeps its own integral and derivative, so leave memory at None.")
 
 
 def all_estimators() -> list[tuple[str, Any]]:

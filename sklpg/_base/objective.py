@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from .._experience import Environments
-from .._policies import Policy, TunedFunction
+from .._policies import Policy, TunedLaw
 from .._utils import Array
 
 
@@ -74,7 +74,7 @@ class Objective:
         self.is_clipped = bool(n_ties and np.ptp(returns) and np.abs(means).max(initial=0) >= 1)
         if self.rivals:  # ties are a plateau to cross, unless they come from clipping
             own = self.rival_returns[0]
-            moved = isinstance(self._policy, TunedFunction) & (returns != own)  # off its bounds
+            moved = isinstance(self._policy, TunedLaw) & (returns != own)  # off its bounds
             counted = returns[moved] if moved.any() else returns
             self.success_rate = float(np.mean(counted >= own)) * (not self.is_clipped)
         return rankdata(returns) if self._ranked else returns

@@ -11,12 +11,13 @@ from sklearn.exceptions import NotFittedError
 from .._declared import differ
 from .._experience import Experience
 from .._logs.episodes import as_log, episodes_of
-from .._policies import ChainedActor, TunedFunction
+from .._policies import ChainedActor, TunedLaw, is_pid
 from .._running import actor_for, chain_of, own_policy, spaces_of
 
 
 def is_controller(initial: Any) -> bool:
-    return callable(initial) or hasattr(initial, "fit") or hasattr(initial, "predict")
+    is_estimator = hasattr(initial, "fit") or hasattr(initial, "predict")
+    return callable(initial) or is_estimator or is_pid(initial)
 
 
 def clone_with_start(estimator: Any, stock_clone: Any) -> Any:
@@ -48,7 +49,7 @@ def as_start(initial: Any, experience: Experience, features: Any) -> Any:
         return initial
     own = own_policy(initial)
     actor, terms = actor_for(initial, experience, True), experience.terms
-    if own and not isinstance(own, TunedFunction) and not chain_of(initial)[1]:
+    if own and not isinstance(own, TunedLaw) and not chain_of(initial)[1]:
         if own.features is None and _labels(own.terms) <= _labels(terms):
             coef = np.zeros((own.actions.size, experience.observations.size))
             places = (
@@ -64,7 +65,7 @@ def as_start(initial: Any, experience: Experience, features: Any) -> Any:
         )
         if same and not differ(features, own.features):
             return own
-    if own and own.terms and experience.log:
+    if (is_pid(initial) or (own and own.has_memory)) and experience.log:
         raise ValueError(
             "When fitting on logged Episodes, initial_policy needs the same memory and features "
             "as the estimator that is being fitted. Give both the same settings."

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._policies import Policy, TunedFunction
+from .._policies import Policy, TunedLaw
 from .._spaces import Observations, masked
 from .._utils import Array
 
@@ -54,7 +54,7 @@ class MaskSamples:
         Training with masks never moves the weights of a forbidden action, so without a mask that
         action could win. Only forbidden outputs change, so with its mask the policy acts as before.
         """
-        if not self.rows or isinstance(policy, TunedFunction):
+        if not self.rows or isinstance(policy, TunedLaw):
             return policy
         table = np.frombuffer(b"".join(sorted(self.rows))).reshape(len(self.rows), -1)
         obs, masks = table[:, : -policy.actions.size], table[:, -policy.actions.size :] > 0

@@ -64,7 +64,7 @@ def _number(text: str) -> float | None:
 
 
 def times(column: Column) -> Array:
-    """Each row's step as a number in proportion to time."""
+    """Each row's step as a date, or as a number in proportion to time."""
     column = column.single()
     column.refuse(column.empty(), "the cell is empty.")
     if column.categories is None:
@@ -79,7 +79,7 @@ def times(column: Column) -> Array:
 
 def _times(column: Column) -> Array:
     if column.cells.dtype.kind in "Mmb":
-        return column.cells.astype(np.int64)
+        return column.cells.astype(np.int64) if column.cells.dtype.kind == "b" else column.cells
     if column.cells.dtype.kind != "O":
         column.refuse(np.isinf(column.cells), "expected a finite number.")
         return column.cells
@@ -93,4 +93,4 @@ def _times(column: Column) -> Array:
     # pandas takes a date without a zone for UTC, which would misplace a local time.
     has_zone = np.array([bool(re.search(":.*[Z+-]", text)) for text in texts])
     column.refuse(has_zone != has_zone[0], "give a time zone in every row, or in none.")
-    return dates.asi8
+    return dates.tz_localize(None).to_numpy()

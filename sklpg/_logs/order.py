@@ -8,6 +8,7 @@ import numpy as np
 from .._utils import Array
 from . import keys
 from .columns import Column
+from .headers import plain
 
 _NEAR = 0.1  # how far a regular difference may be from the stride, as a share of it
 _GAP = 1.75  # in strides: a lost row makes about 2, and a late one less
@@ -20,6 +21,7 @@ class Order:
     rows: Array
     last: Array  # it is the last of its episode
     gap: Array  # rows are missing after it
+    period: tuple[float, str] | None = None  # see `Log`
 
 
 def arrange(
@@ -41,7 +43,14 @@ def arrange(
         advice = "Drop one of the rows, or tell the episodes apart with episode=."
         later.refuse(inner & (differences == 0), f"the episode has this step twice. {advice}")
         gap[:-1][inner] = _gaps(differences[inner], np.cumsum(~inner)[inner])
-    return Order(rows, np.append(~inner, True), gap)
+    period = _period(np.diff(time[rows])[inner], step) if step and inner.any() else None
+    return Order(rows, np.append(~inner, True), gap, period)
+
+
+def _period(differences: Array, step: Column) -> tuple[float, str]:
+    if differences.dtype.kind == "m":
+        return float(np.median(differences.astype("m8[ns]").astype(float))) / 1e9, "seconds"
+    return float(np.median(differences.astype(float))), f"in the column {plain(step.title)!r}"
 
 
 def lengths_of(ends: Array) -> Array:

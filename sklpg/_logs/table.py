@@ -102,7 +102,7 @@ class Table:
         ):
             self.one("reward").take(rows).refuse(ruled_out, "the mask rules out the logged action.")
         self._warn_of_gaps(order)
-        return Log(batch, observations, actions, following is not None)
+        return Log(batch, observations, actions, following is not None, order.period)
 
     def _following(
         self, layout: Observations, rows: Array, terminated: Array, cut: Array

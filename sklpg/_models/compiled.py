@@ -7,8 +7,10 @@ import numpy as np
 
 from .._experience import Batch
 from .._kernels import LANES, Program, costs_and_gradient, costs_of, trace_of
-from .._policies import LinearPolicy, Terms
+from .._policies import LinearPolicy, Terms, TunedPID
+from .._policies.loops import Loops
 from .._utils import Array
+from .compiled_pid import CompiledPID
 from .compiled_plant import CompiledPlant
 from .compiled_policy import CompiledPolicy, components_of
 from .endings import Limits, Odds
@@ -36,40 +38,53 @@ def can_compile(learned: Learned) -> bool:
     return isinstance(learned.dynamics.pays, Reward)
 
 
-class CompiledModel:
-    """The model's scenarios, for the policies that have these terms and read only some of them.
+class LinearForm(NamedTuple):
+    """The linear policies that have these terms, and read only some of them."""
 
-    A policy is given by its gains; see `CompiledPolicy`. Episodes do not end early here, since it
-    is the penalty for nearing a limit that gives a failure its slope.
+    terms: Terms
+    reads: Array
+
+
+def _read_by(form: LinearForm | Loops, learned: Learned) -> Array:
+    if isinstance(form, Loops):
+        return form.reads(learned.terms.source.size)
+    return components_of(*form)
+
+
+def _written(
+    form: LinearForm | Loops, plant: CompiledPlant, turning: Any, is_smoothed: bool
+) -> Any:
+    rest = plant.narx.rest
+    if isinstance(form, Loops):
+        return CompiledPID(plant.writer, form, plant.obs, plant.learned.terms.actions, plant.narx)
+    return CompiledPolicy(plant.writer, *form, plant.obs, rest, is_smoothed, turning)
+
+
+class CompiledModel:
+    """The model's scenarios, for all policies of one form.
+
+    A policy is given by its gains; see `CompiledPolicy` and `Loops`. Episodes do not end early
+    here, since it is the penalty for nearing a limit that gives a failure its slope.
     """
 
     def __init__(
         self,
         learned: Learned,
-        terms: Terms,
-        reads: Array,
+        form: LinearForm | Loops,
         n_steps: int,
         objective: Objective,
         variation: Variation,
     ) -> None:
-        dynamics, actions = learned.dynamics, terms.actions
+        dynamics, actions = learned.dynamics, learned.terms.actions
         gains = np.ones((N_SCENARIOS, actions.size))
         gains[:, actions.numeric] += variation.gain_spread * _evenly_spread(actions.n_numeric)
-        needed = _needed_for(learned, terms, reads)
+        needed = _needed_for(learned, form)
         spread = _evenly_spread(2 * actions.size)[:, actions.size :]
         loads = None if variation.loads is None else variation.loads * spread
         plant = CompiledPlant(learned, needed, learned.starts, gains, n_steps, loads)
         frame = dynamics.moves.products.frame
         turning = (frame.angle, frame.period) if frame else None
-        self.policy = CompiledPolicy(
-            plant.writer,
-            terms,
-            reads,
-            plant.obs,
-            dynamics.moves.rest,
-            variation.is_smoothed,
-            turning,
-        )
+        self.policy = _written(form, plant, turning, variation.is_smoothed)
         widths, self.unit = np.ptp(dynamics.obs_range, axis=0), dynamics.pays.unit
         plant.step(self.policy.applied, dynamics.obs_range + _ROOM * np.outer([-1, 1], widths))
         cost = plant.cost(self.policy.applied, variation.is_smoothed)
@@ -125,9 +140,9 @@ def _evenly_spread(n: int) -> Array:
     return np.outer(np.arange(N_SCENARIOS), steps) % 1 * 2 - 1
 
 
-def _needed_for(learned: Learned, terms: Terms, reads: Array) -> Array:
+def _needed_for(learned: Learned, form: LinearForm | Loops) -> Array:
     """Tell which signals must be simulated. One that is not relevant is predicted from all."""
-    structure, is_read = learned.dynamics.moves.structure, components_of(terms, reads)
+    structure, is_read = learned.dynamics.moves.structure, _read_by(form, learned)
     return structure.relevant | is_read | np.any(is_read & ~structure.relevant & ~structure.given)
 
 
@@ -142,34 +157,52 @@ def _safe_bounds(learned: Learned, margins: Array) -> Array:
     return learned.dynamics.moves.structure.with_set_points(np.array([seen.min(0), seen.max(0)]))
 
 
-def play(learned: Learned, policy: LinearPolicy, starts: Array, n_steps: int) -> Batch:
-    """Run an episode from each of the model's states, as the `LearnedSimulator` would.
+def play(learned: Learned, policy: LinearPolicy | TunedPID, starts: Array, n_steps: int) -> Batch:
+    """Run an episode from each of the model's states, as the `LearnedSimulator` would."""
+    if isinstance(policy, TunedPID):
+        return Player(learned, policy.loops, starts, n_steps).episodes(policy.gains)
+    form = LinearForm(policy.terms, np.abs(policy.slopes).sum(axis=(0, 1)) > 0)
+    player = Player(learned, form, starts, n_steps, policy.turning)
+    return player.episodes(player.policy.gains_of(policy))
 
-    No two of the states may be of the same scenario. Signals that neither the policy nor the reward
-    depends on stay at their middle.
+
+class Player:
+    """Runs policies of one form from some of the model's states, of which no two share a scenario.
+
+    Signals that neither the policies nor the reward depend on stay at their middle.
     """
-    dynamics, terms, scenarios = learned.dynamics, policy.terms, np.rint(starts[:, -2]).astype(int)
-    d, reads, every = (
-        terms.source.size,
-        np.abs(policy.slopes).sum(axis=(0, 1)) > 0,
-        learned.starts.copy(),
-    )
-    every[scenarios], gains = starts, np.ones((N_SCENARIOS, terms.actions.size))
-    plant = CompiledPlant(learned, _needed_for(learned, terms, reads), every, gains, n_steps)
-    compiled = CompiledPolicy(
-        plant.writer, terms, reads, plant.obs, dynamics.moves.rest, False, policy.turning
-    )
-    watched = plant.step(compiled.applied, dynamics.obs_range).joined_by(compiled.outputs)
-    program = plant.writer.program(np.r_[watched.columns, plant.cost(compiled.applied, False)])
-    weights = compiled.weights(compiled.gains_of(policy)[None])[0]
-    trace = trace_of(program, weights, n_steps, scenarios)
-    free, outputs = np.split(watched.raw(trace[..., :-1]), [d], axis=2)
-    rewards = dynamics.pays.top - dynamics.pays.unit * trace[..., -1]
-    return _episodes(dynamics, starts[:, :d], free, outputs, rewards)
+
+    def __init__(
+        self,
+        learned: Learned,
+        form: LinearForm | Loops,
+        starts: Array,
+        n_steps: int,
+        turning: Any = None,
+    ) -> None:
+        self.learned, self.dynamics, self.n_steps = learned, learned.dynamics, n_steps
+        self.scenarios, every = np.rint(starts[:, -2]).astype(int), learned.starts.copy()
+        every[self.scenarios], self.firsts = starts, starts[:, : learned.terms.source.size]
+        gains = np.ones((N_SCENARIOS, learned.terms.actions.size))
+        plant = CompiledPlant(learned, _needed_for(learned, form), every, gains, n_steps)
+        self.policy = policy = _written(form, plant, turning, False)
+        self.watched = plant.step(policy.applied, self.dynamics.obs_range).joined_by(policy.outputs)
+        cost = plant.cost(policy.applied, False)
+        self.program = plant.writer.program(np.r_[self.watched.columns, cost])
+
+    def episodes(self, gains: Array) -> Batch:
+        weights, pays = self.policy.weights(gains[None])[0], self.dynamics.pays
+        trace = trace_of(self.program, weights, self.n_steps, self.scenarios)
+        free, outputs = np.split(self.watched.raw(trace[..., :-1]), self.firsts.shape[1:], axis=2)
+        rewards = pays.top - pays.unit * trace[..., -1]
+        return _episodes(self.learned, self.firsts, free, outputs, rewards)
 
 
-def _episodes(dynamics: Any, firsts: Array, free: Array, outputs: Array, rewards: Array) -> Batch:
+def _episodes(
+    learned: Learned, firsts: Array, free: Array, outputs: Array, rewards: Array
+) -> Batch:
     """End each run where the model's own episode would. The arrays have a row for each run."""
+    dynamics, actions = learned.dynamics, learned.terms.actions
     following, (n, n_steps, d) = free.clip(*dynamics.obs_range), free.shape
     ended = np.zeros((n, n_steps), bool)
     for ends, obs in (dynamics.ends, following), (dynamics.fence, free):
@@ -181,4 +214,9 @@ def _episodes(dynamics: Any, firsts: Array, free: Array, outputs: Array, rewards
     obs = np.concatenate([firsts[:, None], following[:, :-1]], axis=1)
     columns = {"obs": obs, "actions": outputs, "rewards": rewards, "t": t, "terminated": ended}
     kept = {name: x[t <= last] for name, x in (columns | {"ends": t == last}).items()}
-    return Batch(**kept, final_obs=following[t == last])
+    batch = Batch(**kept, final_obs=following[t == last])
+    if dynamics.costs:
+        applied = actions.flatten(actions.decode(batch.actions))
+        uniform = np.random.default_rng(0).random((*t.shape, 3))[t <= last]  # the same for all
+        batch.costs = dynamics.costs(np.hstack([following[t <= last], batch.obs, applied]), uniform)
+    return batch

@@ -173,7 +173,12 @@ class Regressions:
         """Add the ranges that predictions stay within."""
         obs, paid = steps.states[:, : observations.size], steps.paid[_usual(steps.terminated)]
         change = changes(obs, steps.obs, angles)
-        obs_range = _obs_range(seen := np.vstack([obs, steps.obs]), observations)
+        seen, is_a_replay = np.vstack([obs, steps.obs]), moves.structure and moves.is_a_replay
+        if is_a_replay:  # a sluggish loop has not been to its set point, nor met the best reward
+            seen = np.vstack([seen, moves.structure.at_set_points(seen, constants_too=True)])
+            paid = np.pad(paid, ((0, 1), (0, 0)), "maximum")
+            paid[-1, 0] = max(paid[-1, 0], getattr(pays, "top", -np.inf))
+        obs_range = _obs_range(seen, observations)
         obs_range[:, angles] = np.reshape([-1, 1], (2, 1, 1))
         if moves.structure:
             obs_range = moves.structure.with_set_points(obs_range)

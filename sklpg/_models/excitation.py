@@ -1,10 +1,11 @@
 """What a log shows of its controller, and whether the actions varied apart from that."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from .._experience import Log
+from .._experience import Batch, Log
 from .._maths import mean_and_std, reciprocal, ridge, whiten
 from .._policies import Memory, Terms
 from .._utils import Array
@@ -16,6 +17,10 @@ _FEWEST_LEVELS = 8  # of an action that is rounded, where a step test has a few
 _ROUNDING = 0.75  # of the gap between two levels: half of it, and the error of the fit
 _EXACT = 1e-3  # of an action's deviation
 _N_LAGS = 4
+_FLICKERS = 0.1  # of the steps, on which a coarse sensor changes and a set point does not
+_SLOW_CHANGE = 8  # steps, over which a smooth test signal moves by more than rounding
+_SLACK, _RARELY = 1.5, 0.01  # times rounding's effect, which so few steps exceed without a signal
+_STRETCH, _TELLING = 1000, 0.25  # rows of a long log; and their excitation, beside that of the best
 _OWN_CONSTANT = 0.99  # the share of a stretch's mean that is taken for an unknown sum
 
 
@@ -42,13 +47,73 @@ def lacks_excitation(log: Log) -> bool:
         stretches = 0 * stretches
     if len(x) <= 3 * (log.observations.size + 1):
         return False
-    x, moves = (_centred(a, stretches, 1.0) for a in (x, actions))
-    left = moves - x @ ridge(x, moves, 1e-12)
+    (mean, std), moves = mean_and_std(x), _centred(actions, stretches, 1.0)
+    x = _centred(whiten(x, mean, std), stretches, 1.0)
+    left = moves - x @ (weights := ridge(x, moves, 1e-12))
     # An action that is held through each episode is a step test, unless it is always the same.
     is_held = moves.std(axis=0) < _LEAST_NOISE * actions.std(axis=0)
     is_exact = (left.std(axis=0) < _LEAST_NOISE * moves.std(axis=0)) & ~is_held
     is_exact |= np.ptp(actions, axis=0) == 0
+    terms = Terms(memory, log.observations, log.actions)
+    effects = (
+        np.abs(weights)
+        * (resolution_of(log.batch.obs)[terms.column[: len(std)]] * reciprocal(std))[:, None]
+    )
+    if effects.any():
+        is_sum = np.isin(np.arange(len(std)), np.arange(terms.size)[terms.sums])
+        is_exact |= _is_within(left, stretches, effects, is_sum, resolution_of(actions)) & ~is_held
     return bool(is_exact.any() or any(map(_is_rounding, left.T, actions.T)))
+
+
+def resolution_of(x: Array) -> Array:
+    """Return the step to which each column was rounded, or 0. A set point's few levels are none."""
+    steps = np.zeros(x.shape[1])
+    for i, column in enumerate(x[-_MOST_ROWS:].T):
+        gaps = np.diff(np.unique(column))
+        flickers = np.mean(np.diff(column) != 0) > _FLICKERS if len(gaps) else False
+        if len(gaps) >= _FEWEST_LEVELS or flickers:
+            ratios = gaps / gaps.min()
+            steps[i] = gaps.min() * (np.abs(ratios - ratios.round()).mean() < 0.05)
+    return steps
+
+
+def _is_within(left: Array, stretches: Array, effects: Array, is_sum: Array, own: Array) -> Array:
+    """Tell for each action whether rounding could have caused what a law leaves of it.
+
+    The ``effects`` are those of one step of each term. A sum's errors add up, so it looks at changes.
+    """
+    shares = []
+    for n in 1, _SLOW_CHANGE:
+        bound = own + effects[~is_sum].sum(axis=0) + n * effects[is_sum].sum(axis=0) / 2
+        changes = np.abs(left[n:] - left[:-n])[stretches[n:] == stretches[:-n]]
+        shares.append(np.sum(changes > _SLACK * bound, axis=0) / max(len(changes), 1))
+    return np.max(shares, axis=0) < _RARELY
+
+
+def telling_rows(batch: Batch, applied: Array, most: int) -> Array:
+    """Return so many rows, in stretches that are spread over those with the most excitation.
+
+    That is the part of an action's change which the latest observations do not explain.
+    """
+    if len(batch) <= most:
+        return np.arange(len(batch))
+    n_lags = max(min(_N_LAGS, _MOST_LAGGED // batch.obs.shape[1]), 1)
+    obs, changes = whiten(batch.obs, *mean_and_std(batch.obs)), np.diff(applied, axis=0, prepend=0)
+    is_usable, rows = batch.t > n_lags, np.arange(len(batch))
+
+    def lagged(rows: Array) -> Array:
+        return np.hstack([np.ones((len(rows), 1)), *(obs[rows - i] for i in range(n_lags + 1))])
+
+    some = rows[is_usable | ~is_usable.any()][:: 1 + len(batch) // _MOST_ROWS]
+    weights, unit = ridge(lagged(some), changes[some], 1e-9), reciprocal(changes[some].std(axis=0))
+    stretches = np.array_split(rows, math.ceil(len(rows) / _STRETCH))
+    lefts = ((changes[x] - lagged(x) @ weights) * is_usable[x, None] * unit for x in stretches)
+    sizes, n = np.array([np.mean(x**2) for x in lefts]), max(most // _STRETCH, 1)
+    order = np.argsort(-sizes, kind="stable")
+    telling = np.sort(order[: max(np.sum(sizes >= _TELLING * sizes[order[n // 2]]), n)])
+    return np.concatenate(
+        [stretches[i] for i in telling[np.linspace(0, len(telling) - 1, n, dtype=int)]]
+    )
 
 
 def _is_rounding(left: Array, actions: Array) -> bool:
@@ -86,7 +151,7 @@ def logged_law(log: Log, memory: Memory | None, has_intercept: bool) -> LoggedLa
     A log may begin with unknown sums, and its controller may hold them by a rule of its own. So
     each stretch between limits gets its own constant, if that pays.
     """
-    seen, actions, stretches = _unsaturated(log, memory, whitened=False)
+    seen, actions, stretches = _unsaturated(log, memory)
     (mean, std), spread = mean_and_std(seen), reciprocal(actions.std(axis=0))
     scale = reciprocal(std if has_intercept else np.hypot(mean, std))
 
@@ -126,7 +191,7 @@ def _with_few_terms(x: Array, y: Array) -> Array:
     return weights
 
 
-def _unsaturated(log: Log, memory: Memory | None, whitened: bool = True) -> tuple[Array, ...]:
+def _unsaturated(log: Log, memory: Memory | None) -> tuple[Array, ...]:
     """The terms and the actions of the steps within the limits, and each one's stretch.
 
     A stretch before an episode's first limit has the number of that episode.
@@ -143,9 +208,9 @@ def _unsaturated(log: Log, memory: Memory | None, whitened: bool = True) -> tupl
     episodes, n_before = episodes_of_rows(batch), at_limit.cumsum()
     is_first = n_before == (n_before - at_limit)[batch.starts][episodes]
     stretches = episodes + ~is_first * (len(batch.starts) + n_before)
-    rows = np.flatnonzero(~at_limit)[-_MOST_ROWS:]
-    seen = whiten(seen[rows], *mean_and_std(seen[rows])) if whitened else seen[rows]
-    return seen, actions[rows], stretches[rows]
+    rows = telling_rows(batch, actions, _MOST_ROWS)
+    rows = rows[~at_limit[rows]]
+    return seen[rows], actions[rows], stretches[rows]
 
 
 def _centred(x: Array, stretches: Array, share: float, about_the_mean: bool = True) -> Array:

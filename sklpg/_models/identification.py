@@ -14,6 +14,7 @@ from .forward_selection import ForwardSelection, Roles
 from .frames import find_frame
 from .given import find_given
 from .inputs import ACTION_LAGS, OBSERVATION_LAGS, Inputs
+from .loop_fit import Law
 from .narx import Narx
 from .narx_fit import nearness
 from .products import Products
@@ -45,7 +46,12 @@ class Identified(NamedTuple):
 
 
 def identify(
-    steps: Steps, actions: Actions, reads_everything: bool, rng: np.random.Generator, budget: Budget
+    steps: Steps,
+    actions: Actions,
+    reads_everything: bool,
+    law: Law | None,
+    rng: np.random.Generator,
+    budget: Budget,
 ) -> Identified:
     """Find the structure and the reward. The states of the steps are those of the longest memory.
 
@@ -63,6 +69,10 @@ def identify(
     # The plant behaves alike at every angle of its frame, so that angle need not be predicted.
     is_frame = np.arange(d) == (frame.angle if frame else -1)
     given[angles], given[is_frame] = False, True
+    own = law.errors if law else []
+    measured = [x.column for x in law.loops.every] if law and law.loops else []
+    measured += [x.measurement for x in own]
+    given[[x.set_point for x in own if x.set_point is not None]], given[measured] = True, False
 
     # A last step may be fined, the change of a first action is not known, and a reward may be
     # computed from a new set point a step before the observation shows it.
@@ -70,13 +80,15 @@ def identify(
     is_before_a_jump = np.roll(jumps[:, jumps.mean(axis=0) < _RARELY].any(axis=1), -1)
     is_usual = ~ended & (steps.t > 0) & ~is_before_a_jump
     is_usual |= is_usual.mean() < 0.5
-    found = explain_rewards(x[is_usual], steps.paid[is_usual, 0], inputs, given, rng, budget)
+    found = explain_rewards(x[is_usual], steps.paid[is_usual, 0], inputs, given, rng, budget, own)
     reward, tracked = found or (None, [])
+    tracked = own + [x for x in tracked if x.measurement not in measured]
     columns = reward.columns if reward else np.empty(0, int)
     needed = np.isin(np.arange(d), inputs.signals[columns])
-    if reads_everything or not np.any(needed & ~given):
+    # A function may read any signal.
+    if reads_everything or (law and not law.loops) or not np.any(needed & ~given):
         needed[:] = True
-    needed[angles], needed[is_frame] = True, True
+    needed[angles], needed[is_frame], needed[measured] = True, True, True
     barred = is_frame | set_points_among(tracked, given)
     # A signal such as an error jumps with a given one, and those few steps would swamp the others.
     has_changed = (steps.obs != obs)[:, given & ~barred]

@@ -16,8 +16,10 @@ from .._utils import Array, check_size, make_rng, one_thread
 from ..simulators._simulator import ActuatorRanges
 from .dynamics import Regressions, Table
 from .endings import without_time_limit
+from .excitation import telling_rows
 from .inputs import Inputs
 from .long_runs import STRETCH, is_one_long_run
+from .loop_fit import Law
 from .masks import NearestMasks
 from .narx import N_SCENARIOS
 from .narx_fit import fit_narx
@@ -79,6 +81,7 @@ class Hints(NamedTuple):
     actuator_ranges: ActuatorRanges | None = None
     is_a_log: bool = False  # of a plant in service, and not of episodes that the fit has begun
     half: Any = None  # the rows to learn from, in a model of the same kind as the earlier one
+    law: Law | None = None  # if the model is for tuning a few numbers
 
 
 def learned_from(log: Log, simulator: Any, budget: Budget, hints: Hints) -> Learned:
@@ -87,7 +90,7 @@ def learned_from(log: Log, simulator: Any, budget: Budget, hints: Hints) -> Lear
     Networks take seconds to train. So those of an earlier model go on learning without a new
     contest, and those that have lost wait for twice the steps.
     """
-    earlier, wants_networks, ranges, is_a_log, half = hints
+    earlier, wants_networks, ranges, is_a_log, half, law = hints
     n_steps, tried_at = len(log.batch), earlier.networks_tried_at if earlier else 0
     contested_at = earlier.contested_at if earlier else 0
     is_smooth = is_real(log.actions.space) and not log.observations.fixed_std.any()
@@ -115,12 +118,16 @@ def learned_from(log: Log, simulator: Any, budget: Budget, hints: Hints) -> Lear
         elif known and isinstance(known.moves, Networks):
             choice = Choice(networks=known.moves)
         else:
-            longest = STRETCH if is_in_service else simulator.max_episode_steps or horizon
+            longest = (
+                STRETCH if is_in_service and not law else simulator.max_episode_steps or horizon
+            )
             reads_everything = bool(simulator.reward or simulator.terminated)
             reads_everything |= log.batch.costs is not None or log.batch.masks is not None
             has_won = bool(known and known.moves.structure)
             has_won &= n_steps < _BETWEEN_CONTESTS * contested_at
-            options = Options(longest, may_try_networks, reads_everything, ranges, has_won)
+            options = Options(
+                longest, may_try_networks, reads_everything, ranges, has_won, law, is_a_log
+            )
             choice = choose_model(log, transitions(log), applied, options, rng, budget)
         terms = Terms(choice.memory or Memory(), log.observations, log.actions)
         check_size("The number of inputs", 2 * terms.size, "unknowns", "Use fewer components.")
@@ -176,7 +183,8 @@ def _of_the_same_kind(
     if not whole.structure:
         return Choice(model.terms.memory)
     d, applied = log.observations.size, applied_in(log, batch)
-    steps = Steps.of(batch, applied, d, np.flatnonzero(half)[-_MOST_ROWS // 4 :])
+    rows = telling_rows(batch, applied, _MOST_ROWS // 2)
+    steps = Steps.of(batch, applied, d, rows[half[rows]])
     steps = steps.with_lags(Inputs.longest(d, log.actions.size).memory, batch, applied)
     narx = fit_narx(steps, log.actions, whole.structure, 1, rng, budget)
     narx.tracks = whole.tracks  # which belong to the starts, and those stay the same too

@@ -1,24 +1,37 @@
 """What a fit may ask of a learned simulator, whichever kind of model that holds."""
 
+from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
 
 from .._experience import Batch, Budget, Environments, Extras, Log, resolve
-from .._policies import Act, Actor, ChainedActor, LinearPolicy, Memory, Policy, Terms
+from .._policies import (
+    Act,
+    Actor,
+    ChainedActor,
+    LinearPolicy,
+    Memory,
+    Policy,
+    Terms,
+    TunedLaw,
+    TunedPID,
+)
 from .._utils import Array
 from ..simulators._simulator import scenarios_of
-from .compiled import can_compile, play
+from .compiled import Player, can_compile, play
 from .learned import Learned
 from .practice import Variant
 from .simulator import LearnedSimulator, learned_of, with_learned
 from .structure import Structure, Tracked
 
 N_EPISODES = 32  # on a model, for each estimate
+_AT_ONCE = 32  # variants of a law that run side by side
 _NUDGE = 1e-5  # of a signal's size, for a finite difference
 
 
@@ -47,6 +60,11 @@ class Model:
     def tracked(self) -> list[Tracked]:
         """Return the errors that the reward was found to depend on."""
         return self.structure.errors if self.structure else []
+
+    @property
+    def is_a_replay(self) -> bool:
+        """Tell whether its episodes are the logged ones, each with its own disturbances."""
+        return bool(self.structure and self.learned.dynamics.moves.is_a_replay)
 
     @property
     def has_gradients(self) -> bool:
@@ -84,18 +102,31 @@ class Model:
     ) -> list[Batch]:
         """Run each policy from its own starts, or else from the usual ones, with the same noise."""
         learned, starts = self.learned, starts or [self.starts] * len(policies)
-        linear = list(filter(None, map(LinearPolicy.of, policies)))
-        has_extras = learned.masks is not None or learned.dynamics.costs is not None
-        if self.compiles and len(linear) == len(policies) and not has_extras:
+        plain: list[Any] = [x if isinstance(x, TunedPID) else LinearPolicy.of(x) for x in policies]
+        if self.compiles and all(plain) and learned.masks is None:
             self.budget.check_time()
-            return [play(learned, x, own, horizon) for x, own in zip(linear, starts)]
+            return [play(learned, x, own, horizon) for x, own in zip(plain, starts)]
+        return self._stepped(_SideBySide(list(map(actor_of, policies))), starts, horizon)
+
+    def variants(self, law: TunedLaw, numbers: Iterator[Array], horizon: int) -> Iterator[Batch]:
+        """Give the `episodes` of a law with each of some numbers, as they are asked for."""
+        if self.compiles and isinstance(law, TunedPID):
+            player = Player(self.learned, law.loops, self.starts, horizon)
+            yield from (player.episodes(law.gains_for(x)) for x in numbers)
+        while part := list(islice(numbers, _AT_ONCE)):
+            weights = law.weights_for(np.repeat(part, N_EPISODES, axis=0))
+            actor = ChainedActor(law.population(weights), None, law.terms)
+            yield from self._stepped(actor, [self.starts] * len(part), horizon)
+
+    def _stepped(self, actor: Actor, starts: list[Array], horizon: int) -> list[Batch]:
+        """Run an actor from several sets of starts, step by step in Python."""
         task = Variant(self.simulator, lambda _: np.vstack(starts), self.simulator.step, horizon)
-        actor, lanes = _SideBySide(list(map(actor_of, policies))), np.arange(N_EPISODES)
-        seeds = np.tile(lanes, len(policies))
+        lanes = np.arange(N_EPISODES)
+        seeds = np.tile(lanes, len(starts))
         with Environments(resolve(task), extras=self.extras, n_envs=len(seeds)) as envs:
             envs.budget.deadline = self.budget.deadline
             played = envs.episodes(actor, seeds, record=True).batch
-        return [played.select(lanes + i * N_EPISODES) for i in range(len(policies))]
+        return [played.select(lanes + i * N_EPISODES) for i in range(len(starts))]
 
     def outcomes(self, policies: list[Policy], horizon: int) -> Array:
         """Return the return and the cost, for each policy and each of the usual episodes."""
@@ -107,29 +138,54 @@ class Model:
         The loop includes the policy's memory, and its actions are not clipped. It leaves out the
         signals that the model does not simulate, such as set points.
         """
-        own, dynamics, actor = self.learned.terms, self.learned.dynamics, policy.actor()
-        theirs = policy.terms or Terms(Memory(), policy.source, policy.actions)
+        own, dynamics = self.learned.terms, self.learned.dynamics
         log = Log(run, policy.source, policy.actions)
-        points = np.hstack([log.remembered(own).batch.obs, log.remembered(theirs, actor).batch.obs])
+        memories, act, remember = _without_limits(policy, log)
+        points = np.hstack([log.remembered(own).batch.obs, memories])
         sizes = _NUDGE * (np.abs(points).mean(axis=0) + points.std(axis=0) + _NUDGE)
         is_kept = np.ones(len(sizes), bool)
         if self.structure:
             n_seen = own.size - own.memory.n_actions * own.actions.size
             is_kept[:n_seen] = self.structure.simulated[own.column[:n_seen]]
-        shifts, (from_obs, from_state) = np.diag(sizes)[is_kept], theirs.matrices()
+        shifts = np.diag(sizes)[is_kept]
 
         def step(points: Array, hidden: Array) -> Array:
-            terms, seen = np.hsplit(points, [own.size])
-            applied, uniform = actor.outputs(seen), np.full((len(points), 3), 0.5)
+            terms, memory = np.hsplit(points, [own.size])
+            applied, uniform = act(memory), np.full((len(points), 3), 0.5)
             obs = dynamics(terms, applied, uniform, np.tile(hidden, (len(points), 1))).obs
-            seen = obs @ from_obs + np.hstack([seen, applied]) @ from_state
-            return np.hstack([own.after(terms, applied, obs, applied=applied), seen])[:, is_kept]
+            memory = remember(memory, applied, obs)
+            return np.hstack([own.after(terms, applied, obs, applied=applied), memory])[:, is_kept]
 
         hidden = dynamics.moves.hidden_after(self.starts[:, own.size :], run.lengths.max())
         nudged = (
             step(x + np.vstack([0 * sizes, shifts]), y) for x, y in zip(points[run.ends], hidden)
         )
         return np.linalg.eigvals([(x[1:] - x[0]) / sizes[is_kept] for x in nudged])
+
+
+def _without_limits(policy: Policy, log: Log) -> tuple[Array, Any, Any]:
+    """Return what a policy holds at each logged step, how it acts on that, and how that changes."""
+    if isinstance(policy, TunedPID):  # it holds its state, the observation, and the action's offset
+        A, B, C, D = policy.loops.linearised(policy.gains, d := policy.source.size)
+        n, moves, slopes = len(A), np.hstack([A, B]).T, np.hstack([C, D]).T
+        obs, actions = log.batch.obs, log.batch.actions
+        held = np.hstack([np.zeros((len(obs), n)), obs])
+        offsets = actions - held @ slopes
+
+        def act(x: Array) -> Array:
+            return x[:, : n + d] @ slopes + x[:, n + d :]
+
+        def remember(x: Array, applied: Array, obs: Array) -> Array:
+            return np.hstack([x[:, : n + d] @ moves, obs, 0 * applied])
+
+        return np.hstack([held, offsets]), act, remember
+    terms, actor = policy.terms or Terms(Memory(), policy.source, policy.actions), policy.actor()
+    from_obs, from_state = terms.matrices()
+
+    def after(x: Array, applied: Array, obs: Array) -> Array:
+        return obs @ from_obs + np.hstack([x, applied]) @ from_state
+
+    return log.remembered(terms, actor).batch.obs, actor.outputs, after
 
 
 def actor_of(policy: Policy) -> Actor:

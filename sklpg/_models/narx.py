@@ -50,6 +50,8 @@ class Narx(Moves):
     nominal: Any = None  # if the members are at corners: the same with a gain of 1 and no delay
     n_disturbed: float = math.inf  # steps, after which nothing more happens from outside
     gain_from_the_past: float = 1.0  # times smaller residuals than without earlier steps
+    is_a_replay: bool = False  # whether each scenario is a logged episode, or a piece of one
+    standing: Any = None  # for each scenario, the actions that a PID's integrals hold at its start
 
     def __post_init__(self) -> None:
         # A pickle restores this layout, and with another one products would be rounded otherwise.
@@ -127,9 +129,12 @@ class Narx(Moves):
             x = np.concatenate([x, self.products(x)], axis=1)
         return x @ members[:, :-1] + members[:, -1:]
 
+    def of_each_member(self, x: Array) -> Array:
+        return self._each(x, self.members)
+
     def change(self, x: Array, hidden: Any, is_noisy: bool) -> Array:
         """Predict a step of a scenario, or else the mean step, in which given signals hold."""
-        each = self._each(self.filled(x, hidden), self.members)
+        each = self.of_each_member(self.filled(x, hidden))
         if not is_noisy:
             return each.mean(axis=0)
         scenarios, t = np.rint(hidden.T).astype(int)

@@ -88,6 +88,11 @@ def fit_narx_with_spread(
     return design.model(horizon, rng, budget).at_the_corners(ranges or spread.ranges())
 
 
+def rest_of(steps: Steps, actions: Actions, structure: Structure) -> Array:
+    """Return the action that seems to have held before each episode began."""
+    return _best_design(steps, actions, structure).rest
+
+
 def _best_design(steps: Steps, actions: Actions, structure: Structure) -> "_Design":
     """Try what may have acted before an episode began: the usual, nothing, or half the range."""
     usual = steps.actions.mean(axis=0)

@@ -60,6 +60,7 @@ class Reward:
     levels_off: bool
     top: float
     unit: float
+    is_exact: bool = False  # whether it gives the logged rewards with no error to speak of
 
     @property
     def is_sharp(self) -> bool:

@@ -13,8 +13,10 @@ from .angles import changed, find_angles
 from .clocks import Clocks
 from .dynamics import fit_moves
 from .endings import ends_by_failing
+from .excitation import telling_rows
 from .identification import identify
 from .inputs import Inputs
+from .loop_fit import MOST_SIGNALS, Law, fit_loop
 from .narx import Narx
 from .narx_fit import fit_narx, fit_narx_with_spread
 from .networks import Networks, n_updates_for
@@ -47,6 +49,8 @@ class Options(NamedTuple):
     reads_everything: bool  # whether costs, masks or the user's functions may read any signal
     ranges: ActuatorRanges | None
     has_won: bool  # whether the `Narx` regression has won a contest not long ago
+    law: Law | None  # if a few numbers are to be tuned
+    is_a_log: bool
 
 
 def choose_model(
@@ -63,17 +67,19 @@ def choose_model(
     well than the general regression does, since they give gradients.
     """
     d, rows = log.observations.size, np.arange(len(batch))
-    # The first steps were taken to explore, and the latest are those of the best policies.
-    rows = rows[(rows < _MOST_ROWS / 3) | (rows >= len(rows) - 2 * _MOST_ROWS / 3)]
+    if options.is_a_log:
+        rows = telling_rows(batch, applied, _MOST_ROWS)
+    else:  # the first steps were taken to explore, and the latest are those of the best policies
+        rows = rows[(rows < _MOST_ROWS / 3) | (rows >= len(rows) - 2 * _MOST_ROWS / 3)]
     steps = Steps.of(batch, applied, d, rows)
     is_held_out = rows // _STRETCH % _ONE_IN == 2
     never_moves = np.all((steps.obs == steps.states)[~is_held_out])
-    if len(rows) < _FEWEST_ROWS or steps.t.max() < 2 or never_moves:
+    if len(rows) < _FEWEST_ROWS / (3 if options.law else 1) or steps.t.max() < 2 or never_moves:
         return Choice()
     if log.observations.fixed_std.any():  # only the general regression draws categories
         return Choice()
     long = steps.with_lags(Inputs.longest(d, log.actions.size).memory, batch, applied)
-    found = identify(long, log.actions, options.reads_everything, rng, budget)
+    found = identify(long, log.actions, options.reads_everything, options.law, rng, budget)
     structure, angles = found.structure, find_angles(steps.states)
 
     def with_narx() -> Choice:
@@ -81,9 +87,14 @@ def choose_model(
         narx = fit_narx_with_spread(long, *task, rng, budget)
         return Choice(narx.memory, narx, reward=found.reward_for(narx), ends=found.ends)
 
+    is_plain = not (log.actions.groups or structure.angles.size or structure.products.frame)
+    if options.law and is_plain and not options.ranges and d + log.actions.size <= MOST_SIGNALS:
+        narx = fit_loop(long, log.actions, structure, options.law, options.horizon, rng, budget)
+        return Choice(narx.memory, narx, reward=found.reward_for(narx), ends=found.ends)
     # Gradients lead nowhere at a stop, and the noise there is not that of other steps.
     has_a_stop = _rests_at_a_stop(steps.obs)[structure.simulated].any()
-    if structure.set_points.any() or (options.has_won and found.reward and not has_a_stop):
+    is_a_loop = (options.law and options.law.loops) or structure.set_points.any()
+    if is_a_loop or (options.has_won and found.reward and not has_a_stop):
         return with_narx()
     clocks = Clocks.of(steps.states, steps.obs)
     is_known = structure.given | np.isin(np.arange(d), clocks.columns if clocks else [])

@@ -1,5 +1,7 @@
 """Choosing, among errors of one signal or two, those whose sizes explain the costs."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from .._experience import Budget
@@ -7,12 +9,14 @@ from .._utils import Array
 from .inputs import NEXT, Inputs
 from .reward import N_SHAPES, SLOPE
 from .reward_fit import EXACT, Fit, Sample
+from .structure import Tracked
 
 _MOST_ERRORS, _N_FINALISTS = 16, 3
 _NOTICEABLY, _EVIDENCE = 0.97, 20  # an error must bring the loss to this, and explain so many rows
 _MARGIN = 0.2  # of a plain error's gain, by which one with fitted numbers must exceed it
 _NEAR = 10  # deviations, within which a set point is of its measurement
 _RISING = np.arange(N_SHAPES) != SLOPE
+_TIMES = (NEXT, NEXT), (0, NEXT), (0, 0)  # the lags of a set point and of its measurement
 
 
 class SimpleErrors:
@@ -22,21 +26,34 @@ class SimpleErrors:
     """
 
     def __init__(
-        self, z: Array, mean: Array, std: Array, rewards: Array, inputs: Inputs, given: Array
+        self,
+        z: Array,
+        mean: Array,
+        std: Array,
+        rewards: Array,
+        inputs: Inputs,
+        given: Array,
+        known: Sequence[Tracked],
     ) -> None:
         plain, loose = _candidates(z, mean, std, rewards, inputs, given)
+        own = [_forms_of(x, mean, std, inputs) for x in known]
+        plain = np.hstack([*own, plain])
         forms = np.hstack([plain, loose])
         sizes = np.abs(forms.T @ z.T)
         typical = np.quantile(sizes[:, :: 1 + len(z) // 250], 0.8, axis=1)
         varies = np.flatnonzero(typical > 0)
         self.forms, self.is_plain = forms[:, varies] / typical[varies], varies < plain.shape[1]
         self.sizes = np.minimum(sizes[varies] / typical[varies, None], 1e3).astype(np.float32)
+        self.known = [np.flatnonzero(varies // len(_TIMES) == i) for i in range(len(known))]
         self.needed = min(_NOTICEABLY, 1 - _EVIDENCE / len(z))
 
     def select(self, sample: Sample, budget: Budget) -> Fit:
         """Add the candidate that helps most, for as long as one does, and drop the needless."""
         probes = _probes(self.sizes) * (sample.shares / sample.shares.max()).astype(np.float32)
         fit = Fit.of(self.forms[:, :0], np.empty((0, N_SHAPES), bool), sample)
+        for forms in filter(len, self.known):
+            tried = (fit.joined_by(self.forms[:, [k]], _RISING, sample) for k in forms)
+            fit = min(tried, key=lambda each: each.loss)
         for _ in range(_MOST_ERRORS):
             budget.check_time()
             if fit.loss < EXACT or (larger := self._with_one_more(fit, probes, sample)) is fit:
@@ -106,13 +123,24 @@ def _candidates(
     if inputs.n_actions:
         plain.append(raw[:, inputs.columns(acted, 0)] - raw[:, inputs.columns(acted, 1)])
     i, j = np.nonzero(~given & (given[:, None] | np.tri(d, k=-1, dtype=bool)))
-    for wanted, measured in (NEXT, NEXT), (0, NEXT), (0, 0):
+    for wanted, measured in _TIMES:
         a, b = inputs.columns(i, wanted), inputs.columns(j, measured)
         is_near = np.abs(mean[a] - mean[b]) < _NEAR * (std[a] + std[b])
         is_alike = (std[a] < _NEAR * std[b]) & (std[b] < _NEAR * std[a]) & (wanted == measured)
         plain.append((raw[:, a] - raw[:, b])[:, is_near & (given[i] | is_alike)])
         loose.append((eye[:, a] - eye[:, b])[:, given[i] & (std[a] > 0)])  # in other units
     return np.hstack(plain), np.hstack(loose)
+
+
+def _forms_of(error: Tracked, mean: Array, std: Array, inputs: Inputs) -> Array:
+    """Return its form for each of the `_TIMES`."""
+    raw, forms = np.vstack([np.diag(std), mean]), []
+    for wanted, measured in _TIMES:
+        forms.append(form := -raw[:, inputs.columns(error.measurement, measured)])
+        form[-1] += error.offset
+        if error.set_point is not None:
+            form += raw[:, inputs.columns(error.set_point, wanted)]
+    return np.column_stack(forms)
 
 
 def _probes(sizes: Array) -> Array:

@@ -72,11 +72,14 @@ class Structure:
     def _pairs(self) -> list[Tracked]:
         return [x for x in self.errors if x.set_point is not None and self.given[x.set_point]]
 
-    def at_set_points(self, obs: Array) -> Array:
+    def at_set_points(self, obs: Array, constants_too: bool = False) -> Array:
         """Return the observations as they would be with every measurement at its set point."""
         obs = obs.copy()
         for set_point, measurement, offset, ratio in self._pairs():
             obs[:, measurement] = offset + ratio * obs[:, set_point]
+        for error in self.errors * constants_too:
+            if error.set_point is None:
+                obs[:, error.measurement] = error.offset
         return obs
 
     def with_set_points(self, bounds: Array) -> Array:

@@ -1,5 +1,6 @@
 """Finding what a reward tracks: the few errors whose sizes explain it."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ from .simple_errors import SimpleErrors
 from .structure import Tracked, set_points_among
 
 _FEW, _MOST_ROWS = slice(1000), 3000  # the rows for simple errors, and for general ones
+_OF_THE_MEAN, _WELL_EXPLAINED = 0.3, 0.05  # of the costs, and of their variance, for known errors
+_NEARLY_EXACT = 1e-5  # of that variance
 _CLEARLY = 0.8  # of the error of a sum of costs, which that of a product of scores must be below
 # A reward's model is of use if it leaves at most this share of the rewards' spread, or, where the
 # rewards are very noisy, if its ranks correlate with theirs by at least that.
@@ -61,18 +64,29 @@ class _Scale(NamedTuple):
 
 
 def explain_rewards(
-    x: Array, rewards: Array, inputs: Inputs, given: Array, rng: np.random.Generator, budget: Budget
+    x: Array,
+    rewards: Array,
+    inputs: Inputs,
+    given: Array,
+    rng: np.random.Generator,
+    budget: Budget,
+    known: Sequence[Tracked] = (),
 ) -> Explanation | None:
-    """Explain rewards by simple errors, and by general ones if those do clearly better."""
+    """Explain rewards by simple errors, and by general ones if those do clearly better.
+
+    The ``known`` errors are tried first. Under one controller, the action would explain as much.
+    """
     rows = rng.permutation(len(x))[:_MOST_ROWS]
     x, rewards, top = x[rows], rewards[rows], rewards[rows].max()
     if not np.ptp(rewards):
         return None
     (mean, std), shortfalls = mean_and_std(x), top - rewards
     z = np.column_stack([(x - mean) * reciprocal(std), np.ones(len(x))])
-    errors = SimpleErrors(z[_FEW], mean, std, rewards[_FEW], inputs, given)
+    errors = SimpleErrors(z[_FEW], mean, std, rewards[_FEW], inputs, given, known)
     # A good policy meets the small costs, so these must be right.
     low, high = np.quantile(shortfalls, [0.25, 0.5]) + 1e-6 * shortfalls.mean()
+    if known:  # a few traces have little but noise among the smallest
+        low, high = np.maximum([low, high], _OF_THE_MEAN * shortfalls.mean())
     shares = ((shortfalls + low) * (shortfalls + high)) ** -0.5
 
     def missed(fit: Fit, scale: _Scale) -> float:
@@ -91,11 +105,12 @@ def explain_rewards(
             if missed(product, other) < _CLEARLY * missed(fit, scale):
                 fit, scale = product, other
     tracked = _tracked(fit, z, mean, std, inputs, given, missed(fit, scale) < _CLOSE)
-    if fit.loss >= EXACT:
+    if fit.loss >= (_WELL_EXPLAINED if known else EXACT):
         has_set_points = bool(set_points_among(tracked, given).any())
         sample = scale.sample(z, rewards, shares)
         fit = with_general_errors(fit, sample, inputs, given, has_set_points, budget)
     reward = scale.reward(fit.keeping(fit.prices.any(axis=1)), mean, std)
+    reward.is_exact = bool(fit.loss < _NEARLY_EXACT)
     if not len(reward.columns) or not np.ptp(costs := fit(z)):
         return None
     is_useful = missed(fit, scale) < _OF_SOME_USE

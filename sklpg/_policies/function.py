@@ -13,7 +13,7 @@ from .._spaces import Actions, Observations
 from .._storage import PublicName, stored
 from .._utils import Array
 from .actors import Act, Actor
-from .policy import Policy
+from .law import TunedLaw
 
 _GENEROUS = 50  # times the largest number, beyond which a range says nothing of the scale
 
@@ -84,10 +84,9 @@ def _each(name: str, value: Any, default: Any, n: int) -> Array:
 
 @stored("function_policy")
 @dataclass(eq=False)
-class TunedFunction(Policy):
+class TunedFunction(TunedLaw):
     """A `FunctionPolicy` in a fit. Its one row of weights is ``(theta - start) / (2 * scale)``."""
 
-    recipe: Any = None
     scales_to_the_start: bool = False  # format 2 took the range alone, and its weights rest on that
 
     def __post_init__(self) -> None:
@@ -115,11 +114,8 @@ class TunedFunction(Policy):
         low, high = (None, None) if recipe.bounds is None else recipe.bounds
         self.low = _each("lower bound", low, -np.inf, len(start))
         self.high = _each("upper bound", high, np.inf, len(start))
-        for i in np.flatnonzero((start < self.low) | (start > self.high)):
-            raise ValueError(
-                f"The start theta[{i}] = {start[i]:g} is outside its bounds, {self.low[i]:g} to "
-                f"{self.high[i]:g}. Move it, or widen bounds=(lower, upper)."
-            )
+        if (self.low > self.high).any():
+            raise ValueError(f"Write bounds as (lower, upper); got {recipe.bounds!r}.")
         size = np.where(start != 0, np.abs(start), 1.0)
         usual = np.where(np.isfinite(self.high - self.low), (self.high - self.low) / 4, size / 2)
         if self.scales_to_the_start and (largest := np.abs(start).max()):
@@ -145,45 +141,37 @@ class TunedFunction(Policy):
         )
 
     def numbers(self, weights: Array) -> Array:
-        """The user's ``theta`` for each row of weights."""
         return np.clip(self.start + self.unit * weights, self.low, self.high)
 
-    def within_bounds(self, theta: Array) -> Array:
-        return self.weights_for(self.numbers(theta))
+    def weights_for(self, numbers: Array) -> Array:
+        return (numbers - self.start) / np.where(self.unit > 0, self.unit, 1)
 
-    def rows_within_bounds(self, thetas: Array) -> Array:
-        return self.within_bounds(thetas)
-
-    def weights_for(self, theta: Array) -> Array:
-        """The inverse of `numbers`."""
-        return (theta - self.start) / np.where(self.unit > 0, self.unit, 1)
-
-    def starting_at(self, theta: Array) -> FunctionPolicy:
+    def starting_at(self, numbers: Array) -> FunctionPolicy:
         """The law with other numbers. One that happens to be near 0 keeps its room to move."""
-        law = clone(self.recipe).set_params(theta=np.array(theta, float))
+        law = clone(self.recipe).set_params(theta=np.array(numbers, float))
+        if np.any(law.theta != law.theta.clip(self.low, self.high)):
+            law.set_params(bounds=None)
         units = self.unit, TunedFunction.of(law, self.observations, self.actions).unit
         return law.set_params(scale=np.maximum(*units) / 2)
 
-    @property
-    def adapts(self) -> bool:
-        return False
+    def check_start(self) -> None:
+        for i in np.flatnonzero((self.start < self.low) | (self.start > self.high)):
+            raise ValueError(
+                f"The start theta[{i}] = {self.start[i]:g} is outside its bounds, {self.low[i]:g} "
+                f"to {self.high[i]:g}. Move it, or widen bounds=(lower, upper)."
+            )
 
-    @property
-    def mean_outputs(self) -> Array:
-        return np.empty(0)
+    def _is_like(self, other: Any) -> bool:
+        return isinstance(other, TunedFunction) and other.start.shape == self.start.shape
 
-    def doing_nothing(self) -> Policy:
-        """A law may have no numbers for that, so its start stands in."""
-        return replace(self, weights=0 * self.weights)
+    def numbers_like(self, other: Any) -> Array:
+        return (other.own_numbers if self._is_like(other) else self.start).clip(self.low, self.high)
 
-    def keep_within_reach(self, reach: float) -> None:
-        """Its own bounds do that."""
+    def allows(self, other: Any) -> bool:
+        return self._is_like(other) and np.array_equal(self.numbers_like(other), other.own_numbers)
 
     def population(self, thetas: Array) -> Any:
         return FunctionActor(self.recipe, self.observations, self.actions, self.numbers(thetas))
-
-    def actor(self, noisy: bool = False) -> Any:
-        return self.population(self.weights)
 
 
 @dataclass

@@ -76,6 +76,10 @@ class Policy:
         """The observations before any memory."""
         return self.terms.source if self.terms else self.observations
 
+    @property
+    def has_memory(self) -> bool:
+        return bool(self.terms)
+
     def check_fits(self, observations: Observations, actions: Actions) -> None:
         for own, other in (self.source, observations), (self.actions, actions):
             if not own.is_like(other):

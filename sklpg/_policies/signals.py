@@ -39,6 +39,10 @@ def _is_choice(x: Any) -> bool:
     return all(_is_component(item) or (has_order and _is_pair(item)) for item in x)
 
 
+COMPONENT = Rule("the position of a component, as an int, or its name", _is_component)
+SET_POINT = Rule(
+    f"{COMPONENT.text}, or a constant, as a float", lambda x: _is_component(x) or _is_constant(x)
+)
 CHOICE = Rule(
     "True, False, or a list of positions or names, and of pairs (set_point, measurement), as in "
     "[2, (1, 0), (50.0, 'level')]. A position is an int, and only a set point may be a float, "
@@ -121,15 +125,16 @@ class Signals:
         columns, pairs = set[int](), list[Pair]()
         for item in chosen:
             if isinstance(item, tuple):
-                pairs += self._pairs(f"Memory's {parameter} lists the pair {item}", *item)
+                pairs += self.pairs_of(f"Memory's {parameter} lists the pair {item}", *item)
             else:
                 columns.update(self._columns(f"Memory's {parameter} lists {item!r}, which", item))
         self.pairs = list(dict.fromkeys(self.pairs + pairs))
         errors = [self.source.size + self.pairs.index(x) for x in dict.fromkeys(pairs)]
         return np.array(sorted(columns) + errors, int)
 
-    def _pairs(self, subject: str, set_point: Any, measurement: Any) -> list[Pair]:
+    def pairs_of(self, subject: str, set_point: Any, measurement: Any) -> list[Pair]:
         """There are several if the measurement is a key with several components under it."""
+        set_point, measurement = plain([(set_point, measurement)])[0]
 
         def numbers(x: Any, advice: str = "") -> list[int]:
             columns = self._columns(f"{subject}, but {x!r}", x, advice)
@@ -143,7 +148,7 @@ class Signals:
                     )
             return columns
 
-        is_number = isinstance(measurement, int)
+        is_number = isinstance(measurement, int) and isinstance(set_point, int)
         measured = numbers(measurement, " A constant comes first, as a float." * is_number)
         if isinstance(set_point, float):
             return [Pair(None, i, set_point) for i in measured]

@@ -8,7 +8,7 @@ from .._judge import Finding
 from .._judge.findings import ending_early_pays, equal_returns, kept_start, shortfalls
 from .._maths import confidence_radius
 from .._maths.importance import effective_sample_size, normalized
-from .._policies import TunedFunction
+from .._policies import TunedLaw
 from .._utils import Array
 from .loop import Fit
 
@@ -113,8 +113,8 @@ class _Evidence:
                 "Lower step_size.",
             )
         features = "features='rbf'" if self.policy.features is None else "more features"
-        if isinstance(self.policy, TunedFunction):
-            features = "another scale or other bounds in the FunctionPolicy"
+        if isinstance(self.policy, TunedLaw):
+            features = "another start or other bounds in policy="
         elif self.policy.terms is None:
             features += ", memory='pid' if some state is hidden"
         return Finding(

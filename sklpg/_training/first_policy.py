@@ -8,7 +8,15 @@ import numpy as np
 from .._experience import Batch, Experience, Log, OutOfBudget
 from .._logs.episodes import as_log
 from .._maths import mean_and_std
-from .._policies import Actor, LinearActor, Policy, RandomActor, as_function, fit_likelihood
+from .._policies import (
+    Actor,
+    LinearActor,
+    Policy,
+    RandomActor,
+    TunedLaw,
+    as_function,
+    fit_likelihood,
+)
 from .._spaces import Actions
 from .._utils import Array, check_batch, draw_seeds, warn
 from ..features._step import N_SAMPLES, fit_on_arrays
@@ -91,7 +99,7 @@ def _imitate(
 
 def spread_of(policy: Policy, obs: Array | None) -> float:
     """Of its actions, in half ranges."""
-    if obs is None or policy.actions.groups:
+    if obs is None or policy.actions.groups or isinstance(policy, TunedLaw):
         return 0.0
     outputs = policy.actor().outputs(obs[:_MOST_CLONED])
     return float(np.mean(mean_and_std(outputs)[1] / policy.actions.scale))

@@ -41,7 +41,7 @@ class TaskTags:
     plans_without_memory: bool = False  # on the states of that simulator
     dims_switches: bool = False  # on a model with exact derivatives, it takes on/off actions too
     needs_seeds: bool = False  # one for each episode
-    functions: bool = False  # it takes a FunctionPolicy
+    functions: bool = False  # it takes a PID or a FunctionPolicy
     instead: str = "NPG"  # what to use for other actions
 
     def check(self, estimator: Any, experience: Experience) -> None:

@@ -11,6 +11,7 @@ from .._parameters import one_of
 from .._policies import Terms
 from .._policies.transfer import weights_of_gaps
 from .._utils import warn
+from ._c_pid import PIDWriter
 from ._c_stages import StageWriter
 from ._c_transfer import fitting_of_sums
 from ._names import check_name
@@ -41,7 +42,7 @@ def to_c(
     returns 0 on success. It returns 1, and leaves ``action`` unchanged, if the observation is not
     finite or has a discrete value outside its space.
 
-    If the policy has ``memory``, the first argument is a ``name_state *``. Clear it with
+    With ``memory`` or a PID, the first argument is a ``name_state *``. Clear it with
     ``name_reset(&state)`` at the start of each episode, or set it as `~sklpg.Controller.take_over`
     does, with ``name_take_over(&state, observation, action)``. With ``mask_actions=True``, the
     argument ``const int action_mask[]`` comes before ``action``, and the function also returns 1 if
@@ -49,9 +50,11 @@ def to_c(
 
     Parameters
     ----------
-    policy : estimator
+    policy : estimator or PID
         A fitted estimator, Pipeline or search, with linear, RBF, Fourier or rotating features,
-        ``StandardScaler`` or ``PolynomialFeatures``.
+        ``StandardScaler`` or ``PolynomialFeatures``, or with a `~sklpg.PID`. A PID by itself keeps
+        only to its own ``limits``. Its observation reaches up to the last position that it reads,
+        or has its named components in the order that the first comment lists.
     name : str, default="policy"
         The function's name. It must be a C identifier that is not already used by the language, its
         standard headers or gcc's built-in functions.
@@ -83,7 +86,7 @@ def to_c(
     one_of("double", "float").check("dtype", dtype)
     program = Program.of(policy)
     source = _Writer(program, dtype).source(name, feature_names)
-    if dtype == "float" and (error := float_error(program)) > _TOLERANCE:
+    if dtype == "float" and not program.pid and (error := float_error(program)) > _TOLERANCE:
         warn(
             "In single precision this policy may not agree with predict to five digits: its "
             f"outputs can be off by about {error:.0e} of their size. Use dtype='double'. If it has "
@@ -108,11 +111,16 @@ class _Writer(StageWriter):
         observation = f"const {real} observation[{len(inputs)}]"
         arguments, size = [observation, f"{kind} action[{len(outputs)}]"], program.actions.size
         self._loop(len(inputs), "if (!isfinite(observation[i])) return 1;")
+        pid = program.pid and PIDWriter(program.pid, name, self._literal)
         if memory := program.memory:
             cut = 1 + [x is memory for x in program.stages].index(True)
             plain = all(isinstance(stage, OneHot) for stage in program.stages[: cut - 1])
             terms = memory.terms.names(program.observations.column_names(inputs) if plain else ())
             self._begin_with_memory(name, memory.terms, cut, observation, len(inputs))
+        elif pid:
+            self.definitions.append(pid.definitions(real, self._ends_of))
+            self.lines += [f"{real} output[{size}];", f"{name}_state next = *state;"]
+            self.lines += pid.step(self._measure(pid, len(inputs)))
         else:
             self.lines.append(f"{real} output[{size}];")
             self._chain(program.stages, "observation", len(inputs), "output")
@@ -126,10 +134,15 @@ class _Writer(StageWriter):
         if memory:
             self._append_action(memory)
             self._store(memory.terms)
+        if pid:
+            self.lines += ["next.started = 1;", "*state = next;"]
+        if memory or pid:
             arguments.insert(0, f"{name}_state *state")
         self._end(f"int {name}({', '.join(arguments)})", "return 0;")
         if memory:
             self._take_over(name, memory, f"{observation}, const {arguments[-1]}", kind)
+        if pid:
+            self._pid_takes_over(name, pid, f"{observation}, const {arguments[-1]}", kind)
         head = [
             "/* A policy exported by sklpg.",
             *_comment("observation", inputs),
@@ -228,6 +241,41 @@ class _Writer(StageWriter):
                 f"{name}_next_terms(state, observation, terms);",
             ]
             self._loop(n_sums, f"state->last{own} -= terms{own} - state->last{own};")
+        self._end_take_over(name, arguments)
+
+    def _literal(self, value: float) -> str:
+        if np.isinf(value):
+            return "-" * int(value < 0) + "INFINITY"
+        if abs(value) > np.finfo(self.precision).max:
+            raise ValueError("The PID's numbers are too large for a float. Use dtype='double'.")
+        return str(self.precision(value)) + self.f
+
+    def _ends_of(self, loop: Any) -> tuple[float, float]:
+        low, high = (
+            x if np.isinf(x) else float(self._inward(np.array(x), towards))
+            for x, towards in ((loop.low, np.inf), (loop.high, -np.inf))
+        )
+        return low, high
+
+    def _measure(self, pid: PIDWriter, n_inputs: int) -> str:
+        """Write any stages and then the measurements, and return the array that the PID reads."""
+        x = "observation"
+        for number, stage in enumerate(self.program.stages):
+            n_inputs, x = self._apply(stage, x, f"x{number}", n_inputs), f"x{number}"
+        self.lines += pid.measurements(x)
+        return x
+
+    def _pid_takes_over(self, name: str, pid: PIDWriter, arguments: str, kind: str) -> None:
+        n_inputs = self.program.observations.n_components
+        self._loop(n_inputs, "if (!isfinite(observation[i])) return 1;")
+        if kind == self.real:
+            self._loop(self.program.actions.size, "if (!isfinite(action[i])) return 1;")
+        self.lines += [f"{name}_state next;", f"{name}_reset(&next);"]
+        self.lines += pid.take_over(self._measure(pid, n_inputs), self.real)
+        self.lines += ["next.started = 1;", "*state = next;"]
+        self._end_take_over(name, arguments)
+
+    def _end_take_over(self, name: str, arguments: str) -> None:
         comment = (
             f"/* Call it in the place of {name}_reset, to go on from an action without a bump. */"
         )

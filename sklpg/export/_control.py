@@ -33,10 +33,11 @@ def to_control(policy: Any, dt: float) -> Any:
 
     Parameters
     ----------
-    policy : estimator or LearnedSimulator
-        A fitted estimator, Pipeline or search with linear features, before which a
-        ``StandardScaler`` may come. Or a fitted model, such as the ``simulator_`` of
-        `~sklpg.AutoPolicy`. Its observations and actions must be real numbers.
+    policy : estimator, PID or LearnedSimulator
+        A fitted estimator, Pipeline or search with linear features or a `~sklpg.PID`, before which
+        a ``StandardScaler`` may come. Or a PID by itself, with the inputs that it has in `to_c`. Or
+        a fitted model, such as the ``simulator_`` of `~sklpg.AutoPolicy`. Its observations and
+        actions must be real numbers.
     dt : float
         The time that one step of the environment takes.
 
@@ -91,6 +92,9 @@ def _of_policy(policy: Any) -> tuple[Any, ...]:
             gains = stage.coef @ gains
         elif isinstance(stage, Remember):
             before, gains = gains, np.eye(stage.terms.size)
+    if pid := program.pid:
+        A, B, C, D = pid.loops.linearised(pid.gains, len(gains))
+        return (A, B @ gains, C, D @ gains) if len(A) else ([], [], [], D @ gains)
     if program.memory is None:
         return [], [], [], gains
     # terms = from_obs @ y + placing @ state, where the state is what the past adds to them.

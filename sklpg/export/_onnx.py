@@ -1,11 +1,13 @@
 """A policy as an ONNX graph."""
 
-from functools import partial, reduce
+from dataclasses import dataclass
+from functools import partial, partialmethod, reduce
 from typing import Any
 
 import numpy as np
 
 from .._policies import AntiWindup, Terms
+from .._policies.loops import Operations
 from .._policies.windup import HELD_SHARE
 from .._spaces import RULED_OUT, Layout
 from .._utils import require
@@ -17,6 +19,7 @@ from ._program import (
     OneHot,
     Products,
     Program,
+    Regulate,
     Remember,
     Scale,
     Stage,
@@ -37,15 +40,14 @@ def to_onnx(policy: Any) -> Any:
     value outside its space, or comes with a mask that allows no action. That row's action is then
     the zero action, which you should not apply, and its state is unchanged.
 
-    With ``memory``, there is also an input ``"state"`` of float64: give zeros at the start of an
-    episode, and afterwards the previous ``"next_state"``. With ``mask_actions=True``, there is a
-    boolean input ``"action_mask"``.
+    With ``memory`` or a PID, there is also an input ``"state"`` of float64: give zeros at the start
+    of an episode, and afterwards the previous ``"next_state"``. With ``mask_actions=True``, there
+    is a boolean input ``"action_mask"``.
 
     Parameters
     ----------
-    policy : estimator
-        A fitted estimator, Pipeline or search, with linear, RBF, Fourier or rotating features,
-        ``StandardScaler`` or ``PolynomialFeatures``.
+    policy : estimator or PID
+        As for `to_c`.
 
     Returns
     -------
@@ -75,6 +77,8 @@ def to_onnx(policy: Any) -> Any:
             n_known = graph.add("MatMul", x, 1.0 * stage.is_category[:, None])
             n_categories = len(np.unique(stage.source[stage.is_category]))
             n_faults.append(graph.add("Sub", float(n_categories), n_known))
+    if program.pid:
+        x, state = _regulated(graph, program.pid, x)
     n_faults.append(_n_not_finite(graph, x))
     if program.masked:
         inputs.append(graph.row("action_mask", bool, program.actions.size))
@@ -88,10 +92,12 @@ def to_onnx(policy: Any) -> Any:
     x = graph.add("Concat", *(_decode(graph, part, x) for part in program.parts), axis=1)
     if memory := program.memory:
         size = memory.terms.n_past + 1  # the last says that it has started
-        inputs.insert(1, graph.row("state", float, size))
-        outputs.append(graph.row("next_state", float, size))
         state = graph.add("Concat", terms, _apply(graph, memory.applied, x), *errors, axis=1)
         state = graph.add("Pad", state, np.array([0, 0, 0, 1]), 1.0)
+    if memory or program.pid:
+        size = program.pid.loops.n_states if program.pid else size
+        inputs.insert(1, graph.row("state", float, size))
+        outputs.append(graph.row("next_state", float, size))
         graph.add("Where", is_valid, state, "state", output="next_state")
     x = graph.add("Reshape", x, np.array([-1, *_form(program.actions)[0]]))
     graph.add("Cast", x, to=target.type.tensor_type.elem_type, output="action")
@@ -219,6 +225,44 @@ def _held(graph: _Graph, terms: Terms, rule: AntiWindup, seen: str, last: str) -
     share = add("MatMul", add("Cast", add("Or", at_top, at_bottom), to=graph.double), shares)
     would_grow = add("Less", 0.0, add("Mul", last, seen))
     return add("Cast", add("And", at_least(share, HELD_SHARE), would_grow), to=graph.double)
+
+
+@dataclass
+class _Column:
+    """A column of the graph, whose arithmetic adds nodes."""
+
+    graph: _Graph
+    name: str
+
+    def _with(self, operator: str, other: Any) -> "_Column":
+        other = other.name if isinstance(other, _Column) else float(other)
+        return _Column(self.graph, self.graph.add(operator, self.name, other))
+
+    __add__ = partialmethod(_with, "Add")
+    __sub__ = partialmethod(_with, "Sub")
+    __mul__ = partialmethod(_with, "Mul")
+
+    def clip(self, low: float, high: float) -> "_Column":
+        return self._with("Max", low)._with("Min", high)
+
+    def is_blocked(self, push: "_Column", low: float, high: float) -> "_Column":
+        add = self.graph.add
+        at_top = add("And", add("Not", add("Less", self.name, high)), add("Less", 0.0, push.name))
+        at_bottom = add("And", add("Not", add("Less", low, self.name)), add("Less", push.name, 0.0))
+        return _Column(self.graph, add("Cast", add("Or", at_top, at_bottom), to=self.graph.double))
+
+
+def _regulated(graph: _Graph, pid: Regulate, x: str) -> list[str]:
+    """Return the outputs of a PID, and its next state."""
+
+    def column(name: str, i: int) -> _Column:
+        return _Column(graph, graph.add("Gather", name, np.array([i]), axis=1))
+
+    read = {i for y in pid.loops.every for i in (y.column, y.set_point) if i is not None}
+    obs = {i: column(x, i) for i in sorted(read)}
+    state = [column("state", i) for i in range(pid.loops.n_states)]
+    results = pid.loops.step(pid.gains, state, obs, Operations(_Column.clip, _Column.is_blocked))
+    return [graph.add("Concat", *(y.name for y in each), axis=1) for each in results]
 
 
 def _decode(graph: _Graph, part: Choice | Numbers, outputs: str) -> str:

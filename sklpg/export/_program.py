@@ -9,7 +9,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 from .._maths import reciprocal
-from .._policies import AntiWindup, Terms, TunedFunction
+from .._policies import AntiWindup, Terms, TunedFunction, TunedPID
+from .._policies.loops import Loops
 from .._predictor import masking_of
 from .._running import chain_of, unwrap
 from .._spaces import Actions, Layout, Observations
@@ -76,6 +77,14 @@ class Remember:
     anti_windup: AntiWindup | None
 
 
+@dataclass
+class Regulate:
+    """The loops of a PID, with their gains."""
+
+    loops: Loops
+    gains: Array
+
+
 Stage = OneHot | Scale | Bumps | Products | Linear | Beside | Remember
 
 
@@ -106,6 +115,7 @@ class Program:
     parts: list[Choice | Numbers]
     actions: Actions
     masked: bool
+    pid: Regulate | None = None  # which follows the stages
 
     @property
     def memory(self) -> Remember | None:
@@ -117,7 +127,8 @@ class Program:
         if isinstance(own, TunedFunction):
             raise ValueError(
                 "A FunctionPolicy is Python code, and cannot be exported. Write its function in "
-                "your target's language with the numbers in theta_, or fit a linear policy."
+                "your target's language with the numbers in theta_, or fit a PID or a linear "
+                "policy."
             )
         if steps := _opened(transformers):
             observations = input_of(steps[0])  # a frozen step hides the space that it takes
@@ -125,6 +136,9 @@ class Program:
         if any(leaf.groups for leaf in observations.leaves):
             stages.append(_one_hot(observations))
         stages += _stages(steps)
+        if isinstance(own, TunedPID):
+            pid = Regulate(own.loops, own.gains)
+            return cls(observations, _fused(stages), _parts(own.actions), own.actions, False, pid)
         actor = own.actor()
         if own.terms:
             stages.append(Remember(own.terms, _one_hot(own.actions), own.terms.anti_windup(actor)))

@@ -11,6 +11,7 @@ from sklearn.base import clone
 from .._evaluation import rollout
 from .._logs.episodes import as_log, episodes_of
 from .._parameters import COUNT
+from .._policies import TunedPID
 from .._running import chain_of, unwrap
 from .._utils import Array
 from ..critics import RidgeCritic
@@ -26,6 +27,8 @@ class _Plane:
         pyplot()
         COUNT.check("grid_resolution", resolution)
         source, steps, own = chain_of(policy)
+        if isinstance(own, TunedPID):
+            raise ValueError("A PID's action depends on its integral. Use TrajectoryDisplay.")
         layout, names = source, source.component_names(feature_names)
         if own.terms:  # the picture is over these, and not over the observation
             layout, names = (

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._parameters import COUNT
-from .._policies import TunedFunction
+from .._policies import TunedLaw
 from .._running import chain_of, leaves
 from .._utils import Array
 from ._display import Display, plain
@@ -99,8 +99,8 @@ class WeightsDisplay(Display):
         """
         COUNT.check("max_features", max_features)
         observations, transformers, policy = chain_of(estimator)
-        if isinstance(policy, TunedFunction):
-            raise ValueError("A FunctionPolicy has no weights to draw. Its numbers are in theta_.")
+        if isinstance(policy, TunedLaw):
+            raise ValueError("A PID or a FunctionPolicy has no weights to draw. Print its theta_.")
         names = observations.column_names(observations.component_names(feature_names))
         names = _through(transformers, names)
         inputs = policy.terms.names(names) if policy.terms else names
