@@ -67,7 +67,7 @@ PRIVATE_CLASSES = {
     "regression": "basis weights members error effects regressor",
     "narx": "memory members rest tracks error dead_time structure firsts nominal n_disturbed "
     "gain_from_the_past is_a_replay standing",
-    "structure": "given relevant tracked angles products fewest_lags",
+    "structure": "given relevant tracked angles products fewest_lags is_robust",
     "products": "columns centre scale bounds indices frame",
     "frame": "angle period axes turning",
     "networks": "members error",

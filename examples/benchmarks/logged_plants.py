@@ -22,10 +22,16 @@ def logs_of(rig, noise, rounding):
     rng, loops, env, rows = np.random.default_rng(rig.seed), rig.policy.loops, rig.env, []
     low, high, gains = env.action_space.low, env.action_space.high, rig.start
     for episode in range(N_LOGGED):
-        obs, state, is_over = env.reset(seed=int(rng.integers(2**31)))[0], np.zeros(loops.n_states), False
+        obs, state, is_over = (
+            env.reset(seed=int(rng.integers(2**31)))[0],
+            np.zeros(loops.n_states),
+            False,
+        )
         while not is_over:
             action, state = loops.step(gains, state, obs)
-            action = np.clip(action + noise * (high - low) / 2 * rng.normal(size=len(low)), low, high)
+            action = np.clip(
+                action + noise * (high - low) / 2 * rng.normal(size=len(low)), low, high
+            )
             following, reward, terminated, truncated, _ = env.step(action)
             rows.append([*obs, *action, episode, reward, terminated])
             obs, is_over = following, terminated or truncated
@@ -35,7 +41,9 @@ def logs_of(rig, noise, rounding):
         step = rounding * np.ptp(table[column]) or 1.0
         table[column] = (table[column] / step).round() * step
     table[taken] = table[taken].clip(low, high)
-    return Episodes.from_dataframe(table, observation=seen, action=taken, action_space=env.action_space)
+    return Episodes.from_dataframe(
+        table, observation=seen, action=taken, action_space=env.action_space
+    )
 
 
 def measured(seed, noise, rounding):
@@ -44,7 +52,9 @@ def measured(seed, noise, rounding):
     rig = Generated(seed)
     auto = AutoPolicy(policy=rig.law(rig.start), random_state=seed)
     gains = policy_of(auto.fit(logs_of(rig, noise, rounding)).best_estimator_).gains
-    logged, truth, best, of_all = rig.run(np.array([rig.start, gains, rig.best_of_its_terms, rig.best]))[0].mean(axis=1)
+    logged, truth, best, of_all = rig.run(
+        np.array([rig.start, gains, rig.best_of_its_terms, rig.best])
+    )[0].mean(axis=1)
     (low, high), is_kept = auto.report_.interval, np.array_equal(gains, rig.start)
     return {
         "harmed": truth < logged - 0.05 * abs(logged),
@@ -61,7 +71,9 @@ def table(seeds, save=True):
     for name, settings in LOGS.items():
         fits = pd.DataFrame(Parallel(-1)(delayed(measured)(seed, *settings) for seed in seeds))
         shares = [f"{np.round(fits[x].median(), 2) + 0.0:.0%}" for x in ("closed", "of all")]
-        rows.append([name, *fits[["harmed", "unstable", "kept"]].sum(), *shares, fits["holds"].sum()])
+        rows.append(
+            [name, *fits[["harmed", "unstable", "kept"]].sum(), *shares, fits["holds"].sum()]
+        )
     header = ["Logs", "Over 5% worse", "Unstable", "Kept", "Median share of the gap closed"]
     header += ["Against a PID with a derivative", "Finite interval that holds the truth"]
     report("logged_plants", header, rows, save)

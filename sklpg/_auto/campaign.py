@@ -17,7 +17,7 @@ from .._judge.judge import FEWEST_PAIRS, estimate
 from .._models.endings import failure_penalty
 from .._models.glitches import mended
 from .._models.learned import Hints
-from .._models.long_runs import LONG, is_one_long_run, rejoined
+from .._models.long_runs import LONG, has_long_runs, is_one_long_run, rejoined
 from .._models.loop_fit import LONGEST_REPLAY, Law
 from .._models.model import Model
 from .._models.objective import Objective
@@ -66,7 +66,7 @@ class Campaign:
     @property
     def horizon(self) -> int:
         """Return the steps of an episode in training. How a long run was cut does not matter."""
-        if self._stays_near_the_log:
+        if self.record.model and self.latest_model.is_a_replay:
             return min(self.record.horizon, LONGEST_REPLAY)
         return LONG if self._is_in_service else self.record.horizon
 
@@ -134,7 +134,8 @@ class Campaign:
             record, log = self.record, self.record.log_for_models()
             is_enough = len(log.batch) >= _SHARE_FOR_NETWORKS * self.budget.limit
             earlier = record.model and learned_of(record.model)
-            self._fit_model(log, Hints(earlier, is_enough and self.recipe.memory is None))
+            wants_networks = is_enough and self.recipe.memory is None
+            self._fit_model(log, Hints(earlier, wants_networks, is_of_a_campaign=True))
         return self.latest_model
 
     def whole_log(self, log: Log) -> Log:
@@ -166,17 +167,17 @@ class Campaign:
         is_on_a_rig = not (self.task or self.is_on_logs)
         return is_pid(self.recipe.policy) or (self.recipe.policy is not None and is_on_a_rig)
 
-    @property
-    def _stays_near_the_log(self) -> bool:
-        """Tell whether it tunes a loop by small steps, for which a model can replay the episodes."""
-        is_cautious = self.must_be_safe if self.task else not self.is_on_logs
-        return self.tunes_a_law or (is_cautious and bool(self.own_pairs(sums_too=True)))
-
     def _law(self, log: Log) -> Law | None:
-        """Return what a model of this log is to know of the user's law."""
+        """Return what a model that replays this log is to know, if such a model is wanted.
+
+        It suits a policy that stays near those that have run, and a long log of a plant in service.
+        """
         errors = [Tracked(*x) for x in self.own_pairs()]
         if not is_pid(self.recipe.policy):
-            return Law(errors) if self._stays_near_the_log else None
+            if self.is_on_logs:
+                return Law(errors) if has_long_runs(log) else None
+            is_cautious = (self.must_be_safe or not self.task) and self.own_pairs(sums_too=True)
+            return Law(errors) if self.tunes_a_law or is_cautious else None
         record, law = self.record, TunedPID.of(self.recipe.policy, *self.spaces)
         checksums = Results.of(log.batch, math.inf).checksums
         gains = np.tile(law.gains, (len(checksums), 1, 1))
@@ -233,9 +234,8 @@ class Campaign:
 
     def forecast(self, candidates: list[Candidate], refits: bool = True) -> None:
         model = self.model() if refits else self.latest_model
-        scale = self.record.horizon / self.horizon if self._stays_near_the_log else 1.0
-        n_steps, scale = (self.horizon, scale) if model.is_a_replay else (round(self.horizon * scale), 1)
-        forecast(model, candidates, n_steps, self.record.bounds()[1], scale)
+        scale = self.record.horizon / self.horizon if model.is_a_replay else 1.0
+        forecast(model, candidates, self.horizon, self.record.bounds()[1], scale)
         if start := self.record.start:
             # Its one or two episodes may have been easy ones, unlike those of a forecast.
             is_foretold = start.forecast and len(start.episodes) < FEWEST_PAIRS

@@ -146,6 +146,8 @@ class Designer(ModelProposer):
 
 def _designs(campaign: Campaign, is_final: bool) -> Designs:
     record, n_steps = campaign.record, min(campaign.horizon, _N_STEPS * (1 + is_final))
+    if campaign.model().is_a_replay:  # what tells most may come late in a logged run
+        n_steps = campaign.horizon
     taken, actions = without_runaways(record.log_for_models()).batch.actions, record.log.actions
     spread = spread_of(taken, actions) + 1e-6 * actions.scale
     parts = campaign.model().learned, campaign.objective(n_steps), n_steps, spread, is_final

@@ -14,8 +14,10 @@ from .._parameters import Rule, check_parameters
 from .._training import TaskTags
 from .._utils import warn
 from .campaign import Campaign
+from .designer import Designer
 from .meta import MetaSearch
 from .on_model import OnModel
+from .portfolio import traits_of
 from .probes import Probe
 from .proposer import Proposer
 
@@ -43,7 +45,7 @@ class Dyna(MetaSearch):
         ``cost_limit`` and similar options on this estimator. Its ``total_steps`` is only an upper
         limit on the simulated steps of one turn. With a list, the estimators are compared on the
         model to decide whose policy runs on the real environment next, and those that keep losing
-        are trained less often.
+        are trained less often. On logs, a linear policy that is designed on the model competes too.
     simulator : LearnedSimulator, default=None
         The model to learn, which is cloned. The default model also uses earlier steps as inputs, if
         that improves its predictions.
@@ -217,7 +219,14 @@ class Dyna(MetaSearch):
 
 def on_the_model(campaign: Campaign, recipes: list[Any]) -> list[Proposer]:
     """Return the proposers that train the user's own estimators on the model."""
-    return [OnModel(recipes)] if campaign.is_on_logs else [Probe(), OnModel(recipes)]
+    if not campaign.is_on_logs:
+        return [Probe(), OnModel(recipes)]
+    # No later turn can mend a poor training, as that of a critic which a dead time misleads.
+    traits = traits_of(campaign)
+    is_linear = (
+        campaign.recipe.features == "linear" and traits["weights"] and traits["unconstrained"]
+    )
+    return [OnModel(recipes, rivals=[Designer()] * is_linear)]
 
 
 def estimators_of(dyna: Dyna) -> list[Any]:

@@ -19,7 +19,7 @@ def forecast(
 
     Each also runs from the starts of its real episodes. A few of those alone would mostly measure
     the luck of their starts, but beside the model's they show what it gets wrong. A model that
-    replays those very episodes needs no such correction. A real episode is ``scale`` times as long.
+    replays those very episodes has their starts already. A real episode is ``scale`` times as long.
     """
     have_run = [x for x in candidates if len(x.results) and not model.is_a_replay]
     policies = [policy_of(x.policy) for x in candidates + have_run]
@@ -28,13 +28,26 @@ def forecast(
     runs = model.episodes(policies, horizon, starts)
     for candidate, run in zip(candidates, runs):
         mean, cost = (scale * totals(run).mean(axis=0)).tolist()
-        if model.is_a_replay and len(candidate.results):
-            cost = float(candidate.results.costs.mean())
         gaps = ceiling - scale * run.totals(run.rewards)
         spread = float(gaps.std() / gaps.mean()) if gaps.mean() > 0 else np.nan
         candidate.forecast = Forecast(mean, cost, 0.0, np.inf, scale * run.lengths.mean(), spread)
+        if model.is_a_replay and len(candidate.results):
+            _correct_replay(candidate, run, horizon)
     for candidate, run in zip(have_run, runs[len(candidates) :]):
         _correct(candidate.forecast, candidate.results[-_N_REPLAYED:], run, horizon)
+
+
+def _correct_replay(candidate: Any, runs: Batch, horizon: int) -> None:
+    """Such a model gets a policy's own episodes wrong if the reward is, or the law at its limits."""
+    expected, real, gaps = candidate.forecast, candidate.episodes, []
+    returns, firsts = runs.totals(runs.rewards), runs.obs[runs.starts]
+    for start, own in zip(
+        real.starts[real.lengths <= horizon], real.returns[real.lengths <= horizon]
+    ):
+        if len(guesses := returns[(firsts == start).all(axis=1)]):
+            gaps.append(own - np.clip(own, guesses.min(), guesses.max()))
+    expected.mean += float(np.mean(gaps or 0.0))
+    expected.cost = float(candidate.results.costs.mean())
 
 
 def _correct(expected: Any, real: Results, replayed: Batch, horizon: int) -> None:

@@ -10,7 +10,6 @@ import numpy as np
 from .._experience import Log, OutOfBudget
 from .._judge import Candidate, Finding, Forecast
 from .._models.excitation import lacks_excitation, resolution_of
-from .._models.narx import N_MEMBERS
 from .._models.resampling import (
     LONGEST_RUN,
     half_models,
@@ -84,7 +83,9 @@ def _supported_radius(campaign: Campaign, log: Log) -> float:
     if is_excited:
         return _WITH_A_TEST_SIGNAL
     model = campaign.latest_model
-    return FIRST_RADIUS * (model.is_a_replay and model.compiles and model.learned.dynamics.pays.is_exact)
+    return FIRST_RADIUS * (
+        model.is_a_replay and model.compiles and model.learned.dynamics.pays.is_exact
+    )
 
 
 def _has_steps_of_the_set_point(campaign: Campaign, log: Log) -> bool:
@@ -107,26 +108,20 @@ def _improve(campaign: Campaign, log: Log, proposer: Proposer) -> None:
     steps = [best, *on_the_way(known, best, _SHARES, log)]
     mark_divergence(campaign, steps[1:])
     candidates = [known, *([x for x in steps if not x.diverges] or steps)]
-    halves = (
-        [] if model.is_a_replay else half_models(model.simulator, log, record.rng, campaign.budget)
-    )
+    halves = half_models(model.simulator, log, record.rng, campaign.budget)
     models = [model, *(replace(model, simulator=x) for x in halves)]
 
     def play(some: list[Candidate], horizon: int) -> Array:
         """Return the return and the cost, by model, candidate and episode."""
-        found = np.array([x.outcomes([policy_of(y.policy) for y in some], horizon) for x in models])
-        if halves:
-            return found
-        # Its members are drawn from the posterior, so they stand in for the models of halves.
-        each = np.split(found, N_MEMBERS, axis=2)
-        return np.concatenate([np.mean(each, axis=0), *each])
+        return np.array([x.outcomes([policy_of(y.policy) for y in some], horizon) for x in models])
 
     outcomes = play(candidates, campaign.horizon)
     returns, costs = outcomes.mean(axis=2).transpose(2, 0, 1)
     i = surest_step(returns, costs, campaign.recipe.cost_limit)
     chosen, own = candidates[i], outcomes[:, i, :, 0]
     record.contenders = [chosen, *(x for x in record.contenders if x is not chosen)]
-    if (n_steps := min(record.horizon, LONGEST_RUN)) != campaign.horizon:
+    n_steps = campaign.horizon if model.is_a_replay else min(record.horizon, LONGEST_RUN)
+    if n_steps != campaign.horizon:
         chosen.forecast = None  # it is of episodes of another length, should the time run out now
         own = play([chosen], n_steps)[:, 0, :, 0]
     radius = radius_of_return(model.simulator, own[0], own[1:].mean(axis=1), log, n_steps)

@@ -46,11 +46,17 @@ class OnModel(ModelProposer):
     """Estimators train on the model, and the best of them on that model is proposed.
 
     One that loses sits out twice as many turns as it did the last time. They all stand aside for
-    any of the proposers that it ``defers_to``, if that suits the model.
+    any of the proposers that it ``defers_to``, if that suits the model. Any ``rivals`` that suit it
+    compete with them.
     """
 
-    def __init__(self, recipes: list[Any], defers_to: Sequence[ModelProposer] = ()) -> None:
-        self.recipes, self.defers_to = recipes, defers_to
+    def __init__(
+        self,
+        recipes: list[Any],
+        defers_to: Sequence[ModelProposer] = (),
+        rivals: Sequence[ModelProposer] = (),
+    ) -> None:
+        self.recipes, self.defers_to, self.rivals = recipes, defers_to, rivals
         self.names = numbered(map(name_of, recipes))
         self.id = f"Dyna({', '.join(dict.fromkeys(type(x).__name__ for x in recipes))})"
 
@@ -91,6 +97,7 @@ class OnModel(ModelProposer):
         trained = self._compete(
             campaign, effort=2.0 if turn.is_last and (campaign.task or campaign.is_on_logs) else 1.0
         )
+        trained += [x.propose(campaign, turn) for x in self.rivals if x.suits(campaign)]
         if turn.is_last and not campaign.is_half_time:
             mark_divergence(campaign, trained)
         best = campaign.judge.choose(trained)

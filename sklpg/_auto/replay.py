@@ -62,7 +62,8 @@ def check_replay(policy: Policy, log: Log) -> None:
         own,
         bounds=bounds,
         x_scale="jac",
-        max_nfev=30,
+        method="dogbox",
+        max_nfev=50,
     )
     gaps = np.abs(fit.x - own)
     is_off = gaps > _ROUNDED * np.maximum(np.abs(fit.x), np.abs(own))
@@ -139,24 +140,25 @@ def _of_a_function(policy: TunedFunction) -> _Law:
 
 
 def _of_a_pid(policy: TunedPID) -> _Law:
-    """Its numbers are ``kp``, ``1 / ti`` and ``td`` of each loop, so that any term may be off."""
+    """Its numbers are ``kp``, ``kp / ti`` and ``td`` of each loop, so that any term may be off."""
     loops = policy.loops.without_limits(of_outer_loops=False)
 
     def flipped(x: Array) -> Array:
-        with np.errstate(divide="ignore"):
-            return x.reshape(-1, len(GAINS)) ** np.array([1.0, -1.0, 1.0])
+        kp, other, td = x.reshape(-1, len(GAINS)).T
+        ratio = np.divide(kp, other, out=np.full(len(kp), np.inf), where=kp * other != 0)
+        return np.column_stack([kp, ratio, td])
 
     def describe(x: Array) -> str:
-        rows = flipped(np.where(np.abs(x) > 1e-6 * np.abs(x).max(), x, 0))
-        return " and then ".join(
-            ", ".join(f"{k}={v:.3g}" for k, v in zip(GAINS, row)) for row in rows
-        )
+        rows = flipped(x)
+        rows[:, 2] *= rows[:, 2] > [_NOTICEABLE * x.dt for x in loops.every]
+        return " and then ".join(", ".join(f"{k}={v:.3g}" for k, v in zip(GAINS, x)) for x in rows)
 
     def outputs(log: Log) -> Callable[[Array], Array]:
         return lambda x: replayed(loops, flipped(x)[None], log.batch)[0]
 
-    numbers = flipped(policy.gains).ravel()
-    bounds = np.resize([-np.inf, 0, 0], len(numbers)), np.full(len(numbers), np.inf)
+    kp, ti, td = policy.gains.T
+    numbers = np.column_stack([kp, kp / ti, td]).ravel()
+    bounds = np.resize([-np.inf, -np.inf, 0], len(numbers)), np.full(len(numbers), np.inf)
     return _Law(numbers, bounds, outputs, describe)
 
 

@@ -29,7 +29,9 @@ def within_the_evidence(campaign: Campaign, proposal: Candidate) -> Candidate:
     longest = min(np.expm1(record.radius) / (np.expm1(min(whole, 50)) + 1e-12), 1.0)
     shares = [*(x for x in _SHARES if x > longest), *(longest * np.array(_SHARES))]
     steps = on_the_way(record.leader, proposal, shares, record.log)
-    steps = [x for x in steps if distance(record.log, known, policy_of(x.policy)) <= 1.01 * record.radius]
+    steps = [
+        x for x in steps if distance(record.log, known, policy_of(x.policy)) <= 1.01 * record.radius
+    ]
     if steps and campaign.must_be_safe:
         steps = [x for x, is_safe in zip(steps, SafetyCheck(campaign).of(steps)) if is_safe]
     trial = steps[0] if steps else leader_again(campaign, proposal.origin)

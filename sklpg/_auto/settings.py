@@ -1,5 +1,8 @@
 """Settings that the user has changed since the last call, such as bounds or a cost limit."""
 
+from contextlib import suppress
+
+from .._experience import OutOfBudget
 from .._judge import Candidate
 from .._predictor import policy_of
 from .campaign import Campaign
@@ -21,9 +24,12 @@ def follow_settings(campaign: Campaign) -> None:
         )
     if asked and asked.policy.cost_limit != recipe.cost_limit:
         record.asked = None
+    if all(x.forecast for x in record.contenders) and campaign.judge.excess(record.leader):
+        campaign.choose()  # another may be within a limit that is new
     if recipe.policy is None:
         return
-    law, every = law_of(campaign), record.contenders + record.set_aside
+    law, before = law_of(campaign), record.contenders
+    every = before + record.set_aside
     if asked and not law.allows(policy_of(asked.policy)):
         record.asked = None
     allowed = [x for x in every if law.allows(policy_of(x.policy))]
@@ -36,3 +42,7 @@ def follow_settings(campaign: Campaign) -> None:
         start = next((x for x in every if x.start), every[0])
         estimator = holding_numbers(law.numbers_like(policy_of(start.policy)), campaign)
         record.contenders.append(Candidate(estimator, _STAND_IN, "given"))
+    if record.contenders != before:
+        with suppress(OutOfBudget):
+            campaign.forecast(record.contenders)
+        campaign.choose()

@@ -77,7 +77,7 @@ def initial_of(recipe: Any) -> Any:
 def hold_start(campaign: Campaign, initial: Any, results: Results) -> None:
     """Make a contender of the controller that ran these episodes, or else of its imitation."""
     record, recipe, actions = campaign.record, campaign.recipe, campaign.record.log.actions
-    is_the_same = False
+    is_the_same, had_a_controller = False, True
     if initial is None and recipe.policy is None:
         size = seen_by(recipe, record.log.observations, actions).observations.size
         weights = np.zeros((actions.size, size)), actions.zero * bool(recipe.fit_intercept)
@@ -86,20 +86,20 @@ def hold_start(campaign: Campaign, initial: Any, results: Results) -> None:
         estimator = initial or holding_numbers(law_of(campaign).own_numbers, campaign)
         start = Candidate(estimator, "the start", "given")
     elif (log := as_log(initial)) and recipe.features == "linear" and not actions.groups:
-        estimator, is_the_same = _logged_controller(campaign, log)
+        estimator, is_the_same, had_a_controller = _logged_controller(campaign, log)
         start = Candidate(estimator, "the start", "given")
     else:
         start = Candidate(as_estimator(campaign, initial), "the start", "given")
     if recipe.policy is not None or is_exact(initial) or is_the_same:
         start.results = results
-    else:
+    elif had_a_controller:
         record.controller = Candidate(None, results=results)
     record.contenders.append(start)
     campaign.update_report()
 
 
-def _logged_controller(campaign: Campaign, log: Log) -> tuple[Any, bool]:
-    """An estimator that acts as it did, and whether it does so exactly.
+def _logged_controller(campaign: Campaign, log: Log) -> tuple[Any, bool, bool]:
+    """An estimator that acts as it did, whether it does so exactly, and whether there was one.
 
     A log of step tests had no controller, so that one holds their mean action.
     """
@@ -107,7 +107,7 @@ def _logged_controller(campaign: Campaign, log: Log) -> tuple[Any, bool]:
     log = rejoined(log.like(record.log.observations, record.log.actions))
     memory, centred = recipe.memory, bool(recipe.fit_intercept)
     law = logged_law(log, as_memory(memory), centred)
-    if is_open_loop(log):
+    if is_a_step_test := is_open_loop(log):
         law = law._replace(
             coef=0 * law.coef, intercept=log.batch.actions.mean(0) * centred, is_exact=False
         )
@@ -115,7 +115,7 @@ def _logged_controller(campaign: Campaign, log: Log) -> tuple[Any, bool]:
         pid = logged_law(log, as_memory("pid"), centred)
         memory, law = ("pid", pid) if pid.error < _CLEARLY_LESS * law.error else (memory, law)
     estimator = seeded_clone(recipe, record.rng).set_params(memory=memory, initial_policy=law[:2])
-    return holding(estimator, episodes_of(record.log)), law.is_exact
+    return holding(estimator, episodes_of(record.log)), law.is_exact, not is_a_step_test
 
 
 def is_exact(initial: Any) -> bool:

@@ -11,6 +11,7 @@ from .._experience import Log, OutOfBudget, Results
 from .._judge import Candidate
 from .._logs.episodes import episodes_of
 from .._models.glitches import mended
+from .._models.model import Model
 from .._policies import TunedLaw, TunedPID, is_pid
 from .._policies.tuned_pid import as_it_runs
 from .._predictor import policy_of
@@ -62,17 +63,24 @@ def tell(campaign: Campaign, told: Log | None, policy: Any) -> None:
     with suppress(OutOfBudget):
         campaign.forecast(record.contenders)
         if log and earlier and candidate.policy and candidate is not leader:
-            policies = [policy_of(x.policy) for x in (leader, candidate)]
-            models = earlier, campaign.model()
-            gains = [
-                np.diff(x.outcomes(policies, campaign.horizon)[..., 0].mean(1)) for x in models
-            ]
-            review(record, leader, candidate, gains[0][0], -np.inf if was_stopped else gains[1][0])
+            _review(campaign, earlier, leader, candidate)
     campaign.choose()
     if log:
         campaign.note_turn(candidate, expected)
     conclude(campaign, "Run more experiments.", is_over=record.n_steps >= campaign.budget.limit)
     return None
+
+
+def _review(campaign: Campaign, earlier: Model, leader: Candidate, trial: Candidate) -> None:
+    """Hold what the earlier model expected of the trial against what the new one says."""
+    policies, limit = [policy_of(x.policy) for x in (leader, trial)], campaign.recipe.cost_limit
+    expected, gain = (
+        np.diff(x.outcomes(policies, campaign.horizon)[..., 0].mean(axis=1))[0]
+        for x in (earlier, campaign.model())
+    )
+    is_over_the_limit = campaign.must_be_safe and trial.results.costs.mean() > limit
+    has_failed = is_over_the_limit or not len(trial.episodes)
+    review(campaign.record, leader, trial, expected, -np.inf if has_failed else gain)
 
 
 def _refuse(campaign: Campaign, policy: Any) -> None:

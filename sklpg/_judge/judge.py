@@ -291,7 +291,10 @@ class Judge:
     def _interval(self, candidate: Candidate) -> tuple[float, float]:
         returns, forecast = self.sample(candidate).returns, candidate.forecast
         if len(returns) < 2 and forecast and forecast.radius < math.inf:
-            return forecast.mean - forecast.radius, forecast.mean + forecast.radius
+            # No return is above the ceiling, unless the log has never come near the best reward.
+            top = self.bounds()[1] if self.bounds else math.inf
+            high = min(forecast.mean + forecast.radius, top if top > forecast.mean else math.inf)
+            return forecast.mean - forecast.radius, high
         if self.moving_scale or len(returns) < 2:
             return -math.inf, math.inf
         if candidate.n_repeats() >= _FEWEST_REPEATS:

@@ -63,11 +63,12 @@ class Posterior(NamedTuple):
 
 
 def posteriors(
-    x: Array, y: Array, t: Array, forms: list[Array], gain: Array, n_best: int
+    x: Array, y: Array, t: Array, forms: list[Array], gain: Array, resolution: float, n_best: int
 ) -> list[Posterior]:
     """Return the best models of ``y``, each on the columns of ``x`` that one of the forms lists.
 
     Each weight's prior is standard normal. Any ``gain`` adds up weights whose sum must be positive.
+    A step of the sensor's ``resolution`` is no outlier.
     """
     both, floor = np.column_stack([x, y]), (_EXACT * y.std()) ** 2 + 1e-30
     whitened = {noise: noise.whitened(both, t) for noise in NOISES}
@@ -80,7 +81,9 @@ def posteriors(
             for columns in groups:
                 losses, means, roots = _fitted(gram, columns, len(y), floor, gain)
                 for i in np.argsort(losses)[:n_best]:
-                    found.append(Posterior(losses[i] + logarithm, columns[i], means[i], roots[i], noise))
+                    found.append(
+                        Posterior(losses[i] + logarithm, columns[i], means[i], roots[i], noise)
+                    )
         return sorted(found, key=lambda each: each.loss)[:n_best]
 
     # A large model could explain a jump of the load by some far lag, so small ones find outliers.
@@ -88,9 +91,17 @@ def posteriors(
     first = best(shares, groups[:_N_SMALL_SIZES])[0]
     z = whitened[first.noise][0][:, np.append(first.columns, -1)]
     for _ in range(_N_REWEIGHTINGS):
-        means = _fitted((z.T * shares) @ z, np.arange(len(first.columns))[None], len(y), floor, 0 * gain)[1]
+        means = _fitted(
+            (z.T * shares) @ z, np.arange(len(first.columns))[None], len(y), floor, 0 * gain
+        )[1]
         sizes = np.abs(z[:, -1] - z[:, :-1] @ means[0])
-        shares = 1 / np.maximum(sizes / (_OUTLIER * max(1.5 * np.median(sizes), floor**0.5)), 1) ** 2
+        shares = (
+            1
+            / np.maximum(
+                sizes / (_OUTLIER * max(1.5 * np.median(sizes), floor**0.5, resolution / 2)), 1
+            )
+            ** 2
+        )
     return best(shares, groups)
 
 

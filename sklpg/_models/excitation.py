@@ -17,6 +17,7 @@ _FEWEST_LEVELS = 8  # of an action that is rounded, where a step test has a few
 _ROUNDING = 0.75  # of the gap between two levels: half of it, and the error of the fit
 _EXACT = 1e-3  # of an action's deviation
 _N_LAGS = 4
+_A_STEP, _HELD = 0.25, 0.1  # of an action's deviation: its change in a step test, and between those
 _FLICKERS = 0.1  # of the steps, on which a coarse sensor changes and a set point does not
 _SLOW_CHANGE = 8  # steps, over which a smooth test signal moves by more than rounding
 _SLACK, _RARELY = 1.5, 0.01  # times rounding's effect, which so few steps exceed without a signal
@@ -130,6 +131,8 @@ def is_open_loop(log: Log) -> bool:
         return False
     x, y = log.remembered(terms).batch.obs[rows], applied_in(log, log.batch)[rows]
     x, y = (whiten(a, *mean_and_std(a)) for a in (x, y))
+    if _is_held_between_steps(applied_in(log, log.batch)[rows]):
+        return not lacks_excitation(log)
     n_seen = 2 * log.observations.size
     with_, without = (np.sum((y - a @ ridge(a, y, 1e-12)) ** 2) for a in (x, x[:, n_seen:]))
     is_programmed = without <= _LEAST_NOISE**2 * y.size  # a smooth signal, such as a sum of sines
@@ -138,6 +141,21 @@ def is_open_loop(log: Log) -> bool:
     # That test misses a timid controller under much noise, but a PID explains that one better.
     error = logged_law(log, Memory(sums=True, differences=True), True).error
     return error**2 > without / y.size and not lacks_excitation(log)
+
+
+def _is_held_between_steps(actions: Array) -> bool:
+    """Tell whether all actions stay at levels, up to the noise of a sensor that measures them.
+
+    That noise is also in the plant's answer, so it would pass for feedback. Exact levels may be
+    those of a relay.
+    """
+    sizes, spread = np.abs(np.diff(actions, axis=0, prepend=actions[:1])), actions.std(axis=0)
+    steps = (sizes > _A_STEP * spread).any(axis=1)
+    is_held = np.convolve(steps, np.ones(2 * _N_LAGS + 1), "same") == 0  # an actuator takes time
+    if is_held.mean() < 0.5:
+        return False
+    noise = _centred(actions[is_held], steps.cumsum()[is_held], 1.0).std(axis=0)
+    return bool(np.all(noise < _HELD * spread) and np.any(noise > _EXACT * spread))
 
 
 def _is_worth(squares: float, of_fewer: float, n_more: int, n_rows: int) -> bool:

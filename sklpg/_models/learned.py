@@ -82,6 +82,7 @@ class Hints(NamedTuple):
     is_a_log: bool = False  # of a plant in service, and not of episodes that the fit has begun
     half: Any = None  # the rows to learn from, in a model of the same kind as the earlier one
     law: Law | None = None  # if the model is for tuning a few numbers
+    is_of_a_campaign: bool = False  # and not a log that the user has brought
 
 
 def learned_from(log: Log, simulator: Any, budget: Budget, hints: Hints) -> Learned:
@@ -90,7 +91,7 @@ def learned_from(log: Log, simulator: Any, budget: Budget, hints: Hints) -> Lear
     Networks take seconds to train. So those of an earlier model go on learning without a new
     contest, and those that have lost wait for twice the steps.
     """
-    earlier, wants_networks, ranges, is_a_log, half, law = hints
+    earlier, wants_networks, ranges, is_a_log, half, law, is_of_a_campaign = hints
     n_steps, tried_at = len(log.batch), earlier.networks_tried_at if earlier else 0
     contested_at = earlier.contested_at if earlier else 0
     is_smooth = is_real(log.actions.space) and not log.observations.fixed_std.any()
@@ -126,7 +127,13 @@ def learned_from(log: Log, simulator: Any, budget: Budget, hints: Hints) -> Lear
             has_won = bool(known and known.moves.structure)
             has_won &= n_steps < _BETWEEN_CONTESTS * contested_at
             options = Options(
-                longest, may_try_networks, reads_everything, ranges, has_won, law, is_a_log
+                longest,
+                may_try_networks,
+                reads_everything,
+                ranges,
+                has_won,
+                law,
+                not is_of_a_campaign,
             )
             choice = choose_model(log, transitions(log), applied, options, rng, budget)
         terms = Terms(choice.memory or Memory(), log.observations, log.actions)

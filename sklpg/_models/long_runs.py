@@ -36,3 +36,9 @@ def _are_alike(across: np.ndarray, within: np.ndarray) -> bool:
 
 def is_one_long_run(log: Log) -> bool:
     return len(log.batch.starts) == 1 and len(log.batch) > LONG
+
+
+def has_long_runs(log: Log) -> bool:
+    """Tell whether most steps are in long runs, such as those between the gaps of a historian."""
+    lengths = log.batch.lengths
+    return bool(2 * lengths[lengths > LONG].sum() > lengths.sum())

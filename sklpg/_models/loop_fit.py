@@ -12,6 +12,7 @@ from .._policies.loops import Loops
 from .._spaces import Actions
 from .._utils import Array
 from .armax import draws, posteriors
+from .excitation import resolution_of
 from .inputs import Inputs
 from .narx import N_MEMBERS, N_SCENARIOS, Narx
 from .narx_fit import rest_of
@@ -63,6 +64,10 @@ def fit_loop(
     for signal in np.flatnonzero(~structure.given & changes.any(axis=0)).tolist():
         budget.check_time()
         members[..., signal] = regressors.members(signal, changes[:, signal], t, rng)
+    # The fit cannot tell the constant from the episodes' loads, so their mean becomes the constant.
+    members[:, -1] += ~structure.given * (
+        changes.mean(axis=0) - regressors.inputs.mean(axis=0) @ members
+    )
 
     error = np.abs(_centred(changes - regressors.inputs @ members.mean(axis=0), t)).sum(axis=0)
     error *= ~structure.given * reciprocal(np.abs(changes).sum(axis=0))
@@ -124,7 +129,8 @@ class _Regressors:
         forms, gain = self._forms(signal, own), self._gain(signal) * matrix.diagonal()
         used = np.unique(np.concatenate(forms))
         forms = [used.searchsorted(x) for x in forms]
-        models = posteriors(inputs @ matrix[:, used], changes / unit, t, forms, gain[used], _N_BEST)
+        x, resolution = inputs @ matrix[:, used], resolution_of(inputs[:, [signal]])[0] / unit
+        models = posteriors(x, changes / unit, t, forms, gain[used], resolution, _N_BEST)
         members = draws(models, N_MEMBERS // 2, rng)
         return unit * np.array([matrix[:, used[columns]] @ weights for columns, weights in members])
 
@@ -194,7 +200,6 @@ def _replaying(narx: Narx, steps: Steps, t: Array, standing: Array | None, horiz
     begins = np.concatenate([x + np.linspace(0, y, n) for x, y, n in zip(firsts, spare, n_pieces)])
     sizes, each = np.minimum(lengths, n_steps).repeat(n_pieces), N_SCENARIOS // N_MEMBERS
     chosen = np.linspace(0, len(begins), each, endpoint=False).astype(int)
-    chosen = chosen[np.arange(each).reshape(-1, N_MEMBERS).T.ravel() % each]
     begins, sizes = begins[chosen].astype(int), sizes[chosen]
     d, now = steps.obs.shape[1], np.arange(n_steps)
     rows = begins[:, None] + np.minimum(now, sizes[:, None] - 1)

@@ -97,6 +97,13 @@ class Narx(Moves):
             nominal=np.array([behind(x, 1.0, 0) for x in self.members]),
         )
 
+    def of_member(self, i: int) -> "Narx":
+        """Return it with one member, and that one's tracks, in every scenario."""
+        members, tracks = (np.split(x, N_MEMBERS)[i] for x in (self.members, self.tracks))
+        return replace(
+            self, members=members.repeat(N_MEMBERS, 0), tracks=np.vstack([tracks] * N_MEMBERS)
+        )
+
     def growth(self) -> float:
         """Return the factor by which the fastest mode of its linear part grows in a step."""
         mean, n_lags = self.members.mean(axis=0), self.memory.n_observations

@@ -152,7 +152,7 @@ class _Design:
         self.x = self.inputs @ self.matrix
         self.trial_columns = self._columns(structure.relevant, 2, longest.n_actions)
         self.sizes = self._sizes_of_residuals(self.x[:, self.trial_columns])[0]
-        self.shares = self.nearness * _trust(self.sizes)
+        self.shares = self.nearness * _trust(self.sizes * structure.is_robust)
         self.weights = self.shares**2 / np.mean(self.shares**2)
         self.firsts = np.unique(steps.episodes, return_index=True)[1]
         self.totals = np.add.reduceat(self.weights, self.firsts)  # of each episode

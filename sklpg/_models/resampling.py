@@ -5,6 +5,7 @@ log's estimate differs from the truth.
 """
 
 from copy import copy
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import stdtrit
@@ -13,8 +14,9 @@ from .._experience import Budget, Log
 from .._utils import Array
 from .learned import Hints
 from .long_runs import STRETCH, is_one_long_run
+from .narx import N_MEMBERS
 from .runaways import without_runaways
-from .simulator import LearnedSimulator, learn, learned_of
+from .simulator import LearnedSimulator, learn, learned_of, with_learned
 
 N_HALVES = 8
 LONGEST_RUN = 1000  # steps on a model. The return of a longer episode is scaled up from these.
@@ -31,7 +33,14 @@ def is_too_short(log: Log) -> bool:
 def half_models(
     model: LearnedSimulator, log: Log, rng: np.random.Generator, budget: Budget
 ) -> list[LearnedSimulator]:
-    """Models of the same kind. Each pair has the two halves of a random split."""
+    """Models of the same kind. Each pair has the two halves of a random split.
+
+    The members of a model that replays its log are drawn from the posterior, and stand in for them.
+    """
+    learned = learned_of(model)
+    if (moves := learned.dynamics.moves).structure and moves.is_a_replay:
+        each = (replace(learned.dynamics, moves=moves.of_member(i)) for i in range(N_MEMBERS))
+        return [with_learned(copy(model), replace(learned, dynamics=x)) for x in each]
     n_steps = len((log := without_runaways(log)).transitions)
     size = int(np.clip(n_steps // _FEWEST_STRETCHES, 1, _STRETCH))
     stretches, models = np.arange(n_steps) // size, []
@@ -63,7 +72,8 @@ def radius_of_return(
     """
     # One long run counts for the episodes that it could be cut into.
     # The regression repeats a stretch of such a run, so each of its returns stands for only that.
-    repeats = is_one_long_run(log) and learned_of(model).dynamics.moves.structure
+    moves = learned_of(model).dynamics.moves
+    repeats = is_one_long_run(log) and moves.structure
     length = min(horizon, STRETCH) if repeats else horizon
     n = int(np.clip(max(len(log.batch.starts), len(log.batch) // length), 2, len(returns)))
     of_the_starts = stdtrit(n - 1, 0.975) * returns.std() / (n - 1) ** 0.5

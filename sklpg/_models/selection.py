@@ -1,5 +1,6 @@
 """Which model of the dynamics predicts best, in free runs on stretches that it has not seen."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from .endings import ends_by_failing
 from .excitation import telling_rows
 from .identification import identify
 from .inputs import Inputs
+from .long_runs import has_long_runs
 from .loop_fit import MOST_SIGNALS, Law, fit_loop
 from .narx import Narx
 from .narx_fit import fit_narx, fit_narx_with_spread
@@ -23,9 +25,11 @@ from .networks import Networks, n_updates_for
 from .reward import Reward
 from .rewards import rewards_tell_states_apart
 from .steps import Steps, inputs_of
+from .structure import Structure
 
 _MOST_ROWS, _FEWEST_ROWS = 9000, 60
-_STRETCH, _ONE_IN, _RUN, _MOST_RUNS = 20, 4, 10, 300  # one stretch in four is held out
+_RUN, _LONG_RUN, _MOST_RUNS = 10, 50, 300  # steps of a free run, and the number of them
+_ONE_IN = 4  # stretches of twice that length is held out
 HIDDEN_STATE = 1.6  # times less error with the past than without
 _NEARLY_EXACT = 0.02  # an error that no other model need mend
 _CLEAR_GAIN, _WORTH_THE_GRADIENTS = 1.15, 2.0  # times less error, to beat a plain or a linear model
@@ -50,7 +54,7 @@ class Options(NamedTuple):
     ranges: ActuatorRanges | None
     has_won: bool  # whether the `Narx` regression has won a contest not long ago
     law: Law | None  # if a few numbers are to be tuned
-    is_a_log: bool
+    is_a_log: bool  # that the user has brought, and not the steps of a campaign
 
 
 def choose_model(
@@ -72,7 +76,10 @@ def choose_model(
     else:  # the first steps were taken to explore, and the latest are those of the best policies
         rows = rows[(rows < _MOST_ROWS / 3) | (rows >= len(rows) - 2 * _MOST_ROWS / 3)]
     steps = Steps.of(batch, applied, d, rows)
-    is_held_out = rows // _STRETCH % _ONE_IN == 2
+    # A plant that was logged for long is slow beside its steps, so only long runs test a model.
+    is_long = options.is_a_log and has_long_runs(log)
+    n_ahead = _LONG_RUN if is_long else _RUN
+    is_held_out = rows // (2 * n_ahead) % _ONE_IN == 2
     never_moves = np.all((steps.obs == steps.states)[~is_held_out])
     if len(rows) < _FEWEST_ROWS / (3 if options.law else 1) or steps.t.max() < 2 or never_moves:
         return Choice()
@@ -82,35 +89,42 @@ def choose_model(
     found = identify(long, log.actions, options.reads_everything, options.law, rng, budget)
     structure, angles = found.structure, find_angles(steps.states)
 
+    is_small = not (log.actions.groups or structure.products.frame or options.ranges)
+    if options.law and is_small and structure.is_plain and d + log.actions.size <= MOST_SIGNALS:
+        narx = fit_loop(long, log.actions, structure, options.law, options.horizon, rng, budget)
+        return Choice(narx.memory, narx, reward=found.reward_for(narx), ends=found.ends)
+    clocks = Clocks.of(steps.states, steps.obs)
+    is_known = structure.given | np.isin(np.arange(d), clocks.columns if clocks else [])
+
     def with_narx() -> Choice:
         task = log.actions, structure, options.horizon, options.ranges
         narx = fit_narx_with_spread(long, *task, rng, budget)
         return Choice(narx.memory, narx, reward=found.reward_for(narx), ends=found.ends)
 
-    is_plain = not (log.actions.groups or structure.angles.size or structure.products.frame)
-    if options.law and is_plain and not options.ranges and d + log.actions.size <= MOST_SIGNALS:
-        narx = fit_loop(long, log.actions, structure, options.law, options.horizon, rng, budget)
-        return Choice(narx.memory, narx, reward=found.reward_for(narx), ends=found.ends)
+    def error_of(moves: Any, memory: Memory, turning: Array, rows: Array = is_held_out) -> float:
+        terms = Terms(memory, log.observations, log.actions)
+        runs = steps.with_lags(memory, batch, applied), rows
+        return _free_run_error(moves, terms, *runs, turning, is_known, n_ahead) + _NEARLY_EXACT
+
+    def on_all_rows(structure: Structure) -> float:
+        narx = fit_narx(long, log.actions, structure, 1, rng, budget)
+        return error_of(narx, narx.memory, structure.angles, np.ones(len(rows), bool))
+
+    if is_long:  # its large residuals may be those of the few steps that show most
+        structure = min(structure, replace(structure, is_robust=False), key=on_all_rows)
     # Gradients lead nowhere at a stop, and the noise there is not that of other steps.
     has_a_stop = _rests_at_a_stop(steps.obs)[structure.simulated].any()
     is_a_loop = (options.law and options.law.loops) or structure.set_points.any()
     if is_a_loop or (options.has_won and found.reward and not has_a_stop):
         return with_narx()
-    clocks = Clocks.of(steps.states, steps.obs)
-    is_known = structure.given | np.isin(np.arange(d), clocks.columns if clocks else [])
-
-    def error_of(moves: Any, memory: Memory, turning: Array) -> float:
-        terms = Terms(memory, log.observations, log.actions)
-        runs = steps.with_lags(memory, batch, applied), is_held_out
-        return _free_run_error(moves, terms, *runs, turning, is_known) + _NEARLY_EXACT
-
     known = steps.take(~is_held_out)
     general = fit_moves(known, log.observations, angles, None, rng, budget)[0]
     narx = fit_narx(long.take(~is_held_out), log.actions, structure, 1, rng, budget)
-    of_general = error_of(general, Memory(), angles)
     of_narx = error_of(narx, narx.memory, structure.angles)
+    of_general = error_of(general, Memory(), angles)
     best, choice = min(of_general, of_narx), Choice(was_contested=True)
     is_hidden = of_narx < of_general / HIDDEN_STATE and narx.gain_from_the_past > HIDDEN_STATE
+    is_hidden |= is_long and of_narx < of_general
     if has_a_stop and not is_hidden:
         return choice
     # No sum of errors describes a reward that is at its lowest on most steps.
@@ -146,7 +160,13 @@ def _rests_at_a_stop(obs: Array) -> Array:
 
 
 def _free_run_error(
-    moves: Any, terms: Terms, steps: Steps, is_held_out: Array, angles: Array, is_known: Array
+    moves: Any,
+    terms: Terms,
+    steps: Steps,
+    is_held_out: Array,
+    angles: Array,
+    is_known: Array,
+    n_ahead: int,
 ) -> float:
     """The share of the observations' changes that it misses, given only the logged actions."""
     d, goes_on = terms.source.size, np.append(np.diff(steps.t) == 1, False)
@@ -158,7 +178,7 @@ def _free_run_error(
     factor = reciprocal(np.maximum(std, 0.03 * mean_and_std(steps.obs)[1]))
     shares = 1 / (1 + np.mean(((first - mean) * factor) ** 2, axis=1))  # runaways count little
     low, high, missed, total = steps.obs.min(axis=0), steps.obs.max(axis=0), 0.0, 0.0
-    for _ in range(_RUN):
+    for _ in range(n_ahead):
         x, truth = inputs_of(states, steps.actions[rows], d), steps.obs[rows]
         change = moves.change(x, moves.hidden_at(steps.take(rows)), False)
         obs = changed(states[:, :d], change, angles).clip(low, high)

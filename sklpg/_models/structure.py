@@ -42,6 +42,7 @@ class Structure:
     fewest_lags: tuple[
         int, int
     ]  # of observations and of actions, which the reward or a product reads
+    is_robust: bool = True  # whether steps with large residuals count less in the regression
 
     @property
     def errors(self) -> list[Tracked]:
