@@ -1,6 +1,6 @@
 """Logged experience as a sequence of episodes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -11,7 +11,7 @@ from .._storage import Stored
 from .._utils import Array
 from . import datasets, frames
 from .table import OPTIONAL, Table, layouts
-from .writing import frame_of
+from .writing import computed, frame_of
 
 
 class Episodes(Stored, Sequence["Episodes"]):
@@ -103,7 +103,7 @@ class Episodes(Stored, Sequence["Episodes"]):
         *,
         observation: str | Sequence[str] | None = None,
         action: str | Sequence[str] = "action",
-        reward: str = "reward",
+        reward: str | Callable[[Any], Any] = "reward",
         observation_space: Any = None,
         action_space: Any = None,
         **names: Any,
@@ -123,8 +123,9 @@ class Episodes(Stored, Sequence["Episodes"]):
             later finds the observation's columns in a DataFrame by these names. Names that are the
             keys of a ``Dict`` space may come in any order. ``observation`` may be omitted only for
             a frame that was made by `to_dataframe`.
-        reward : str, default="reward"
-            The column of rewards.
+        reward : str or callable, default="reward"
+            The column of rewards, or a function that computes them. It gets one episode at a time,
+            as a DataFrame of the observation's and the action's columns, checked and in order.
         observation_space, action_space : gymnasium.Space, default=None
             As for `Episodes`.
         **names : str or None
@@ -135,7 +136,7 @@ class Episodes(Stored, Sequence["Episodes"]):
             ambiguous and raises an error, until you pass it as ``terminated`` or ``truncated``, or
             pass None to ignore it. ``episode`` may be a list of columns that together identify an
             episode. ``cost`` and ``action_mask`` (one column for each possible action) are read
-            only if you name their columns.
+            only if you name their columns. ``cost`` may be a function, like ``reward``.
 
         Returns
         -------
@@ -149,10 +150,15 @@ class Episodes(Stored, Sequence["Episodes"]):
         given = {"observation": observation, "action": action, "reward": reward}
         noted = {k: x for k, x in noted.items() if str(given.get(k)) in ("None", k)}  # defaults
         names = given | noted | names
+        formulas = {role: names[role] for role in ("reward", "cost") if callable(names.get(role))}
+        # Until they are computed, a column that must hold numbers anyway stands in for them.
+        names |= dict.fromkeys(formulas, frames.listed(names["action"])[:1])
         table, names = frames.table_of(frame, names, layouts(observation_space, action_space))
         log = table.read()
         log.observations = replace(log.observations, names=names["observation"])
         log.actions = replace(log.actions, names=names["action"])
+        for role, formula in formulas.items():
+            setattr(log.batch, f"{role}s", computed(role, formula, log))
         return episodes_of(log, cls)
 
     @classmethod

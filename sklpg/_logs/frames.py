@@ -68,7 +68,7 @@ def _header(name: Any) -> Any:
     return name[0] if isinstance(name, tuple) and set(name[1:]) <= {""} else name
 
 
-def _listed(names: Any) -> list[Any]:
+def listed(names: Any) -> list[Any]:
     several = np.iterable(names) and not isinstance(names, str | bytes)
     return [x.item() if isinstance(x, np.generic) else x for x in (names if several else [names])]
 
@@ -78,7 +78,7 @@ def table_of(
 ) -> tuple[Table, dict[str, list[Any]]]:
     """The table, and the names of its columns. ``asked`` has names, or None, by role."""
     frame = Frame(data)
-    names = {role: _listed(x) for role, x in asked.items() if x is not None}
+    names = {role: listed(x) for role, x in asked.items() if x is not None}
     for role in "observation", "action", "reward", *names:
         if not names.get(role):
             raise ValueError(

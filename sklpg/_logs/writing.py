@@ -47,6 +47,22 @@ def frame_of(log: Log) -> Any:
     return frame
 
 
+def computed(role: str, formula: Any, log: Log) -> Array:
+    """Return what the user's function makes of each episode's observations and actions."""
+    frame = frame_of(log)
+    frame = frame[frame.attrs["sklpg"]["observation"] + frame.attrs["sklpg"]["action"]]
+    parts = []
+    for rows in log.batch.segments:
+        episode = frame.iloc[rows].reset_index(drop=True)
+        parts.append(values := np.asarray(formula(episode), float))
+        if values.shape != (len(episode),) or not np.isfinite(values).all():
+            raise ValueError(
+                f"The function for {role}= must give one finite number for each of an episode's "
+                f"{len(episode)} rows; got {values}. After diff() or shift(), add fillna(0)."
+            )
+    return np.concatenate(parts)
+
+
 def _components(layout: Layout, flat: Array) -> list[Array]:
     """Numbers as they were logged, and categories as their values."""
     tables = [
