@@ -66,7 +66,7 @@ def by_simc(rig):
 
 
 def by_relay(rig):
-    """Find the ultimate gain and period with a relay, and apply Ziegler and Nichols' (1942) rules."""
+    """Find the ultimate gain and period, and apply Ziegler and Nichols' (1942) rules."""
     gains, n_steps = (
         np.tile([1.0, np.inf, 0.0], (len(rig.start), 1)),
         N_LENGTHS * min(rig.fixed.max_episode_steps, 300),

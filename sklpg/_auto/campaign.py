@@ -200,7 +200,7 @@ class Campaign:
         return Objective(failure_penalty(log.batch, horizon), at_limit, self.is_on_logs, bounds)
 
     def safe_range(self) -> Array:
-        """Return the range of the observations so far, with the set points that they are to reach."""
+        """Return the range of the observations so far, with the set points they are to reach."""
         seen = self.record.log.batch.all_obs
         reached = seen.copy()
         for set_point, measurement, constant in self.own_pairs(sums_too=True):

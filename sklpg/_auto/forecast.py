@@ -38,7 +38,7 @@ def forecast(
 
 
 def _correct_replay(candidate: Any, runs: Batch, horizon: int) -> None:
-    """Such a model gets a policy's own episodes wrong if the reward is, or the law at its limits."""
+    """It gets a policy's own episodes wrong if its reward is off, or the law at a limit."""
     expected, real, gaps = candidate.forecast, candidate.episodes, []
     returns, firsts = runs.totals(runs.rewards), runs.obs[runs.starts]
     for start, own in zip(

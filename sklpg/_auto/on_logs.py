@@ -9,7 +9,7 @@ import numpy as np
 
 from .._experience import Log, OutOfBudget
 from .._judge import Candidate, Finding, Forecast
-from .._models.excitation import lacks_excitation, resolution_of
+from .._models.excitation import is_open_loop, lacks_excitation, resolution_of
 from .._models.resampling import (
     LONGEST_RUN,
     half_models,
@@ -19,12 +19,15 @@ from .._models.resampling import (
 )
 from .._policies import is_pid
 from .._predictor import policy_of
-from .._utils import Array
+from .._utils import Array, warn
 from .campaign import Campaign
 from .findings import conclude
 from .paths import on_the_way
 from .proposer import FINAL, Proposer
+from .recipes import law_of
 from .record import FIRST_RADIUS
+from .region import action_unit
+from .replay import mismatch, period_against
 from .settings import follow_settings
 from .stability import mark_divergence
 from .strategy import cheapest
@@ -34,6 +37,7 @@ _SHARES = 0.7, 0.45, 0.2  # of the way from the logged controller to the model's
 _WITH_A_TEST_SIGNAL = math.log(30)  # the radius within which a PID's gains are searched
 _CLEAR_STEP, _FEWEST_STEPS = 10, 3  # times a measurement's noise; and how many such steps it takes
 _FINELY = 20  # times its resolution, which counts as its noise since rounding errors last
+_QUIET = 0.5  # of the cost under loads, below which a log has too few disturbances of its own
 _TEST = (
     "Record new logs with some noise in the actions, of about a tenth of their range. Or run a "
     "step test: step each action up and down, and hold it until the plant settles."
@@ -53,10 +57,18 @@ def fit_on_logs(
         add_episodes(campaign, new, None)
     follow_settings(campaign)
     log = campaign.whole_log(in_the_records_spaces(log, record))
+    if is_pid(campaign.recipe.policy) and not is_open_loop(log):
+        _check_the_pid(campaign, log)
     if is_too_short(log):
         message = (
             "These logs have too few steps to learn a model from, so the fit kept the starting "
             "policy. Record longer logs."
+        )
+        finding = Finding("unsupported_by_logs", message)
+    elif _has_no_errors(campaign, log):
+        message = (
+            "In these logs a set point always equals its measurement, so they cannot show what an "
+            "error costs, and the fit kept the starting policy. Put the wanted value in that column."
         )
         finding = Finding("unsupported_by_logs", message)
     else:
@@ -70,6 +82,19 @@ def fit_on_logs(
     conclude(campaign, "Raise max_time." if campaign.budget.is_late else _TEST, own=finding)
 
 
+def _check_the_pid(campaign: Campaign, log: Log) -> None:
+    """Other gains than the start's may have run, but another period would make the result wrong."""
+    if found := mismatch(law := law_of(campaign), log):
+        if other_period := period_against(law, log):
+            raise ValueError(f"{found} {other_period}")
+        warn(f"{found} Check the PID, since the result is compared with it.")
+
+
+def _has_no_errors(campaign: Campaign, log: Log) -> bool:
+    pairs, obs = campaign.own_pairs(), log.batch.obs
+    return any(i is not None and np.array_equal(obs[:, i], obs[:, j]) for i, j, _ in pairs)
+
+
 def _supported_radius(campaign: Campaign, log: Log) -> float:
     """Fit the model, and return how far it supports a change of a PID's gains. 0 is for no change.
 
@@ -77,9 +102,15 @@ def _supported_radius(campaign: Campaign, log: Log) -> float:
     then follows its error, so only an exact reward shows which of the two has a price.
     """
     is_excited = not lacks_excitation(log)
-    if not (is_excited or _has_steps_of_the_set_point(campaign, log)):
+    is_one_loop = is_pid(campaign.recipe.policy) and log.actions.size == 1
+    if not (
+        is_excited
+        or (is_one_loop and _n_steps_of_the_set_points(campaign, log, _FINELY)[0] >= _FEWEST_STEPS)
+    ):
         return 0.0
     campaign.model_logs(log)
+    if is_pid(campaign.recipe.policy) and not _n_steps_of_the_set_points(campaign, log).any():
+        _add_loads_if_quiet(campaign, log)
     if is_excited:
         return _WITH_A_TEST_SIGNAL
     model = campaign.latest_model
@@ -88,16 +119,36 @@ def _supported_radius(campaign: Campaign, log: Log) -> float:
     )
 
 
-def _has_steps_of_the_set_point(campaign: Campaign, log: Log) -> bool:
-    """Count its jumps, and the errors with which episodes begin."""
-    if not is_pid(campaign.recipe.policy) or log.actions.size > 1:
-        return False
-    ((set_point, measurement, constant),), batch = campaign.own_pairs(), log.batch
-    y = batch.obs[:, measurement]
-    wanted = np.full(len(y), constant) if set_point is None else batch.obs[:, set_point]
-    jumps = np.abs(wanted - np.where(batch.t == 0, y, np.roll(wanted, 1)))
-    noise = max(np.median(np.abs(np.diff(y, 2))), _FINELY * resolution_of(y[:, None])[0])
-    return bool(np.sum(jumps > _CLEAR_STEP * noise) >= _FEWEST_STEPS)
+def _n_steps_of_the_set_points(campaign: Campaign, log: Log, n_levels: float = 0.0) -> Array:
+    """Count each one's clear jumps, and the errors with which episodes begin.
+
+    So many levels of a rounded measurement count as its noise.
+    """
+    batch, counts = log.batch, []
+    for set_point, measurement, constant in campaign.own_pairs():
+        y = batch.obs[:, measurement]
+        wanted = np.full(len(y), constant) if set_point is None else batch.obs[:, set_point]
+        jumps = np.abs(wanted - np.where(batch.t == 0, y, np.roll(wanted, 1)))
+        noise = max(np.median(np.abs(np.diff(y, 2))), n_levels * resolution_of(y[:, None], True)[0])
+        counts.append(np.sum(jumps > max(_CLEAR_STEP * noise, y.std() / 2)))
+    return np.array(counts)
+
+
+def _add_loads_if_quiet(campaign: Campaign, log: Log) -> None:
+    """Where nothing but the test has moved the plant, the lowest gains would seem the best.
+
+    So the model gets steps of a load, as large as the test, if those would cost far more.
+    """
+    record, model = campaign.record, campaign.latest_model
+    if not (model.is_a_replay and model.compiles):
+        return
+    loaded, known = model.with_loads(action_unit(log)), [policy_of(record.leader.policy)]
+    top = model.learned.dynamics.pays.top * campaign.horizon
+    quiet, busy = (
+        top - x.outcomes(known, campaign.horizon)[..., 0].mean() for x in (model, loaded)
+    )
+    if quiet < _QUIET * busy:
+        record.model = loaded.simulator
 
 
 def _improve(campaign: Campaign, log: Log, proposer: Proposer) -> None:

@@ -4,6 +4,7 @@ A distance is the logarithm of a factor: on each of a law's gains, or else on th
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -58,7 +59,7 @@ def _small_numbers(law: TunedLaw, log: Log) -> Array:
     policy.weights = law.weights_for(start)[None]
     usual, sizes = outputs_on(log, policy), np.abs(start)
     for i in np.flatnonzero((start == 0) & (law.low < law.high)):
-        moved = policy.copy()
+        moved: Any = policy.copy()
         moved.weights = moved.weights + np.eye(len(start))[i] * (_NUDGE if law.high[i] else -_NUDGE)
         effect = np.sqrt(np.mean(((outputs_on(log, moved) - usual) / action_unit(log)) ** 2))
         sizes[i] = abs(moved.own_numbers[i]) / max(effect / 2, _NUDGE / 2)

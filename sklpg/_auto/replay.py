@@ -11,12 +11,14 @@ from .._experience import Log
 from .._models.excitation import resolution_of
 from .._models.steps import applied_in
 from .._policies import Policy, TunedFunction, TunedPID
+from .._policies.loops import Loops
 from .._policies.pid import GAINS
 from .._utils import Array
 from .paths import replayed
 from .region import action_unit
 
 _MOST_STEPS, _MOST_EPISODES, _MOST_NUMBERS = 500, 10, 100
+_SECONDS = 1e-3, 1, 60, 3600  # in a millisecond, and so on
 _CLEARLY = 4  # times less squared error, with which other gains must explain the actions
 # A gain is wrong if it is off by more than rounding would make it, and that moves the actions.
 _ROUNDED, _NOTICEABLE = 0.15, 0.02  # shares of the gain, and of the actions' spread
@@ -30,26 +32,51 @@ class _Law(NamedTuple):
 
 
 def check_replay(policy: Policy, log: Log) -> None:
-    """Refuse the policy if other gains explain the logged actions far better.
+    """Refuse a policy that has clearly not produced the episodes."""
+    if found := mismatch(policy, log):
+        raise ValueError(
+            f"{found} Nothing was recorded, so tell them again with the gains that ran. If those "
+            "were right, check the period of the rows and the form of the law, or tell the "
+            "episodes without a policy."
+        )
+
+
+def period_against(policy: Policy, log: Log) -> str:
+    """Name both periods if the log's is not a PID's ``dt`` in any usual unit of time."""
+    if not (isinstance(policy, TunedPID) and log.period):
+        return ""
+    (period, unit), dt = log.period, policy.loops.every[0].dt
+    counts_rows = period == 1 and unit != "seconds"
+    if counts_rows or np.isclose(period / dt, _SECONDS, rtol=0.1, atol=0).any():
+        return ""
+    return (
+        f"The episodes have a row every {period:g} {unit}, and the PID has dt={dt:g}. Each row "
+        "counts as one step of the PID, so set dt to the period of the rows."
+    )
+
+
+def mismatch(policy: Policy, log: Log) -> str:
+    """Name the gains that explain the logged actions far better than the policy, if any do.
 
     A test signal, rounding and a sum that was running already are no such evidence.
     """
     batch = log.batch.select(np.arange(len(log.batch.starts))[:_MOST_EPISODES])
     log = replace(log, batch=batch.shortened(np.minimum(batch.lengths, _MOST_STEPS)))
-    if log.actions.groups or batch.log_prob is not None or not (law := _law_of(policy)):
-        return
-    actions, outputs = applied_in(log, log.batch), law.outputs(log)
-    left_of, is_free = _projection(policy, log, actions), law.bounds[0] < law.bounds[1]
+    if log.actions.groups or batch.log_prob is not None or not (laws := _laws_of(policy)):
+        return ""
+    left_of = _projection(policy, log, actions := applied_in(log, log.batch))
+    law = min(laws, key=lambda x: np.sum(left_of(actions - x.outputs(log)(x.numbers)) ** 2))
+    outputs, is_free = law.outputs(log), law.bounds[0] < law.bounds[1]
     left = left_of(actions - (told := outputs(law.numbers)))
     if len(left) <= 3 * is_free.sum() or not is_free.any():
-        return
-    rng, steps = np.random.default_rng(0), resolution_of(log.batch.obs)
+        return ""
+    rng, steps = np.random.default_rng(0), resolution_of(log.batch.obs, _measured(policy))
     obs = log.batch.obs + steps * rng.uniform(-0.5, 0.5, log.batch.obs.shape)
     moved = law.outputs(replace(log, batch=replace(log.batch, obs=obs)))(law.numbers) - told
-    moved += resolution_of(actions) * rng.uniform(-0.5, 0.5, actions.shape)
+    moved += resolution_of(actions, True) * rng.uniform(-0.5, 0.5, actions.shape)
     floor = np.mean(left_of(moved) ** 2) + _NOTICEABLE**2 / _CLEARLY
     if np.mean(left**2) <= _CLEARLY * floor:
-        return
+        return ""
 
     def with_free(x: Array) -> Array:
         numbers = law.numbers.copy()
@@ -69,12 +96,10 @@ def check_replay(policy: Policy, log: Log) -> None:
     is_off = gaps > _ROUNDED * np.maximum(np.abs(fit.x), np.abs(own))
     is_off &= gaps * np.sqrt(np.mean(fit.jac**2, axis=0)) > _NOTICEABLE
     if is_off.any() and np.mean(left**2) > _CLEARLY * (np.mean(fit.fun**2) + floor):
-        raise ValueError(
-            f"These episodes were not run with {law.describe(law.numbers)}. Their actions fit "
-            f"{law.describe(with_free(fit.x))}. Nothing was recorded, so tell them again with the "
-            "gains that ran. If those were right, check the period of the rows and the form of "
-            "the law, or tell the episodes without a policy."
-        )
+        given, found = map(law.describe, (law.numbers, with_free(fit.x)))
+        period = f", with a row every {log.period[0]:g} {log.period[1]}," if log.period else ""
+        return f"These episodes were not run with {given}. Their actions{period} fit {found}."
+    return ""
 
 
 def _projection(policy: Policy, log: Log, actions: Array) -> Callable[[Array], Array]:
@@ -109,14 +134,21 @@ def _projection(policy: Policy, log: Log, actions: Array) -> Callable[[Array], A
     return left_of if len(rows) else lambda gaps: np.empty(0)
 
 
-def _law_of(policy: Policy) -> _Law | None:
+def _measured(policy: Policy) -> Array:
+    """Tell which components of the observation are known to come from a sensor."""
+    columns = [x.column for x in policy.loops.every] if isinstance(policy, TunedPID) else []
+    return np.isin(np.arange(policy.source.size), columns)
+
+
+def _laws_of(policy: Policy) -> list[_Law]:
+    """An outer loop's limits are of no use in a replay if its integral did not start from 0."""
     if isinstance(policy, TunedPID):
-        return _of_a_pid(policy)
+        return [_of_a_pid(policy, policy.loops.without_limits(x)) for x in (False, True)]
     policy = replace(policy, masked=False)
     if isinstance(policy, TunedFunction):
-        return _of_a_function(policy)
+        return [_of_a_function(policy)]
     if policy.features is not None or policy.weights.size > _MOST_NUMBERS:
-        return None
+        return []
     coef = policy.actor().coef.T
 
     def outputs(log: Log) -> Callable[[Array], Array]:
@@ -124,9 +156,9 @@ def _law_of(policy: Policy) -> _Law | None:
         return lambda x: terms @ x.reshape(coef.shape).T
 
     bounds = np.outer([-np.inf, np.inf], np.ones(coef.size))
-    return _Law(
-        coef.ravel(), bounds, outputs, lambda x: f"the gains {_listed(x.reshape(coef.shape))}"
-    )
+    return [
+        _Law(coef.ravel(), bounds, outputs, lambda x: f"the gains {_listed(x.reshape(coef.shape))}")
+    ]
 
 
 def _of_a_function(policy: TunedFunction) -> _Law:
@@ -139,9 +171,8 @@ def _of_a_function(policy: TunedFunction) -> _Law:
     )
 
 
-def _of_a_pid(policy: TunedPID) -> _Law:
+def _of_a_pid(policy: TunedPID, loops: Loops) -> _Law:
     """Its numbers are ``kp``, ``kp / ti`` and ``td`` of each loop, so that any term may be off."""
-    loops = policy.loops.without_limits(of_outer_loops=False)
 
     def flipped(x: Array) -> Array:
         kp, other, td = x.reshape(-1, len(GAINS)).T

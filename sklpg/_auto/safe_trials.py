@@ -24,7 +24,7 @@ _MOSTLY = 0.9  # of the model's episodes, in which a trial must stay near what h
 def within_the_evidence(campaign: Campaign, proposal: Candidate) -> Candidate:
     """The longest step from the leader towards the proposal that the model can vouch for."""
     record, known = campaign.record, policy_of(campaign.record.leader.policy)
-    # The change of the actions is in proportion to the share, and that of a law's numbers nearly so.
+    # The actions change in proportion to the share, and a law's numbers nearly so.
     whole = distance(record.log, known, policy_of(proposal.policy))
     longest = min(np.expm1(record.radius) / (np.expm1(min(whole, 50)) + 1e-12), 1.0)
     shares = [*(x for x in _SHARES if x > longest), *(longest * np.array(_SHARES))]

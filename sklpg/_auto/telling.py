@@ -21,7 +21,7 @@ from .findings import conclude
 from .recipes import candidate_of, holding_law, holding_numbers, law_of
 from .record import Record, digests, with_spaces
 from .region import review
-from .replay import check_replay
+from .replay import check_replay, period_against
 from .settings import follow_settings
 from .start import as_estimator, hold_start, initial_of, is_exact
 
@@ -58,8 +58,10 @@ def tell(campaign: Campaign, told: Log | None, policy: Any) -> None:
     was_stopped = len(candidate.results) and not len(candidate.episodes)
     if candidate.policy and was_stopped and len(record.leader.episodes):
         # It may have been stopped for a danger that its steps do not show yet.
-        record.contenders = [x for x in record.contenders if x is not candidate or x.start]
         record.refused = [candidate]
+        if candidate in record.contenders and not candidate.start:
+            record.contenders.remove(candidate)
+            record.set_aside.append(candidate)
     with suppress(OutOfBudget):
         campaign.forecast(record.contenders)
         if log and earlier and candidate.policy and candidate is not leader:
@@ -135,6 +137,8 @@ def add_episodes(campaign: Campaign, log: Log, policy: Any) -> None:
             hold_start(campaign, initial_of(recipe), Results.none())
         else:
             hold_start(campaign, episodes_of(mended(log)), results)
+        if other_period := period_against(policy_of(record.leader.policy), log):
+            warn(other_period)
     record.mark_whole_episodes(are_experiments=not campaign.is_on_logs)
 
 

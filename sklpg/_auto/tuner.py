@@ -72,7 +72,7 @@ def _search(
     radius: float,
     rng: np.random.Generator,
 ) -> Array:
-    """Return all the numbers that were tried within ``radius`` of the known ones, the best first."""
+    """Return all numbers that were tried within ``radius`` of the known ones, the best first."""
     centre, law = axes.of(known), axes.law
     size = math.ceil(_N_POINTS * max(len(centre) / 3, 1))
     # The best point is often in a corner, and a safe one often near the centre.
@@ -104,7 +104,7 @@ def _are_new(campaign: Campaign, axes: Coordinates, found: Array) -> Array:
 
 
 def _with_margins(campaign: Campaign, law: TunedLaw, known: Array, found: Array) -> Iterator[Array]:
-    """Give the gains of a PID that every member bears with another gain, or as well as the known."""
+    """Give the gains of a PID that are stable at all margins, or no less so than the known ones."""
     model = campaign.model()
     if not (isinstance(law, TunedPID) and model.is_a_replay):
         return iter(found)

@@ -37,16 +37,16 @@ class Log:
                     raise ValueError(
                         f"Episodes must have the same spaces; got {a.space} and {b.space}."
                     )
-        period, *others = [x.period for x in parts if x.period] or [None]
-        for other in others:
-            if period and other and period[1] == other[1] and abs(other[0] / period[0] - 1) > 0.1:
+        periods = [x.period for x in parts if x.period]
+        for period, other in zip(periods[:1] * len(periods), periods):
+            if period[1] == other[1] and abs(other[0] / period[0] - 1) > 0.1:
                 raise ValueError(
                     f"Some episodes have a row every {period[0]:g} {period[1]}, and others every "
                     f"{other[0]:g}. A step must always take the same time, so record or resample "
                     "them all at one period."
                 )
         batch, has_final_obs = join([x.batch for x in parts]), all(x.has_final_obs for x in parts)
-        return replace(first, batch=batch, has_final_obs=has_final_obs, period=period)
+        return Log(batch, first.observations, first.actions, has_final_obs, *periods[:1])
 
     def like(self, observations: Observations, actions: Actions) -> "Log":
         """This log with its columns in the order of other layouts, where keys or names tell."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cholesky_banded
 from scipy.linalg.lapack import dtbtrs
-from scipy.sparse import diags_array, eye_array
+from scipy.sparse import diags, identity
 from scipy.special import log_ndtr
 
 from .._utils import Array
@@ -20,12 +20,12 @@ _POLES = 0.5, 0.75, 0.9  # of the moving average that a sensor's noise becomes i
 _DRIFTS = 0.0, 0.1  # of a load in one step, beside the noise
 _LOAD, _OPENING = 1e4, 1e2  # times the noise's variance: of an episode's load, and its first steps
 _OUTLIER = 4.0  # in typical residuals
-_N_SMALL_SIZES, _N_REWEIGHTINGS = 5, 3
+_N_SMALL_SIZES, _N_REWEIGHTINGS = 5, 3  # of the models that look for outliers; and their rounds
 _EXACT = 1e-4  # of a typical change, which is the least that the noise is taken for
 
 
 class Noise(NamedTuple):
-    """A moving average with an ``order``-fold pole, a load in each episode, and that load's drift."""
+    """A moving average with an ``order``-fold pole, a load in each episode, and its drift."""
 
     order: int
     pole: float
@@ -38,12 +38,12 @@ class Noise(NamedTuple):
         covariance, so the time grows only in proportion to the rows.
         """
         n, goes_on = len(t), 1.0 * (t[1:] > 0)
-        change, average = eye_array(n) - diags_array(goes_on, offsets=-1), eye_array(n)
+        change, average = identity(n) - diags(goes_on, -1), identity(n)
         for _ in range(self.order):
-            average = average @ (eye_array(n) - self.pole * diags_array(goes_on, offsets=-1))
-        noise = average @ average.T + diags_array(_OPENING * (t < 2))
+            average = average @ (identity(n) - self.pole * diags(goes_on, -1))
+        noise = average @ average.T + diags(_OPENING * (t < 2))
         drift = (self.drift * (1 - self.pole) ** self.order) ** 2
-        covariance = change @ noise @ change.T + diags_array(np.where(t, drift, _LOAD))
+        covariance = change @ noise @ change.T + diags(np.where(t, drift, _LOAD))
         bands = [np.pad(covariance.diagonal(-k), (0, k)) for k in range(self.order + 2)]
         root = cholesky_banded(np.array(bands), lower=True)
         return dtbtrs(root, change @ x, uplo="L")[0], 2 * float(np.log(root[0]).sum())
@@ -92,7 +92,7 @@ def posteriors(
     z = whitened[first.noise][0][:, np.append(first.columns, -1)]
     for _ in range(_N_REWEIGHTINGS):
         means = _fitted(
-            (z.T * shares) @ z, np.arange(len(first.columns))[None], len(y), floor, 0 * gain
+            (z.T * shares) @ z, np.arange(len(first.columns))[None], len(y), floor, np.zeros(0)
         )[1]
         sizes = np.abs(z[:, -1] - z[:, :-1] @ means[0])
         shares = (

@@ -1,7 +1,7 @@
 """What a log shows of its controller, and whether the actions varied apart from that."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ _ROUNDING = 0.75  # of the gap between two levels: half of it, and the error of 
 _EXACT = 1e-3  # of an action's deviation
 _N_LAGS = 4
 _A_STEP, _HELD = 0.25, 0.1  # of an action's deviation: its change in a step test, and between those
-_FLICKERS = 0.1  # of the steps, on which a coarse sensor changes and a set point does not
+_GRADUAL = 0.9  # of a coarse sensor's changes, which are of one level
 _SLOW_CHANGE = 8  # steps, over which a smooth test signal moves by more than rounding
 _SLACK, _RARELY = 1.5, 0.01  # times rounding's effect, which so few steps exceed without a signal
 _STRETCH, _TELLING = 1000, 0.25  # rows of a long log; and their excitation, beside that of the best
@@ -62,33 +62,46 @@ def lacks_excitation(log: Log) -> bool:
     )
     if effects.any():
         is_sum = np.isin(np.arange(len(std)), np.arange(terms.size)[terms.sums])
-        is_exact |= _is_within(left, stretches, effects, is_sum, resolution_of(actions)) & ~is_held
+        is_rounding = _is_within(left, stretches, effects, is_sum, resolution_of(actions))
+        is_exact |= is_rounding & ~is_held & ~_has_own_jumps(moves, left, stretches)
     return bool(is_exact.any() or any(map(_is_rounding, left.T, actions.T)))
 
 
-def resolution_of(x: Array) -> Array:
-    """Return the step to which each column was rounded, or 0. A set point's few levels are none."""
+def resolution_of(x: Array, is_measured: Any = False) -> Array:
+    """Return the step to which each column was rounded, or 0.
+
+    A few levels may as well be those of a set point or a step test, unless the column is known to
+    be measured, or it nearly always moves from one level to the next.
+    """
     steps = np.zeros(x.shape[1])
     for i, column in enumerate(x[-_MOST_ROWS:].T):
-        gaps = np.diff(np.unique(column))
-        flickers = np.mean(np.diff(column) != 0) > _FLICKERS if len(gaps) else False
-        if len(gaps) >= _FEWEST_LEVELS or flickers:
-            ratios = gaps / gaps.min()
-            steps[i] = gaps.min() * (np.abs(ratios - ratios.round()).mean() < 0.05)
+        if len(gaps := np.diff(np.unique(column))):
+            ratios, moves = gaps / gaps.min(), np.abs(np.diff(column))
+            is_gradual = len(gaps) > 1 and np.mean(moves[moves > 0] < 1.5 * gaps.min()) > _GRADUAL
+            is_known = np.broadcast_to(is_measured, len(steps))[i]
+            if len(gaps) >= _FEWEST_LEVELS or is_gradual or is_known:
+                steps[i] = gaps.min() * (np.abs(ratios - ratios.round()).mean() < 0.05)
     return steps
 
 
 def _is_within(left: Array, stretches: Array, effects: Array, is_sum: Array, own: Array) -> Array:
     """Tell for each action whether rounding could have caused what a law leaves of it.
 
-    The ``effects`` are those of one step of each term. A sum's errors add up, so it looks at changes.
+    The ``effects`` are those of one step of each term. A sum's errors add up, so changes count.
     """
-    shares = []
+    is_within = np.ones(left.shape[1], bool)
     for n in 1, _SLOW_CHANGE:
         bound = own + effects[~is_sum].sum(axis=0) + n * effects[is_sum].sum(axis=0) / 2
         changes = np.abs(left[n:] - left[:-n])[stretches[n:] == stretches[:-n]]
-        shares.append(np.sum(changes > _SLACK * bound, axis=0) / max(len(changes), 1))
-    return np.max(shares, axis=0) < _RARELY
+        is_within &= np.sum(changes > _SLACK * bound, axis=0) <= _RARELY * len(changes)
+    return is_within
+
+
+def _has_own_jumps(actions: Array, left: Array, stretches: Array) -> Array:
+    """Tell which actions move mostly by rare jumps that a law leaves, as in a step test."""
+    changes, own = (np.diff(x, axis=0)[np.diff(stretches) == 0] for x in (actions, left))
+    is_a_jump = changes**2 > np.mean(changes**2, axis=0) / (10 * _RARELY)
+    return 2 * np.sum(is_a_jump * changes * own, axis=0) > np.sum(changes**2, axis=0)
 
 
 def telling_rows(batch: Batch, applied: Array, most: int) -> Array:
@@ -218,7 +231,7 @@ def _unsaturated(log: Log, memory: Memory | None) -> tuple[Array, ...]:
     seen = log.remembered(memory and Terms(memory, log.observations, log.actions)).batch.obs
     low, high = actions.min(axis=0), actions.max(axis=0)
     # A table has no bounds, but only a limit is hit more than once.
-    at_limit = ((actions <= log.actions.low) | (actions >= log.actions.high)).any(axis=1)
+    at_limit: Any = ((actions <= log.actions.low) | (actions >= log.actions.high)).any(axis=1)
     for is_extreme in actions == low, actions == high:
         at_limit |= (is_extreme & (is_extreme.sum(axis=0) > 1) & (low < high)).any(axis=1)
     # Switches and step tests have a few levels, of which the outer ones are no limits.

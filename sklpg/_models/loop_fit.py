@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,7 +34,7 @@ class Law(NamedTuple):
 
     errors: list[Tracked]
     loops: Loops | None = None
-    gains: Array | None = None
+    gains: Any = None
 
 
 def fit_loop(
@@ -49,7 +49,7 @@ def fit_loop(
     """Fit it on steps whose states are the terms of the longest memory."""
     d = steps.obs.shape[1]
     longest, obs = Inputs.longest(d, actions.size), steps.states[:, :d]
-    standing = standing_actions(steps, law.loops, law.gains) if law.loops else None
+    standing: Any = standing_actions(steps, law.loops, law.gains) if law.loops else None
     if law.loops:
         biases = np.clip([x[-1].bias for x in law.loops.cascades], actions.low, actions.high)
         before = np.where(np.isnan(standing), biases, standing)
@@ -73,7 +73,7 @@ def fit_loop(
     error *= ~structure.given * reciprocal(np.abs(changes).sum(axis=0))
     inputs, structure, members = _shortest(longest, structure, members)
     narx = Narx(inputs.memory, members, rest, np.empty(0), error, 0, structure)
-    return _replaying(narx, steps, t, standing, min(horizon, LONGEST_REPLAY))
+    return _replaying(narx, steps, t, standing, horizon)
 
 
 def _steps_since_a_break(steps: Steps) -> Array:
@@ -109,7 +109,7 @@ class _Regressors:
         self.inputs = np.hstack([x, products(x), np.ones((len(x), 1))])
         self.acted = d + np.arange(longest.n_outputs)
 
-    def _at(self, signals: Array | int, lags: Array | range) -> Array:
+    def _at(self, signals: Any, lags: Array | range) -> Array:
         return np.flatnonzero(np.isin(self.signals, signals) & np.isin(self.lags, lags))
 
     def members(self, signal: int, changes: Array, t: Array, rng: np.random.Generator) -> Array:
@@ -129,7 +129,7 @@ class _Regressors:
         forms, gain = self._forms(signal, own), self._gain(signal) * matrix.diagonal()
         used = np.unique(np.concatenate(forms))
         forms = [used.searchsorted(x) for x in forms]
-        x, resolution = inputs @ matrix[:, used], resolution_of(inputs[:, [signal]])[0] / unit
+        x, resolution = inputs @ matrix[:, used], resolution_of(inputs[:, [signal]], True)[0] / unit
         models = posteriors(x, changes / unit, t, forms, gain[used], resolution, _N_BEST)
         members = draws(models, N_MEMBERS // 2, rng)
         return unit * np.array([matrix[:, used[columns]] @ weights for columns, weights in members])
@@ -141,7 +141,7 @@ class _Regressors:
         others = np.setdiff1d(np.flatnonzero(is_read), signal)
         moved, given = others[~structure.given[others]], others[structure.given[others]]
         sources = []
-        for source in [self.acted, *self._inner(signal)]:
+        for source in [self.acted, *np.array(self._inner(signal), int)[:, None]]:
             n_lags = self.lags[np.isin(self.signals, source)].max() + 1
             windows = [range(i, i + n) for n in _WIDTHS for i in range(n_lags - n + 1)]
             sources += [self._at(source, x) for x in windows + [range(n_lags)]]
@@ -159,7 +159,7 @@ class _Regressors:
         return [inner.column for each in pairs for outer, inner in each if outer.column == signal]
 
     def _gain(self, signal: int) -> Array:
-        """Return the sum of weights that is positive, since the signs of the PID's gains are right."""
+        """Return the sum of weights that is positive, since the PID's gains have the right sign."""
         gain = np.zeros(len(self.inputs.T))
         if self.loops and len(self.loops.cascades) == 1:
             *_, innermost = self.loops.cascades[0]
@@ -172,7 +172,7 @@ def _shortest(
     longest: Inputs, structure: Structure, members: Array
 ) -> tuple[Inputs, Structure, Array]:
     """Drop the lags and the products that no member reads."""
-    d, is_used = longest.n_observed, members.any(axis=(0, 2))
+    d, is_used = longest.n_observed, np.abs(members).sum(axis=(0, 2)) > 0
     lags, is_action = longest.lags[d:] * is_used[: len(longest.lags) - d], longest.is_action[d:]
     seen, acted = np.maximum([lags[~is_action].max(), lags[is_action].max()], structure.fewest_lags)
     inputs = replace(longest, n_observations=int(seen), n_actions=int(acted))
@@ -193,7 +193,8 @@ def _replaying(narx: Narx, steps: Steps, t: Array, standing: Array | None, horiz
     over the runs that are long enough, and over the pieces of longer ones.
     """
     lengths = np.diff(firsts := np.flatnonzero(t == 0), append=len(t))
-    n_steps = int(min(horizon, lengths.max()))
+    lengths = np.minimum(lengths, horizon)  # later steps are no part of an episode's return
+    n_steps = int(min(LONGEST_REPLAY, lengths.max()))
     is_long = lengths >= 0.9 * n_steps
     n_pieces = np.maximum(np.round(lengths / n_steps), 1).astype(int) * is_long
     spare = np.maximum(lengths - n_steps, 0)

@@ -97,6 +97,14 @@ class Model:
         learned = replace(self.learned, dynamics=self.learned.dynamics.left_to_settle())
         return replace(self, simulator=with_learned(copy(self.simulator), learned))
 
+    def with_loads(self, sizes: Array) -> "Model":
+        """Return a copy in whose scenarios a load of these sizes comes and goes at the actions."""
+        dynamics = replace(
+            self.learned.dynamics, moves=self.learned.dynamics.moves.with_loads(sizes)
+        )
+        learned = replace(self.learned, dynamics=dynamics)
+        return replace(self, simulator=with_learned(copy(self.simulator), learned))
+
     def episodes(
         self, policies: list[Policy], horizon: int, starts: list[Array] | None = None
     ) -> list[Batch]:

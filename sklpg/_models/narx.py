@@ -104,6 +104,15 @@ class Narx(Moves):
             self, members=members.repeat(N_MEMBERS, 0), tracks=np.vstack([tracks] * N_MEMBERS)
         )
 
+    def with_loads(self, sizes: Array) -> "Narx":
+        """Return it with steps of a load in its tracks: up, back, down and back again."""
+        d, n_steps = self.members.shape[2], self.tracks.shape[1]
+        signals = self.inputs.signals[d:]
+        effects = np.append(np.zeros(d), sizes)[signals] @ self.members[:, : len(signals)]
+        steps = np.array([0, 1, 1, 0, 0, -1, -1, 0, 0])[9 * np.arange(n_steps) // n_steps]
+        loads = steps[:, None] * effects.repeat(LANES, axis=0)[:, None]
+        return replace(self, tracks=self.tracks + loads)
+
     def growth(self) -> float:
         """Return the factor by which the fastest mode of its linear part grows in a step."""
         mean, n_lags = self.members.mean(axis=0), self.memory.n_observations

@@ -16,25 +16,29 @@ def standing_actions(steps: Steps, loops: Loops, gains: Array) -> Array:
     It is NaN at the beginning of an episode in which the PID's integrals started from 0. The
     ``gains`` are those that ran in each episode.
     """
-    d, m = steps.obs.shape[1], steps.actions.shape[1]
+    d = steps.obs.shape[1]
     totals, rows = steps.actions.cumsum(axis=0), np.arange(len(steps.t))
     n = np.minimum(np.minimum(steps.t, rows), _N_STEPS - 1) + 1
     standing = (totals - totals[rows - n + 1] + steps.actions[rows - n + 1]) / n[:, None]
-    for first in np.flatnonzero(steps.t == 0):
-        own, state, gaps = gains[steps.episodes[first]], np.zeros(loops.n_states), []
-        for row in range(first, min(first + _N_STEPS, len(rows))):
-            if steps.episodes[row] == steps.episodes[first]:
-                asked, state = loops.step(own, state, steps.states[row, :d])
-                gaps.append(steps.actions[row] - asked)
-        offset, noise = np.mean(gaps, axis=0), np.std(gaps, axis=0)
-        is_fresh = np.abs(offset) <= noise + _CLEARLY * steps.actions.std(axis=0)
-        rested = steps.actions[first] - _kicks(loops, own, steps.states[first, :d])
-        # The kick is known only if the PID explains the actions, which those of a step test are not.
-        has_run = noise < steps.actions[first : first + len(gaps)].std(axis=0)
-        standing[first] = np.where(
-            is_fresh, np.nan, np.where(has_run, rested, steps.actions[first])
-        )
-    return standing.reshape(-1, m)
+    lengths = np.diff(firsts := np.flatnonzero(steps.t == 0), append=len(rows))
+    for first, length in zip(firsts, np.minimum(lengths, _N_STEPS)):
+        obs, actions = (x[first : first + length] for x in (steps.states[:, :d], steps.actions))
+        own = gains[steps.episodes[first]]
+        gaps, free_gaps = (actions - _outputs(x, own, obs) for x in (loops, loops.without_limits()))
+        margin = gaps.std(axis=0) + _CLEARLY * steps.actions.std(axis=0)
+        # The kick is known only if the PID explains the actions, as it does not in a step test.
+        has_run = free_gaps.std(axis=0) < actions.std(axis=0)
+        rested = actions[0] - has_run * _kicks(loops, own, obs[0])
+        standing[first] = np.where(np.abs(gaps.mean(axis=0)) <= margin, np.nan, rested)
+    return standing
+
+
+def _outputs(loops: Loops, gains: Array, observations: Array) -> Array:
+    state, outputs = [0.0] * loops.n_states, []
+    for obs in observations:
+        actions, state = loops.step(gains, state, obs)
+        outputs.append(actions)
+    return np.array(outputs)
 
 
 def _kicks(loops: Loops, gains: Array, obs: Array) -> Array:

@@ -37,7 +37,7 @@ class TunedPID(TunedLaw):
         if np.any(np.sign(nearest) != np.sign(self.start)):
             raise ValueError(
                 f"A PID's gains keep their signs, but its bounds lead from {self.start} to "
-                f"{nearest}. Correct the bounds, or the start."
+                f"{nearest}. Correct the bounds, or turn the term off in the PID itself."
             )
 
     @classmethod
@@ -50,7 +50,7 @@ class TunedPID(TunedLaw):
     @classmethod
     def alone(cls, law: Any, obs: Any = None) -> "TunedPID":
         """Return it where no spaces are known. They are made to fit ``obs``, or else the law."""
-        actions = Box(-np.inf, np.inf, (len(cascades_of(law)),), float)
+        actions = _unbounded((len(cascades_of(law)),))
         return cls.of(as_it_runs(law), _observations_for(law, obs), Actions(actions))
 
     def check_start(self) -> None:
@@ -131,17 +131,18 @@ def as_it_runs(law: Any) -> Any:
     return law
 
 
-def _observations_for(law: Any, obs: Any) -> Observations:
-    def box(shape: tuple[int, ...]) -> Box:
-        return Box(-np.inf, np.inf, shape, float)
+def _unbounded(shape: tuple[int, ...]) -> Box:
+    return Box(-np.inf, np.inf, shape, np.float64)
 
+
+def _observations_for(law: Any, obs: Any) -> Observations:
     read = [x for pid in pids_of(law) for x in (pid.measurement, pid.set_point, pid.error)]
     names = list(dict.fromkeys(x for x in read if isinstance(x, str)))
     positions = [int(x) for x in read if isinstance(x, int | np.integer)]
     if isinstance(obs, Mapping):
-        return Observations(Dict([(key, box(np.shape(x))) for key, x in obs.items()]))
+        return Observations(Dict([(key, _unbounded(np.shape(x))) for key, x in obs.items()]))
     if obs is not None and not names:
-        return Observations(box((np.size(obs),)))
+        return Observations(_unbounded((np.size(obs),)))
     if obs is not None and not hasattr(obs, "iloc"):
         raise ValueError(
             f"This PID reads {names} by name, so give the observation as a dict, or as a row of a "
@@ -153,4 +154,4 @@ def _observations_for(law: Any, obs: Any) -> Observations:
             f"positions from 0; got {names + positions}. Write them so, or use the estimator that "
             "has tuned it."
         )
-    return Observations(box((len(names) or max(positions) + 1,)), names or None)
+    return Observations(_unbounded((len(names) or max(positions) + 1,)), names or None)

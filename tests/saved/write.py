@@ -120,5 +120,9 @@ if __name__ == "__main__":
         entries[make.__name__] = entry(sklpg.Controller(auto), "__call__", make, obs)
         actions = rng.uniform(-1, 1, (6, 4, *auto.action_space_.shape))
         entries[f"a model of the {make.__name__}"] = entry(auto.simulator_, "step", None, actions)
+    law = sklpg.PID(measurement=0, set_point=1, kp=0.3, ti=9.0, td=0.5, dt=1)
+    auto = sklpg.AutoPolicy(policy=law, total_steps=200, random_state=0)
+    auto.tell(sklpg.rollout(law, tank(), n_episodes=1), law).tell(None, auto.ask()).ask()
+    entries["a PID"] = entry(sklpg.Controller(auto), "__call__", tank, rng.uniform(-1, 1, (8, 4)))
     with lzma.open(Path(__file__).with_name(f"format_{FORMAT}.pkl.xz"), "xb") as file:
         pickle.dump(entries, file, 4)
