@@ -296,6 +296,7 @@ def test_a_rounded_log_without_a_test_signal_gives_the_same_pid(wanted):
     tuner = AutoPolicy(policy=pid(4.0)).fit(episodes(table))
     assert_array_equal(tuner.theta_, [4, 20])
     assert [x.code for x in tuner.report_.findings] == ["unsupported_by_logs"]
+    assert tuner.best_return_ == pytest.approx(episodes(table).returns.mean())
 
 
 def test_a_test_signal_shows_through_rounding():

@@ -31,7 +31,7 @@ from .replay import mismatch, period_against
 from .settings import follow_settings
 from .stability import mark_divergence
 from .strategy import cheapest
-from .telling import add_episodes, in_the_records_spaces, without_repeats
+from .telling import add_episodes, credit, in_the_records_spaces, without_repeats
 
 _SHARES = 0.7, 0.45, 0.2  # of the way from the logged controller to the model's best
 _WITH_A_TEST_SIGNAL = math.log(30)  # the radius within which a PID's gains are searched
@@ -57,8 +57,7 @@ def fit_on_logs(
         add_episodes(campaign, new, None)
     follow_settings(campaign)
     log = campaign.whole_log(in_the_records_spaces(log, record))
-    if is_pid(campaign.recipe.policy) and not is_open_loop(log):
-        _check_the_pid(campaign, log)
+    has_run = is_pid(campaign.recipe.policy) and not is_open_loop(log) and _explains(campaign, log)
     if is_too_short(log):
         message = (
             "These logs have too few steps to learn a model from, so the fit kept the starting "
@@ -68,7 +67,7 @@ def fit_on_logs(
     elif _has_no_errors(campaign, log):
         message = (
             "In these logs a set point always equals its measurement, so they cannot show what an "
-            "error costs, and the fit kept the starting policy. Put the wanted value in that column."
+            "error costs, and the fit kept the starting policy. Log the wanted value instead."
         )
         finding = Finding("unsupported_by_logs", message)
     else:
@@ -78,16 +77,19 @@ def fit_on_logs(
                 _improve(campaign, log, cheapest(campaign, proposers_of(campaign)))
             else:
                 finding = Finding("unsupported_by_logs", _UNEXCITED + _TEST)
+                if has_run and new and record.leader.start:  # so the logged returns are its own
+                    credit(record, record.leader, new, is_exact=True)
         record.radius = FIRST_RADIUS  # for any experiments that follow
     conclude(campaign, "Raise max_time." if campaign.budget.is_late else _TEST, own=finding)
 
 
-def _check_the_pid(campaign: Campaign, log: Log) -> None:
-    """Other gains than the start's may have run, but another period would make the result wrong."""
+def _explains(campaign: Campaign, log: Log) -> bool:
+    """Tell whether the start's gains have run. Another period would make the result wrong."""
     if found := mismatch(law := law_of(campaign), log):
         if other_period := period_against(law, log):
             raise ValueError(f"{found} {other_period}")
         warn(f"{found} Check the PID, since the result is compared with it.")
+    return not found
 
 
 def _has_no_errors(campaign: Campaign, log: Log) -> bool:

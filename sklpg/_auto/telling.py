@@ -51,7 +51,7 @@ def tell(campaign: Campaign, told: Log | None, policy: Any) -> None:
         if _is_held_exactly(campaign, policy):
             check_replay(policy_of(own.policy), in_the_records_spaces(told, record))
         if not is_first:
-            _credit(record, candidate := own, told, _is_held_exactly(campaign, policy))
+            credit(record, candidate := own, told, _is_held_exactly(campaign, policy))
             record.entry(own.origin).n_steps += len(log.batch) if log else 0
     record.asked, record.refused, expected = None, [], candidate.forecast
     follow_settings(campaign)
@@ -95,7 +95,7 @@ def _refuse(campaign: Campaign, policy: Any) -> None:
     record.contenders, record.asked = known, None
 
 
-def _credit(record: Record, candidate: Candidate, told: Log, is_exact: bool) -> None:
+def credit(record: Record, candidate: Candidate, told: Log, is_exact: bool) -> None:
     """Give it the episodes. Any that were told before with another policy are a correction."""
     if told.batch.log_prob is not None:
         return
