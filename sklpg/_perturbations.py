@@ -94,6 +94,11 @@ class Perturbation:
         if about is not None:
             self.about = _action(about, actions)
 
+    def as_lists(self) -> dict[str, Any]:
+        """The arguments, in a form that means the same after JSON has made tuples into lists."""
+        ends = {name: vars(self)[name].tolist() for name in ("gain", "delay", "noise", "offset")}
+        return ends | {"about": self.about.tolist() if _is_real(self.actions.space) else None}
+
     def actuator_ranges(self) -> ActuatorRanges | None:
         """With the gain of the action whose range is widest. What never varies is the plant's."""
         low, high = np.sort(np.abs(self.gain[:, np.ptp(self.gain, axis=0).argmax()]))

@@ -1,5 +1,6 @@
 """Wrappers that make a plant differ from its model, as the real one will."""
 
+from copy import deepcopy
 from typing import Any
 
 import gymnasium as gym
@@ -82,18 +83,21 @@ class Perturb(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
                 f"Perturb wraps one gymnasium.Env or sklpg.Simulator; got {env!r}. For an id, "
                 "write Perturb(gymnasium.make(id), ...)."
             )
-        settings = {"gain": gain, "delay": delay, "noise": noise, "offset": offset, "about": about}
-        gym.utils.RecordConstructorArgs.__init__(self, **settings)
+        self._perturbation = Perturbation(env, gain, delay, noise, offset, about)
+        gym.utils.RecordConstructorArgs.__init__(self, **self._perturbation.as_lists())
         gym.Wrapper.__init__(self, env)
-        self._perturbation = Perturbation(env, **settings)
         self.actuator_ranges = self._perturbation.actuator_ranges()  # which a model trains for
-        self._rng = np.random.default_rng()
+        self._plants_rng: np.random.Generator | None = None  # as at the latest reset
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         """Draw this episode's values, and reset the plant."""
         obs, info = self.env.reset(seed=seed, options=options)
-        if seed is not None:  # a stream of its own, so that the plant's draws do not shift
+        # A stream of its own, so that the plant's draws do not shift.
+        if seed is not None:
             self._rng = np.random.default_rng([seed, 1])
+        elif self.np_random is not self._plants_rng:
+            self._rng = np.random.default_rng(deepcopy(self.np_random).integers(2**63))
+        self._plants_rng = self.np_random
         perturbation = self._perturbation
         self._drawn = perturbation.drawn(self._rng.random((1, perturbation.n_draws)))
         self._line = np.tile(perturbation.about, (1, perturbation.longest_delay, 1))
@@ -101,6 +105,8 @@ class Perturb(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         """Apply the delayed and scaled action to the plant, and perturb its observation."""
+        if self._plants_rng is None:
+            raise gym.error.ResetNeeded("Call reset before step.")
         actions = self._perturbation.actions
         batch = actions.unflatten(actions.flatten_list([action]))
         applied, self._line = self._perturbation.applied(self._drawn, self._line, batch)

@@ -1,6 +1,6 @@
 import numpy as np
 
-from .._base import GradientLearner, Objective, ParameterSpaceSearch
+from .._base import WITH_FEW_RBFS, GradientLearner, Objective, ParameterSpaceSearch
 from .._parameters import OptionalCount, Positive
 from .._policies import Policy
 from .._training import Parameter
@@ -66,4 +66,5 @@ class FiniteDifferences(ParameterSpaceSearch):
     step_size: Positive = 1.0
     n_directions: OptionalCount = None
 
+    _named_parts = WITH_FEW_RBFS
     _learner = RegressionLearner

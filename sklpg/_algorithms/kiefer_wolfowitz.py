@@ -1,6 +1,6 @@
 from scipy.sparse import identity
 
-from .._base import GradientLearner, Objective, ParameterSpaceSearch
+from .._base import WITH_FEW_RBFS, GradientLearner, Objective, ParameterSpaceSearch
 from .._parameters import Positive
 from .._policies import Policy
 from .._utils import Array
@@ -65,4 +65,5 @@ class KieferWolfowitz(ParameterSpaceSearch):
 
     step_size: Positive = 0.7
 
+    _named_parts = WITH_FEW_RBFS
     _learner = CentralDifferences

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 import numpy as np
 from scipy.optimize import minimize
 
-from .._base import AdaptiveRadiusSearch, LocalLearner, Objective
+from .._base import WITH_FEW_RBFS, AdaptiveRadiusSearch, LocalLearner, Objective
 from .._experience import OutOfBudget
 from .._parameters import AutoCount, OptionalCount, Positive, Rule
 from .._policies import Policy
@@ -177,4 +177,5 @@ class PEGASUS(AdaptiveRadiusSearch):
     optimizer: Annotated[Any, _OPTIMIZER] = "auto"
     max_evaluations: OptionalCount = None
 
+    _named_parts = WITH_FEW_RBFS
     _learner = PEGASUSLearner

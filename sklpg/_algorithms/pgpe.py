@@ -1,6 +1,6 @@
 import numpy as np
 
-from .._base import LocalLearner, Objective, ParameterSpaceSearch
+from .._base import WITH_FEW_RBFS, LocalLearner, Objective, ParameterSpaceSearch
 from .._parameters import AutoCount, NonNegative, Positive
 from .._policies import Policy
 from .._training import Parameter
@@ -73,4 +73,5 @@ class PGPE(ParameterSpaceSearch):
     std_step_size: NonNegative = 0.1
     n_directions: AutoCount = "auto"
 
+    _named_parts = WITH_FEW_RBFS
     _learner = PGPELearner

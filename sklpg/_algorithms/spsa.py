@@ -1,4 +1,4 @@
-from .._base import GradientLearner, Objective, ParameterSpaceSearch
+from .._base import WITH_FEW_RBFS, GradientLearner, Objective, ParameterSpaceSearch
 from .._parameters import AutoCount, Positive
 from .._policies import Policy
 from .._training import Parameter
@@ -65,4 +65,5 @@ class SPSA(ParameterSpaceSearch):
     step_size: Positive = 1.4
     n_directions: AutoCount = "auto"
 
+    _named_parts = WITH_FEW_RBFS
     _learner = SPSALearner

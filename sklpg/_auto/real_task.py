@@ -103,7 +103,7 @@ class RealTask:
         if self.is_length_unknown:  # they may be as long as any that the rule applies to
             length = min(longest, LONGEST_WAIT)
         elif self.envs.n_tasks > 1 and not self._open_ends:  # the longest may not have been seen
-            length = self.envs.horizon
+            length = self.envs.assumed_limit
         n_run = len(self.trials.judge.sample(candidate)) if candidate else 0
         return max(FEWEST_OF_A_RESULT - n_run, 0) * length * (length <= longest)
 
@@ -186,9 +186,12 @@ class RealTask:
             for end in ends:  # no later episode can end, and the report needs a length
                 end.is_endless |= end.is_in_doubt
         if any(end.is_endless for end in ends):
-            if record.results.lengths.max() > self.envs.horizon or not record.results.whole.any():
-                record.cut_at(self.envs.horizon, candidate)
+            if (
+                record.results.lengths.max() > self.envs.assumed_limit
+                or not record.results.whole.any()
+            ):
+                record.cut_at(self.envs.assumed_limit, candidate)
         elif self._was_cut and any(end.longest_ended > DEFAULT_EPISODE_STEPS for end in ends):
             record.lift_limit(DEFAULT_EPISODE_STEPS, candidate)
-        record.time_limit = self.envs.horizon
+        record.time_limit = self.envs.assumed_limit
         self.envs.warn_if_cut()

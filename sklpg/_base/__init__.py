@@ -2,7 +2,7 @@
 
 from .action_noise import ActionLearner, ActionSpaceSearch, AdvantageLearner, AdvantageSearch
 from .estimator import PolicySearch, all_estimators
-from .local_search import GradientLearner, LocalLearner
+from .local_search import WITH_FEW_RBFS, GradientLearner, LocalLearner
 from .objective import Objective
 from .online import OnlineActor, OnlineLearner, Traces, Transition, zero_theta
 from .parameter_noise import (

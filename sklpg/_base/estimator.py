@@ -36,6 +36,7 @@ from .._parameters import (
 from .._policies import FunctionPolicy, Policy, is_pid, tuned
 from .._policies.memory import MEMORY, NAMED_MEMORIES, as_memory
 from .._predictor import Predictor, masking_of, training_of
+from .._running import own_policy
 from .._storage import Stored
 from .._training import Learner, TaskTags, Training
 from .._training.diagnosis import findings
@@ -47,6 +48,10 @@ from ..features import FourierFeatures, RBFFeatures
 from .start import as_start, clone_with_start, is_controller, obeys_masks, spaces_of_start
 
 _Self = TypeVar("_Self", bound="PolicySearch")
+NAMED_PARTS: dict[str, Any] = {
+    "features": {"rbf": RBFFeatures, "fourier": FourierFeatures},
+    "memory": NAMED_MEMORIES,
+}
 _NAMES = one_of("linear", "rbf", "fourier")
 _FEATURES = Rule(
     f"{_NAMES.text}, or a scikit-learn transformer",
@@ -86,7 +91,8 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
         observation itself. ``"rbf"`` and ``"fourier"`` stand for `~sklpg.features.RBFFeatures` and
         `~sklpg.features.FourierFeatures`, and nested parameters such as ``features__n_components``
         work with these names too. A transformer is cloned, and fitted on observations sampled from
-        the environment.
+        the environment. ``"rbf"`` has 100 components, or 32 in the searches that cannot afford many
+        weights. A fit that goes on from a policy with RBFs keeps their number.
     initial_policy : Episodes, array-like, (coef, intercept), estimator, callable or None
         The policy that training starts from: a linear controller in the form of ``coef_`` and
         ``intercept_``, a fitted estimator, a stateless function from an observation to an action,
@@ -212,10 +218,7 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
     warm_start: Flag = False
     verbose: Verbosity = 0
 
-    _named_parts: ClassVar = {
-        "features": {"rbf": RBFFeatures, "fourier": FourierFeatures},
-        "memory": NAMED_MEMORIES,
-    }
+    _named_parts: ClassVar = NAMED_PARTS
     _learner: ClassVar[Any]  # a Learner, or its Forms
     _kind = "estimator"
 
@@ -301,7 +304,9 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
         """
         return (evaluate_off_policy if as_log(env) else evaluate)(self, env).mean
 
-    def _features(self) -> Any:
+    def _features(self, earlier: Policy | None) -> Any:
+        if self.features == "rbf" and earlier and type(earlier.features) is RBFFeatures:
+            return RBFFeatures(earlier.features.n_components)
         return None if self.features == "linear" else part_of(self, "features")
 
     def _begin(self, experience: Experience, as_it_is: bool = False) -> Learner:
@@ -324,7 +329,10 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
             policy.check_start()
         else:
             experience.actions = replace(experience.actions, centred=bool(self.fit_intercept))
-            features, survey_steps = self._features(), self._learner.survey_steps
+            earlier = (
+                own_policy(self.initial_policy) if is_controller(self.initial_policy) else None
+            )
+            features, survey_steps = self._features(earlier), self._learner.survey_steps
             start = as_start(self.initial_policy, experience, features)
             policy, spread = first_policy(experience, features, start, survey_steps, rng)
         policy.terms, policy.masked = experience.terms, experience.masked
@@ -333,7 +341,7 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
     def _resume(self, experience: Experience) -> Learner:
         self._training.check_resumable(
             experience,
-            self._features(),
+            self._features(self._training.policy),
             self._learner.tags.stochastic,
             self.policy,
             self.fit_intercept,

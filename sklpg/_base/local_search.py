@@ -1,13 +1,18 @@
 """Bases of the searches in parameter space that climb from the current policy."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from .._maths.directions import orthogonal_normals, orthogonal_signs
+from .._models.rewards import rewards_tell_states_apart
 from .._policies import Policy
+from .._policies.correlation import MOST_DECORRELATED
 from .._training import Parameter, State
 from .._utils import Array
+from ..features import RBFFeatures
+from .estimator import NAMED_PARTS
 from .objective import Objective
 from .parameter_noise import ParameterLearner, default_radius
 from .scales import ScaledLearner
@@ -15,6 +20,10 @@ from .scales import ScaledLearner
 # How far a perturbation moves an action, in half ranges, where the rewards guide the search.
 _FIRST_REACH, _LARGEST_REACH = 0.1, 0.4
 _MOST_ORTHOGONAL = 256  # weights; with more, independent directions are nearly orthogonal anyway
+# What the names stand for in a method whose episodes grow quickly with the number of weights.
+WITH_FEW_RBFS = NAMED_PARTS | {
+    "features": NAMED_PARTS["features"] | {"rbf": partial(RBFFeatures, n_components=32)}
+}
 
 
 def local_radius(learner: "LocalLearner") -> float:
@@ -32,6 +41,17 @@ class LocalLearner(ScaledLearner, ParameterLearner):
     first_radius = Parameter("radius", auto=local_radius, first_only=True)
     restraint, last_move = State(1.0), State(0.0)
     directions = State(np.empty((0, 0)))  # what is left of an orthogonal set
+
+    def start(self) -> None:
+        super().start()
+        steps, policy = self.experience.surveyed, self.policy
+        if steps is None:
+            return
+        # Many decorrelated functions make rough policies, which seldom get as far as a rare reward.
+        if len(policy.mean) <= MOST_DECORRELATED or rewards_tell_states_apart(
+            steps, policy.actions
+        ):
+            policy.decorrelate_basis(steps.all_obs)
 
     def explore_again(self) -> None:
         super().explore_again()

@@ -20,7 +20,8 @@ from .lanes import Lanes, Step
 from .sources import OLD_API, SIX_VALUES
 from .tape import Steps
 
-STATISTICS = "obs_rms", "return_rms"  # as Gymnasium's normalizing wrappers name them
+# What Gymnasium's normalizing wrappers call their statistics.
+STATISTICS = {"obs_rms": "NormalizeObservation", "return_rms": "NormalizeReward"}
 
 _TOO_LARGE = 1.4e154  # its square overflows
 
@@ -197,7 +198,8 @@ class EnvLanes(Lanes):
         t, terminated = first + np.arange(n), last & bool(ended)
         batch = Batch(states[:-1], taken, np.array(rewards), t, terminated, last, states[-1:])
         batch.costs = costs
-        return batch, bool(self.advance(n, np.array([bool(ended or truncated)]))[0])
+        done = self.advance(n, np.array([bool(ended or truncated)]), terminated[-1:])
+        return batch, bool(done[0])
 
     def _keep(self, running: Array) -> None:
         self.running = [env for env, stays in zip(self.running, running) if stays]

@@ -107,8 +107,13 @@ class Environments(Experience):
 
     @property
     def horizon(self) -> int:
-        """Without a declared limit, it grows with the episodes that are seen."""
+        """Without a declared limit, it follows the episodes that are seen."""
         return max(task.lanes.horizon for task in self.tasks)
+
+    @property
+    def assumed_limit(self) -> int:
+        """The declared limit, or else the length that an episode may well reach."""
+        return max(task.lanes.assumed_limit for task in self.tasks)
 
     def shared(self, task: Task) -> Task:
         """One of the tasks, for another fit that is to share what is known of its episodes."""
@@ -167,7 +172,7 @@ class Environments(Experience):
         jobs = [
             (i, "episodes", (actor.part(rows), seeds[rows], record, gamma)) for i, rows in groups
         ]
-        parts = self._run(jobs, [len(rows) * self.horizon for _, rows in groups])
+        parts = self._run(jobs, [len(rows) * self.assumed_limit for _, rows in groups])
         for k, job in enumerate(jobs):
             if self._is_of_another_length(parts[k], self.tasks[job[0]]):
                 parts[k] = self._run_here(job)
@@ -263,7 +268,10 @@ class Environments(Experience):
         """Take about ``n_steps`` from fresh starts, deep into episodes."""
         share, parts = max(1, n_steps // len(self.tasks)), []
         for task in self.tasks:
-            n_lanes = self._n_lanes(task, share, _SIMULATOR_LANES, min(self.horizon, 256))
+            # Where no limit is declared, episodes run to their ends, which shows their length.
+            is_open = task.lanes.open_end and not task.model
+            depth = self.horizon if is_open else min(self.horizon, 256)
+            n_lanes = self._n_lanes(task, share, _SIMULATOR_LANES, depth)
             if task.model:  # however many lanes train, these must get away from their starts
                 n_lanes = min(n_lanes, max(share // min(self.horizon, 2 * _SHORTEST_SEGMENT), 1))
             seeds = draw_seeds(rng, n_lanes)

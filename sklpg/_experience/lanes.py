@@ -98,6 +98,11 @@ class Lanes(ABC):
         return self.open_end.horizon if self.open_end else self._declared
 
     @property
+    def assumed_limit(self) -> int:
+        """The declared limit, or else the length that an episode may well reach."""
+        return self.open_end.assumed_limit if self.open_end else self._declared
+
+    @property
     def is_endless(self) -> bool:
         """Whether the default limit applies, since an episode has shown no end."""
         return bool(self.open_end and self.open_end.is_endless)
@@ -175,7 +180,7 @@ class Lanes(ABC):
             if resetting is not None:
                 self._remembered[resetting] = self.terms.first(obs[resetting])
             obs = self._shown = self._remembered
-        return obs, rewards, terminated, self.advance(1, done)
+        return obs, rewards, terminated, self.advance(1, done, terminated)
 
     def _record(
         self, outputs: Array, obs: Array, rewards: Array, ended: Array, done: Array, resetting: Any
@@ -187,18 +192,21 @@ class Lanes(ABC):
         if whole.any():
             self.tape.end(self.episodes[whole], rewards[whole], ended[whole])
 
-    def advance(self, n_steps: int, done: Array) -> Array:
+    def advance(self, n_steps: int, done: Array, terminated: Array) -> Array:
         """Move the clock, and add the lanes whose time is up to those that are done."""
         self.clock += n_steps
-        is_late = self.open_end and self.clock >= DEFAULT_EPISODE_STEPS  # the cheaper test first
-        if is_late and (ages := self.clock - self.started).max() >= DEFAULT_EPISODE_STEPS:
-            self.open_end.note(ages, done)
+        if self.open_end and (np.count_nonzero(done) or self._has_a_long_episode()):
+            self.open_end.note(self.clock - self.started, done, terminated)
             self.cut_at(np.minimum(self.due, self.started + self.limit))
         if self.clock >= self._next_due:
             cut = (self.due <= self.clock) & ~done
             if cut.any():
                 done = done | cut if self.independent else np.ones_like(done)
         return done
+
+    def _has_a_long_episode(self) -> bool:
+        is_late = self.clock >= DEFAULT_EPISODE_STEPS  # the cheaper test first
+        return is_late and self.clock - self.started.min() >= DEFAULT_EPISODE_STEPS
 
     def restart(self, done: Array) -> Array:
         """Start new episodes in the lanes that are done, and give their first observations."""

@@ -18,6 +18,7 @@ class OpenEnd:
     bound: int = DEFAULT_EPISODE_STEPS  # an episode that outlasts it is taken never to end
     longest: int = 0  # of all episodes, also those that were cut or are still running
     longest_ended: int = 0  # of those that the environment itself has ended
+    has_truncated: bool = False  # whether the environment has, which shows how long it lets one run
     is_endless: bool = False
 
     def allow(self, n_steps: float) -> None:
@@ -30,9 +31,14 @@ class OpenEnd:
         return DEFAULT_EPISODE_STEPS if self.is_endless else self.bound
 
     @property
+    def assumed_limit(self) -> int:
+        """The length that an episode may well reach, since a truncation can also be a failure."""
+        return min(max(self.longest, DEFAULT_EPISODE_STEPS), self.limit)
+
+    @property
     def horizon(self) -> int:
         """The length to plan for."""
-        return min(max(self.longest, DEFAULT_EPISODE_STEPS), self.limit)
+        return min(self.longest, self.limit) if self.has_truncated else self.assumed_limit
 
     @property
     def is_in_doubt(self) -> bool:
@@ -45,14 +51,16 @@ class OpenEnd:
         has_ended = self.longest_ended > DEFAULT_EPISODE_STEPS
         return 2 * self.longest_ended if has_ended else DEFAULT_EPISODE_STEPS
 
-    def note(self, ages: Array, done: Array) -> None:
+    def note(self, ages: Array, done: Array, terminated: Array) -> None:
         """Take note of the steps that episodes have run, and of which have just ended."""
         self.is_endless |= bool(ages[~done].max(initial=0) >= self.bound)
+        self.has_truncated |= bool((done & ~terminated).any())
         self.longest = max(self.longest, int(ages.max()))
         self.longest_ended = int(ages[done].max(initial=self.longest_ended))
 
     def take_from(self, other: "OpenEnd") -> None:
         """Add what a worker has seen. If it waited for less, it cannot tell that none ends."""
         self.is_endless |= other.is_endless and other.bound >= self.bound
+        self.has_truncated |= other.has_truncated
         self.longest = max(self.longest, other.longest)
         self.longest_ended = max(self.longest_ended, other.longest_ended)

@@ -23,6 +23,15 @@ def _time_limit(env: Any) -> int | None:
     return max(limit or 0 for limit in limits) if all(limits) else None
 
 
+def _normalizer_inside(env: Any, statistics: str) -> str | None:
+    """Wrappers in other processes cannot be walked through, and answer only for attributes."""
+    if not isinstance(env, AsyncVectorEnv):
+        return normalizer(getattr(env, "envs", [env])[0], statistics)
+    has = [all(env.call("has_wrapper_attr", x)) for x in (statistics, "update_running_mean")]
+    is_updating = has[0] and (not has[1] or any(env.get_attr("update_running_mean")))
+    return STATISTICS[statistics] if is_updating else None
+
+
 def _entries(info: Any, key: str, lanes: Array) -> list[Any]:
     """``info`` is a dict of columns or, behind ``DictInfoToList``, a dict for each lane."""
     return [info[lane][key] if isinstance(info, list) else info[key][lane] for lane in lanes]
@@ -47,8 +56,7 @@ class VectorLanes(Lanes):
         super().__init__(env.single_observation_space, env.single_action_space, _time_limit(core))
         self.env, self.width = env, int(env.num_envs)
         self.normalizer, self.moving_scale = (
-            normalizer(env, x) or normalizer(getattr(core, "envs", [core])[0], x)
-            for x in STATISTICS
+            normalizer(env, x) or _normalizer_inside(core, x) for x in STATISTICS
         )
         self.actuator_ranges = actuator_ranges(getattr(core, "envs", [core])[0])
         # The attribute comes first: environments of one class may share their metadata.

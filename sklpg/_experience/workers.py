@@ -81,9 +81,9 @@ class Workers:
         return [outcome for outcome, *_ in results]
 
     def _open_end(self, index: int, method: str) -> OpenEnd:
-        """The budget is sure to cover whole episodes only up to the length that is planned for."""
+        """The budget is sure to cover whole episodes only up to the limit that is assumed."""
         known = self.tasks[index].open_end
-        return replace(known, bound=known.horizon if method == "episodes" else known.bound)
+        return replace(known, bound=known.assumed_limit if method == "episodes" else known.bound)
 
     def _recipe(self, index: int) -> bytes:
         if index not in self.recipes:

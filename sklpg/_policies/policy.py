@@ -18,6 +18,8 @@ from .transforms import as_function, beside_input, unit_of
 # A Gaussian's deviation, in units of half the action range.
 INITIAL_STD = 0.5
 _LOG_STD_RANGE = np.log(1e-3), np.log(10.0)
+_LARGEST_BASIS = 1024  # that is decorrelated, since the cost grows with the cube of its size
+_BASIS_VARIANCE = 8.0  # of each decorrelated function; with less, a search stays in local optima
 
 
 @stored("policy")
@@ -124,6 +126,16 @@ class Policy:
         """From now on, let the whitening follow the features' correlation too, where it can."""
         if 1 < len(self.mean) <= MOST_DECORRELATED and not (self._fixed_std.any() or self.frozen):
             self.correlation = Correlation(np.eye(len(self.mean)))
+
+    def decorrelate_basis(self, obs: Array) -> None:
+        """Decorrelate features that are never whitened, such as RBFs, once and for all.
+
+        They overlap, so a random change of their weights would mostly add a constant to the action.
+        """
+        unit = self.observations.unit if self.features is None else unit_of(self.features)
+        if unit and not (self.adapts or self.frozen) and len(self.mean) <= _LARGEST_BASIS:
+            features = self.phi(obs)[:, :-1]
+            self.correlation = Correlation(features.T @ features / len(obs) / _BASIS_VARIANCE)
 
     def within_bounds(self, theta: Array) -> Array:
         theta = np.array(theta, float)

@@ -75,7 +75,7 @@ class _Evidence:
 
     def symptom(self) -> Finding | None:
         """What shows that the fit has failed, with no target to hold it against."""
-        longest = self.fit.experience.longest
+        longest = self.fit.experience.horizon  # every episode of the fit may have failed early
         if (
             found := self._all_equal()
             or ending_early_pays(self.kept, longest)

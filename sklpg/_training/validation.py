@@ -38,14 +38,18 @@ class Validator:
         self.judge = Judge(estimator.target_return, estimator.cost_limit, experience.seen)
         self.trials = Trials(self.judge, experience, self._run, rng)
         self.seeds = self.trials.new_seeds(_MOST_SCREENED)
-        size = max(1 if self.is_frugal else 2, self.total_steps // 40 // experience.horizon)
-        self.size = min(experience.n_trials, size)
         self.start: Any = None
         self.best: Any = None
         self.safest: Any = None  # the best with a wide margin to the cost limit
         self.has_clearly_gained = False  # over the start, in the final race
         self._cost = 0.0  # of the latest screening
         self.saturation: dict[Policy, float] = {}  # the share of actions that were on a bound
+
+    @property
+    def size(self) -> int:
+        """The episodes of a screening. Their length may become known only during the fit."""
+        affordable = self.total_steps // 40 // self.experience.horizon
+        return min(self.experience.n_trials, max(1 if self.is_frugal else 2, affordable))
 
     @property
     def is_frugal(self) -> bool:

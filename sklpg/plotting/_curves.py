@@ -27,9 +27,9 @@ class _Curve(Display):
         self.band_ = None
         if len(samples) > 1:
             radius, color = confidence_radius(samples), self.line_.get_color()
-            self.band_ = ax.fill_between(
-                x, mean - radius, mean + radius, color=color, alpha=0.2, lw=0
-            )
+            # With few samples, the interval would reach far beyond any possible return.
+            low, high = np.clip([mean - radius, mean + radius], samples.min(), samples.max())
+            self.band_ = ax.fill_between(x, low, high, color=color, alpha=0.2, lw=0)
         if ax.get_legend_handles_labels()[0]:
             ax.legend()
 
@@ -38,6 +38,7 @@ class _Curve(Display):
 class LearningCurveDisplay(_Curve):
     """The return during a fit: its mean over seeds, and a 95% interval for that mean.
 
+    The interval is cut off at the lowest and the highest value of any curve.
     Make one with `from_estimator` or `from_histories`.
 
     Parameters
@@ -45,7 +46,8 @@ class LearningCurveDisplay(_Curve):
     x : ndarray of shape (n_points,)
         Steps or seconds.
     returns : ndarray of shape (n_seeds, n_points)
-        Each fit's curve, interpolated at ``x``. A fit that stopped early keeps its last value.
+        Each fit's curve, interpolated at ``x``. A fit that stopped early keeps its last value. For
+        the training return, that is the validation return of its last update, if it has one.
     xlabel, ylabel : str
         The axes' labels.
     name : str, default=None
@@ -167,9 +169,13 @@ class LearningCurveDisplay(_Curve):
                     f"A fit has no {y!r} to draw: it finished no training episode. Raise its "
                     "total_steps, unless it met its target_return before it had to train."
                 )
-            curves.append((np.asarray(history[x])[known], np.asarray(history[y])[known]))
-        grid = np.linspace(max(at[0] for at, _ in curves), max(at[-1] for at, _ in curves), 200)
-        returns = np.array([np.interp(grid, *curve) for curve in curves])
+            at, values = np.asarray(history[x])[known], np.asarray(history[y])[known]
+            # A fit stops at its target when the policy is good without its exploration noise.
+            ending = history.get("validation_return", [np.nan])[-1]
+            is_known = y == "mean_return" and np.isfinite(ending)
+            curves.append((at, values, ending if is_known else values[-1]))
+        grid = np.linspace(max(at[0] for at, *_ in curves), max(at[-1] for at, *_ in curves), 200)
+        returns = np.array([np.interp(grid, at, values, right=end) for at, values, end in curves])
         display = cls(
             x=grid, returns=returns, xlabel=_AXES[x], ylabel=_RETURNS.get(y, y), name=name
         )

@@ -1,0 +1,149 @@
+"""The named estimators on tasks and features as users pass them."""
+
+import pickle
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from everyone import short_fits
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.spaces import Box
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+
+import sklpg
+from sklpg import NPG, PGPE, KieferWolfowitz, Simulator, evaluate, make_envs
+from sklpg._predictor import policy_of
+from sklpg.features import RBFFeatures
+from sklpg.plotting import LearningCurveDisplay
+from sklpg.simulators import CartPole
+from sklpg.wrappers import Perturb
+
+NINE = "REINFORCE", "ENAC", "NPG", "TRPO", "PPO", "PGPE", "SPSA", "KieferWolfowitz", "PEGASUS"
+
+
+class Tanks(gym.Env):
+    """Two tanks that work best far from the middle of their pumps' range. It truncates itself."""
+
+    observation_space, action_space = Box(-50, 50, (2,), float), Box(0, 10, (2,), float)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.levels, self.age = self.np_random.uniform(0, 4, 2), 0
+        return self.levels, {}
+
+    def step(self, action):
+        self.levels, self.age = 0.8 * self.levels + 0.2 * action, self.age + 1
+        return self.levels, -np.sum((self.levels - 2) ** 2), False, self.age >= 10, {}
+
+
+@short_fits
+@pytest.mark.parametrize("name", NINE)
+def test_declaring_the_time_limit_changes_nothing(name):
+    fits = [
+        getattr(sklpg, name)(total_steps=3000, max_episode_steps=x, random_state=0).fit(Tanks())
+        for x in (None, 10)
+    ]
+    assert_array_equal(fits[0].history_["steps"], fits[1].history_["steps"])
+    assert_allclose(fits[0].coef_, fits[1].coef_)
+
+
+@short_fits
+def test_rbfs_are_searched_decorrelated():
+    """Without that, the first step adds a constant to the action, and all policies then tie."""
+    search = KieferWolfowitz(features="rbf", total_steps=100_000)
+    fits = [search.set_params(random_state=x).fit(CartPole()).best_return_ for x in range(3)]
+    assert np.median(fits) > 100 and len(search.features_.centers_) == 32
+
+
+@short_fits
+@pytest.mark.parametrize(
+    "task, options, is_decorrelated",
+    [
+        ("Pendulum-v1", {}, True),
+        ("Pendulum-v1", {"published": True}, False),
+        ("MountainCarContinuous-v0", {}, False),
+    ],
+)
+def test_many_rbfs_stay_smooth_until_something_pays(task, options, is_decorrelated):
+    pipe = make_pipeline(
+        RBFFeatures(random_state=0), PGPE(total_steps=20_000, random_state=0, **options)
+    )
+    assert bool(policy_of(pipe.fit(task)[-1]).correlation) == is_decorrelated
+
+
+@short_fits
+def test_a_policy_with_more_rbfs_goes_on_with_them():
+    first = PGPE(features=RBFFeatures(100), total_steps=5000, random_state=0).fit("Pendulum-v1")
+    centres = first.features_.centers_
+    second = PGPE(features="rbf", initial_policy=first, total_steps=5000).fit("Pendulum-v1")
+    first.set_params(features="rbf", warm_start=True).fit("Pendulum-v1")
+    for fitted in first, second:
+        assert_array_equal(fitted.features_.centers_, centres)
+
+
+@short_fits
+@pytest.mark.parametrize("name", NINE)
+def test_a_stock_grid_search_of_a_pipeline_survives_a_pickle(name):
+    pipe = make_pipeline(RBFFeatures(4, random_state=0), getattr(sklpg, name)(total_steps=1000))
+    grid = {f"{name.lower()}__step_size": [0.05, 0.5]}
+    tasks = make_envs(sklpg.simulators.LQR([[0.9]], [[1.0]], max_action=1, max_episode_steps=5), 2)
+    best = GridSearchCV(pipe, grid, cv=2, error_score="raise").fit(tasks).best_estimator_
+    obs = np.linspace(-2, 2, 9)[:, None]
+    assert_array_equal(pickle.loads(pickle.dumps(best)).predict(obs), best.predict(obs))
+
+
+def normalised():
+    return gym.wrappers.NormalizeReward(Tanks())
+
+
+@short_fits
+def test_moving_rewards_are_seen_in_another_process():
+    envs = gym.vector.AsyncVectorEnv([normalised] * 2)
+    report = NPG(total_steps=1500, target_return=-1e3, random_state=0).fit(envs).report_
+    envs.close()
+    assert report.target != "met" and "moving_rewards" in [x.code for x in report.findings]
+
+
+@short_fits
+def test_failing_early_is_reported_although_every_episode_has_failed():
+    def step(x, u, noise):
+        x = 1.5 * x + u
+        return x, -1 - 0.1 * x[:, 0] ** 2, np.abs(x[:, 0]) > 4
+
+    spaces = Box(-9, 9, (1,), float), Box(-0.5, 0.5, (1,), float)
+    plant = Simulator(*spaces, initial=lambda z: 1.5 + 0.01 * z, step=step, max_episode_steps=100)
+    fitted = NPG(total_steps=5000, random_state=0).fit(plant)
+    assert evaluate(fitted, plant).lengths.max() < 10
+    assert [x.code for x in fitted.report_.findings] == ["ending_early_pays"]
+
+
+def test_a_learning_curve_ranks_a_fit_that_met_its_target_first():
+    quick = {"steps": [1, 2], "mean_return": [20, 80], "validation_return": [np.nan, 500]}
+    slow = {"steps": [1, 9], "mean_return": [20, 300], "validation_return": [np.nan, np.nan]}
+    display = LearningCurveDisplay.from_histories([quick, slow])
+    assert_array_equal(display.returns[:, -1], [500, 300])
+    heights = display.band_.get_paths()[0].vertices[:, 1]
+    assert (heights.min(), heights.max()) == (20, 500)
+
+
+def third_step(env, seed=None):
+    env.reset(seed=seed)
+    return [env.step(np.ones(2))[0] for _ in range(3)][-1]
+
+
+def test_the_spec_of_perturb_survives_json():
+    plant = gym.make(EnvSpec("Tanks-v0", entry_point=f"{__name__}:Tanks"))
+    env = Perturb(plant, gain=(0.8, 1.3), delay=(0, 1), offset=np.array([1.0, 2.0]), about=2)
+    twin = gym.make(EnvSpec.from_json(env.spec.to_json()))
+    assert_array_equal(third_step(twin, 1), third_step(env, 1))
+
+
+def test_perturb_needs_a_reset_and_follows_np_random():
+    envs = [Perturb(Tanks(), gain=(0.8, 1.3), noise=0.1) for _ in range(2)]
+    with pytest.raises(gym.error.ResetNeeded):
+        envs[0].step(np.ones(2))
+    for env in envs:
+        env.np_random = np.random.default_rng(3)
+    assert_array_equal(*map(third_step, envs))
