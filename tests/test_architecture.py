@@ -1,4 +1,4 @@
-"""The rules of the architecture page."""
+"""The rules of the architecture. A module imports only from its own layer and those below."""
 
 import ast
 import inspect

@@ -39,12 +39,13 @@ def holding(gain, env=PLANT):
 
 def test_a_learning_curve_has_students_interval_and_holds_a_fit_that_stopped():
     histories = [
-        {"steps": [1, 200], "mean_return": [0.0, 4.0]},
+        {"steps": [1, 2, 3, 200], "mean_return": [0.0, 50.0, 4.0, 4.0]},
         {"steps": [1, 50, 100], "mean_return": [0.0, np.nan, 2.0]},
     ]
     display = LearningCurveDisplay.from_histories(histories, name="both")
     assert_allclose(display.line_.get_xydata()[[0, -1]], [[1, 0], [200, 3]])
-    assert display.band_.get_paths()[0].vertices[:, 1].max() == pytest.approx(3 + 12.7062, 1e-5)
+    x, y = display.band_.get_paths()[0].vertices.T
+    assert y[x == 200].max() == pytest.approx(3 + 12.7062, 1e-5)
     assert LearningCurveDisplay.from_histories(histories[0]).band_ is None
 
 

@@ -60,34 +60,10 @@ def claims(suites):
     return [*header, "Its median width", "False claims"], lines
 
 
-def perturbed(suites):
-    lines = [
-        [name, share(values(suites[x], "stable")), median(suites[x], "cost_ratio", ".2f")]
-        for name, x in [("On `Perturb`", "perturbed"), ("On the plain plant", "unperturbed")]
-    ]
-    lines.append(["The reference", share(values(suites["perturbed"], "reference_stable")), "1.00"])
-    return ["Controller", "Stable at all corners", "Median cost ratio"], lines
-
-
-def control_suite(suites):
-    tasks = {}
-    for row in sorted(suites["guard-suite"], key=lambda x: (x["task"], x["seed"])):
-        tasks.setdefault(row["task"], []).append(row)
-    medians, lines = [np.median(values(x, "mean")) for x in tasks.values()], []
-    for (name, rows), middle in zip(tasks.items(), medians):
-        seeds = ", ".join(f"{x:.0f}" for x in values(rows, "mean"))
-        slowest = max(values(rows, "seconds"))
-        lines.append([name, f"{rows[0]['budget']:,}", seeds, f"{middle:.0f}", f"{slowest:.0f}"])
-    lines.append(["Mean of the five", "", "", f"{np.mean(medians):.0f}", ""])
-    return ["Task", "Steps", "Seeds", "Median", "Most seconds"], lines
-
-
 TABLES = {
     claims: {"old-fresh", "pid-fresh", "new-fresh", "corpus", "corpus-aside"},
-    control_suite: {"guard-suite"},
     corpus: {"corpus", "corpus-aside"},
     generated: {"old-fresh", "new-fresh"},
-    perturbed: {"perturbed", "unperturbed"},
 }
 
 if __name__ == "__main__":

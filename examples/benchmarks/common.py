@@ -9,12 +9,7 @@ from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
-import numpy as np
-from gymnasium.spaces import Box
 from joblib import Memory
-
-from sklpg import Simulator
-from sklpg.simulators import LQR
 
 THRESHOLDS = {
     "CartPole-v1": 475,
@@ -32,30 +27,6 @@ DOC = Path(__file__).resolve().parents[2] / "doc"
 PAGE = DOC / "benchmarks.md"
 # A function with this decorator keeps its results on disk, whichever sklpg is in use.
 cached = Memory(Path.home() / ".cache" / "sklpg", verbose=0).cache
-
-
-class Regulator:
-    """A double integrator whose states and actions are seen as ``scale * x + shift``."""
-
-    lqr = LQR([[1, 0.2], [0, 1]], [[0.02], [0.2]], max_episode_steps=40)
-
-    def __init__(self, scale=1.0, shift=0.0, bound=10.0):
-        self.scale, self.shift, lqr = scale, shift, self.lqr
-        self.simulator = Simulator(
-            lqr.observation_space,
-            Box(shift - scale * bound, shift + scale * bound, (1,), np.float64),
-            initial=lqr.initial,
-            step=lambda x, u, noise: lqr.step(x, (u - shift) / scale, noise),
-            observe=lambda x: scale * x + shift,
-            max_episode_steps=lqr.max_episode_steps,
-        )
-
-    def cost_ratio(self, estimator):
-        """The estimator's exact cost over that of the Riccati controller."""
-        gain, shift = estimator.coef_, self.shift
-        intercept = (estimator.intercept_ + shift * gain.sum(axis=1) - shift) / self.scale
-        optimum = self.lqr.expected_return(self.lqr.optimal_gain())
-        return self.lqr.expected_return(gain, intercept) / optimum
 
 
 def read(path):

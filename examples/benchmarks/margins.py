@@ -139,4 +139,4 @@ if __name__ == "__main__":
         ]
     ]
     header = ["Plant", "Allows nothing unstable", "Reaches 80% of each limit"]
-    report("margins", [*header, "Peak within 10%", "Median seconds"], lines, save=not sys.argv[1:])
+    report("margins", [*header, "Peak within 10%", "Median seconds"], lines, save=False)

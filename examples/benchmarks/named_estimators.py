@@ -1,8 +1,7 @@
 """The core estimators, with their defaults, against the best gain matrix of generated plants.
 
     python named_estimators.py run fits.jsonl
-    PYTHONPATH=<a checkout of the baseline> python named_estimators.py run baseline.jsonl
-    python named_estimators.py table fits.jsonl baseline.jsonl
+    python named_estimators.py table fits.jsonl
 
 Rows are appended as they finish, and a second run goes on from them.
 """
@@ -69,28 +68,20 @@ def cells(rows, name):
     return solved, f"{np.median(tanks):.1f} ({tanks.min():.1f})"
 
 
-def table(ours, baseline):
-    rows = [
-        [name, *np.transpose([cells(read(x), name) for x in (ours, baseline)]).ravel()]
-        for name in NAMES
-    ]
-    header = ["Plants solved", "In version 0.1", "Four tanks: median (worst)", "In version 0.1"]
-    report("named_estimators", ["Estimator", *header], rows)
+def table(path):
+    rows = [[name, *cells(read(path), name)] for name in NAMES]
+    report("named_estimators", ["Estimator", "Plants solved", "Four tanks: median (worst)"], rows)
     draw(rows)
 
 
 def draw(rows):
-    figure, ax = plt.subplots(figsize=(6.5, 3.4), layout="constrained")
-    for column, label, colour in (1, "This version", "#1f6fb2"), (2, "Version 0.1", "0.7"):
-        solved = [int(row[column].split()[0]) for row in rows]
-        bars = ax.barh(np.arange(len(rows)) + 0.4 * column - 0.6, solved, 0.4, color=colour)
-        bars.set_label(label)
-        ax.bar_label(bars, padding=3, fontsize=8)
+    figure, ax = plt.subplots(figsize=(6.5, 2.8), layout="constrained")
+    bars = ax.barh(range(len(rows)), [int(row[1].split()[0]) for row in rows], color="#1f6fb2")
+    ax.bar_label(bars, padding=3, fontsize=8)
     ax.set(xlim=(0, 42), xlabel="Plants solved in 100,000 steps, out of 40 unseen ones")
     ax.set_yticks(range(len(rows)), NAMES)
     ax.invert_yaxis()
     ax.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=2, frameon=False)
     figure.savefig(Path(__file__).parents[2] / "doc" / "core_estimators.png", dpi=110)
 
 

@@ -118,6 +118,20 @@ class AutoPolicy(MetaSearch):
         The number of environment steps, including those used to compare policies, and the number of
         turns.
 
+    Notes
+    -----
+    A *design on the model* searches for linear gains in a compiled loop: by their gradient, or by
+    CMA-ES if actions are discrete. The search varies the actuators' gains, and penalises nearing a
+    limit or leaving the logged range. Sensors that do not matter get no gain, and in a turning
+    frame the policy gets `~sklpg.features.RotatingFeatures`. The controller then runs with random
+    levels added to its actions, which fade as the budget is spent. From 15% to 45% of the budget is
+    kept for trying the last design. A design is handed over inside an `NPG`, which can go on
+    learning.
+
+    With discrete observations, `CMAES` and nonlinear features are left out. With over eight
+    components, Fourier features take the place of RBFs. Given both a start and a ``cost_limit``,
+    learning on the environment is a last resort. The Notes of `Dyna` apply too.
+
     Examples
     --------
     >>> from sklpg import AutoPolicy

@@ -97,6 +97,22 @@ class Dyna(MetaSearch):
     n_steps_, n_iter_ : int
         The number of steps in the real environment, and the number of turns.
 
+    Notes
+    -----
+    Steps on the model are cheap, so the estimator uses larger batches there, unless you set them.
+    As long as no reward has told states apart, policies are trained to reach new states, unless
+    there is a start or a ``cost_limit``. If the model misses over a fifth of each step's change,
+    half of a turn runs with noise on the actions, unless there is a ``cost_limit``.
+
+    Where episodes end by failing, the model adds the cost of a whole episode to each failure, in
+    case the task's own penalty is too small. Truncated episodes count as failures if they are
+    short, and mostly end outside the range of all other observations.
+
+    A policy that may become the result is run on the model for ten episodes' length, up to 5,000
+    steps, and one that stays bounded is preferred. This check is skipped if ``max_time`` ends the
+    fit, if episodes last over 2,500 steps or mostly terminate, and for an ``LQR`` or a policy that
+    was trained on the environment.
+
     References
     ----------
     - Sutton (1990). Integrated architectures for learning, planning, and reacting based on

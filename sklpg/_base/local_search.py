@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from .._maths.directions import orthogonal_normals, orthogonal_signs
-from .._models.rewards import rewards_tell_states_apart
+from .._models.rewards import rewards_are_dense
 from .._policies import Policy
 from .._policies.correlation import MOST_DECORRELATED
 from .._training import Parameter, State
@@ -45,12 +45,12 @@ class LocalLearner(ScaledLearner, ParameterLearner):
     def start(self) -> None:
         super().start()
         steps, policy = self.experience.surveyed, self.policy
-        if steps is None:
+        if steps is None or policy.adapts:
             return
         # Many decorrelated functions make rough policies, which seldom get as far as a rare reward.
-        if len(policy.mean) <= MOST_DECORRELATED or rewards_tell_states_apart(
-            steps, policy.actions
-        ):
+        mostly_terminates = steps.terminated[steps.ends].mean() > 0.5
+        is_small = len(policy.mean) <= MOST_DECORRELATED
+        if is_small or mostly_terminates or rewards_are_dense(steps, policy.actions):
             policy.decorrelate_basis(steps.all_obs)
 
     def explore_again(self) -> None:

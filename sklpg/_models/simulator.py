@@ -73,6 +73,32 @@ class LearnedSimulator(Stored, NamedParts, Simulator):
     observation_space, action_space : gymnasium.Space
         Those of the logs.
 
+    Notes
+    -----
+    The **lagged regression** reads up to 8 earlier observations and 20 earlier actions, with at
+    most 100 numbers in each history, and up to 12 products of its inputs. It predicts a cosine and
+    a sine as one angle, and turns actions into a rotating frame where they act in one. It treats
+    large residuals as outliers, and is linear beyond the logged range. Its episodes replay the
+    log's prediction errors in order, which reproduces loads and drifts, and each uses one of four
+    sets of coefficients that fit about equally well. If gain and delay clearly vary over eight or
+    more episodes, or are varied by `~sklpg.wrappers.Perturb` with delays at most ten steps apart,
+    those sets are the corners of their ranges. The other kinds of model learn only the average
+    plant. Its reward is a sum of the costs of a few errors, or a product of their scores. Each may
+    be quadratic, absolute, logarithmic or bell-shaped.
+
+    The **general regression** keeps as many of its terms as predict best. It also fits any reward
+    that errors do not explain, and gives the mean of one that rests on hidden chance.
+
+    The **networks** see only the present step. They are tried on continuous tasks with no set
+    point and at least 1,000 steps, but not with a ``reward``, ``terminated`` or ``regressor``.
+    `~sklpg.Dyna` and `~sklpg.AutoPolicy` also leave them out on logs, and with a fixed ``memory``.
+    Training on them may reset the environment a few hundred times.
+
+    Components that repeat exactly and wrap round, such as the hour, are looked up and not
+    predicted. A cost is modelled as whether there is any, and how much, so that it is exactly 0
+    where the data show safety. Of an episode that runs away, only the early steps are used. Where
+    few episodes were logged, further initial states are drawn near theirs.
+
     References
     ----------
     - Deisenroth and Rasmussen (2011). PILCO: a model-based and data-efficient approach to policy

@@ -132,8 +132,8 @@ class Policy:
 
         They overlap, so a random change of their weights would mostly add a constant to the action.
         """
-        unit = self.observations.unit if self.features is None else unit_of(self.features)
-        if unit and not (self.adapts or self.frozen) and len(self.mean) <= _LARGEST_BASIS:
+        unit = self.source.unit if self.features is None else unit_of(self.features)
+        if unit and not self.frozen and len(self.mean) <= _LARGEST_BASIS:
             features = self.phi(obs)[:, :-1]
             self.correlation = Correlation(features.T @ features / len(obs) / _BASIS_VARIANCE)
 

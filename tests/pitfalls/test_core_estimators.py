@@ -62,11 +62,12 @@ def test_rbfs_are_searched_decorrelated():
     "task, options, is_decorrelated",
     [
         ("Pendulum-v1", {}, True),
+        ("CartPole-v1", {}, True),
         ("Pendulum-v1", {"published": True}, False),
         ("MountainCarContinuous-v0", {}, False),
     ],
 )
-def test_many_rbfs_stay_smooth_until_something_pays(task, options, is_decorrelated):
+def test_many_rbfs_stay_smooth_where_rewards_are_rare(task, options, is_decorrelated):
     pipe = make_pipeline(
         RBFFeatures(random_state=0), PGPE(total_steps=20_000, random_state=0, **options)
     )
