@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from everyone import short_fits
 from problems import THREE_STATES
@@ -14,3 +16,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if isinstance(item, pytest.DoctestItem):
             item.add_marker(short_fits)
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector from walking through all modules and tests again and again."""
+    gc.freeze()

@@ -88,7 +88,8 @@ class Dyna(MetaSearch):
         The recorded episodes of the real environment, up to the latest 100,000 steps. They are
         available even if the fit was interrupted by an exception or by Ctrl-C.
     expected_return_ : Evaluation
-        An evaluation of the best policy on the learned model.
+        An evaluation of the best policy on the learned model. Its interval covers the variation
+        between episodes, and not the model's error.
     history_ : dict of ndarray
         The history of the fit, with one entry per turn in each array. The keys are ``steps`` (in
         the real environment), ``seconds``, ``mean_return`` (of that turn's new policy, in the real
