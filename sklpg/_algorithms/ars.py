@@ -8,6 +8,7 @@ from .._utils import Array
 
 
 class ARSLearner(LocalLearner):
+    decorrelates_a_basis = False  # it does as well without that, and better on regulators
     n_directions = Parameter(auto=lambda self: self.n_pairs(16))
     n_best = Parameter(auto=lambda self: -(-min(self.n_directions, 16) // 2))
     moments = State(0.0)  # the sums of 1, x and x**2 over all steps

@@ -3,10 +3,19 @@ from scipy.sparse import identity
 from .._base import WITH_FEW_RBFS, GradientLearner, Objective, ParameterSpaceSearch
 from .._parameters import Positive
 from .._policies import Policy
+from .._training import Learner, Parameter
 from .._utils import Array
 
 
+def default_ranks(learner: Learner) -> bool:
+    """Most basis functions hardly change a return, and ranks would move their weights as far."""
+    has_a_basis = learner.policy.correlation and not learner.policy.adapts
+    return not (learner.published or has_a_basis)
+
+
 class CentralDifferences(GradientLearner):
+    use_ranks = Parameter(auto=default_ranks)
+
     def n_moved(self) -> float:
         return 1 / len(self.policy.weights)
 
@@ -39,7 +48,8 @@ class KieferWolfowitz(ParameterSpaceSearch):
     and also the following:
 
     - Ranking the returns (``use_ranks``), and adapting the radius (``adapt_radius``). Ranks largely
-      lose the relative sizes of the gradient's components.
+      lose the relative sizes of the gradient's components, so by default they are not used on
+      decorrelated RBF or Fourier features.
     - Dividing each step by the size of recent gradients. Update ``k`` uses the gain
       ``a / (k + 1 + k0)**0.602`` and the perturbation ``radius / (k + 1)**0.101`` instead.
 

@@ -38,6 +38,7 @@ class LocalLearner(ScaledLearner, ParameterLearner):
     sparse rewards, only a wide search with a large population finds anything.
     """
 
+    decorrelates_a_basis = True
     first_radius = Parameter("radius", auto=local_radius, first_only=True)
     restraint, last_move = State(1.0), State(0.0)
     directions = State(np.empty((0, 0)))  # what is left of an orthogonal set
@@ -45,7 +46,7 @@ class LocalLearner(ScaledLearner, ParameterLearner):
     def start(self) -> None:
         super().start()
         steps, policy = self.experience.surveyed, self.policy
-        if steps is None or policy.adapts:
+        if steps is None or policy.adapts or not self.decorrelates_a_basis:
             return
         # Many decorrelated functions make rough policies, which seldom get as far as a rare reward.
         mostly_terminates = steps.terminated[steps.ends].mean() > 0.5

@@ -148,3 +148,15 @@ def test_perturb_needs_a_reset_and_follows_np_random():
     for env in envs:
         env.np_random = np.random.default_rng(3)
     assert_array_equal(*map(third_step, envs))
+
+
+@short_fits
+@pytest.mark.parametrize("features, use_ranks", [("linear", True), (RBFFeatures(4), False)])
+def test_kiefer_wolfowitz_ranks_returns_unless_it_has_a_basis(features, use_ranks):
+    default, same, other = (
+        KieferWolfowitz(features=features, use_ranks=x, total_steps=2000, random_state=0)
+        .fit(Tanks())
+        .history_["mean_return"]
+        for x in ("auto", use_ranks, not use_ranks)
+    )
+    assert np.array_equal(default, same) and not np.array_equal(default, other)
