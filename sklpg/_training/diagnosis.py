@@ -75,7 +75,9 @@ class _Evidence:
 
     def symptom(self) -> Finding | None:
         """What shows that the fit has failed, with no target to hold it against."""
-        longest = self.fit.experience.horizon  # every episode of the fit may have failed early
+        # Every episode may have failed early. If all are equally long, a clock has ended them.
+        lengths = self.fit.experience.seen()[1]
+        longest = self.fit.experience.horizon if len(set(lengths)) > 1 else 0
         if (
             found := self._all_equal()
             or ending_early_pays(self.kept, longest)

@@ -120,6 +120,15 @@ def test_failing_early_is_reported_although_every_episode_has_failed():
     assert [x.code for x in fitted.report_.findings] == ["ending_early_pays"]
 
 
+def test_a_task_of_one_step_does_not_count_as_failing_early():
+    def step(x, u, noise):
+        return x, -1 - (u[:, 0] - 0.3) ** 2, True
+
+    space = Box(-1, 1, (1,), float)
+    task = Simulator(space, space, initial=np.tanh, step=step, max_episode_steps=100)
+    assert not NPG(total_steps=5000, random_state=0).fit(task).report_.findings
+
+
 def test_a_learning_curve_ranks_a_fit_that_met_its_target_first():
     quick = {"steps": [1, 2], "mean_return": [20, 80], "validation_return": [np.nan, 500]}
     slow = {"steps": [1, 9], "mean_return": [20, 300], "validation_return": [np.nan, np.nan]}
