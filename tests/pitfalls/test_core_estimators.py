@@ -110,7 +110,7 @@ def test_moving_rewards_are_seen_in_another_process():
 @short_fits
 def test_failing_early_is_reported_although_every_episode_has_failed():
     def step(x, u, noise):
-        x = 1.5 * x + u
+        x = 1.3 * x + 0.3 * u
         return x, -1 - 0.1 * x[:, 0] ** 2, np.abs(x[:, 0]) > 4
 
     spaces = Box(-9, 9, (1,), float), Box(-0.5, 0.5, (1,), float)
