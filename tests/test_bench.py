@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 import suites
 from common import read
+from generated import Plant
 from gymnasium.utils.env_checker import check_env
 from loop_references import pid, returns_of, textbook_settings, tuned_settings
 from loops import Process, ProcessEnv
+from named_estimators import PlainPlant, plants_in_full_view
 from plants import Dosing, Levitator
 from task import Reference, Task
 
@@ -122,3 +124,17 @@ def test_the_tuned_pid_holds_an_unstable_process_that_fails_by_itself():
     returns, failed = returns_of(process, law, scenarios)
     nothing, fell = returns_of(process, lambda t, measured: 0 * measured, scenarios)
     assert not failed.any() and fell.mean() > 0.9 and nothing.mean() < 10 * returns.mean() < 0
+
+
+def test_a_plain_plant_follows_the_equations_of_its_simulator():
+    for plant in map(Plant, plants_in_full_view(0, 20)):
+        env, rng = PlainPlant(plant), np.random.default_rng(1)
+        env.reset(seed=1)
+        states = plant.start(rng.standard_normal((1, plant.n_initial_noise)))
+        plant.action_space.seed(0)
+        for t in range(plant.horizon):
+            action, noise = plant.action_space.sample(), rng.standard_normal(plant.n_step_noise)
+            states, rewards, failed = plant.step(states, np.array([action]), noise[None])
+            obs, reward, terminated, truncated, _ = env.step(action)
+            assert np.allclose([*obs, reward], [*plant.observe(states)[0], *rewards])
+            assert (terminated, truncated) == (failed[0], t == plant.horizon - 1)

@@ -8,7 +8,7 @@ from sklearn.base import clone
 from .._algorithms.cmaes import CMAES
 from .._algorithms.npg import NPG
 from .._base import PolicySearch
-from .._base.estimator import check_memory_of
+from .._base.extras import check_memory_of
 from .._declared import differ
 from .._parameters import Rule, check_parameters, or_auto
 from .._policies.memory import MEMORY, NAMED_MEMORIES

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._base.estimator import masks_to_apply
+from .._base.extras import masks_to_apply
 from .._declared import differ
 from .._experience import MOST_STEPS, NO_SEED, Budget, Extras, Log, OutOfBudget, Results
 from .._judge import Candidate, Finding, Forecast, Judge

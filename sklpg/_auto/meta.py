@@ -11,7 +11,8 @@ from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.metaestimators import available_if
 
 from .._base import PolicySearch
-from .._base.estimator import learn_masks, with_task_tags
+from .._base.estimator import with_task_tags
+from .._base.extras import learn_masks
 from .._base.start import clone_with_start
 from .._declared import NamedParts
 from .._experience import MaskSamples, OutOfBudget

@@ -22,7 +22,7 @@ from .._predictor import policy_of
 from .._utils import Array, warn
 from .campaign import Campaign
 from .findings import conclude
-from .paths import on_the_way
+from .paths import on_the_way, set_point_and_jumps
 from .proposer import FINAL, Proposer
 from .recipes import law_of
 from .record import FIRST_RADIUS
@@ -129,8 +129,7 @@ def _n_steps_of_the_set_points(campaign: Campaign, log: Log, n_levels: float = 0
     batch, counts = log.batch, []
     for set_point, measurement, constant in campaign.own_pairs():
         y = batch.obs[:, measurement]
-        wanted = np.full(len(y), constant) if set_point is None else batch.obs[:, set_point]
-        jumps = np.abs(wanted - np.where(batch.t == 0, y, np.roll(wanted, 1)))
+        jumps = np.abs(set_point_and_jumps(batch, y, set_point, constant)[1])
         noise = max(np.median(np.abs(np.diff(y, 2))), n_levels * resolution_of(y[:, None], True)[0])
         counts.append(np.sum(jumps > max(_CLEAR_STEP * noise, y.std() / 2)))
     return np.array(counts)

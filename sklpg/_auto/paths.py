@@ -69,3 +69,11 @@ def seen_lately(policy: Policy, log: Log) -> Array:
 
 def _latest(log: Log) -> Log:
     return replace(log, batch=log.batch.select(np.arange(len(log.batch.starts))[-_MOST_EPISODES:]))
+
+
+def set_point_and_jumps(
+    batch: Batch, measured: Array, column: int | None, constant: float
+) -> tuple[Array, Array]:
+    """Return a set point and its change at each step. An episode's first error counts as one."""
+    wanted = np.full(len(batch), constant) if column is None else batch.obs[:, column]
+    return wanted, wanted - np.where(batch.t == 0, measured, np.roll(wanted, 1))

@@ -14,7 +14,7 @@ from .campaign import Campaign
 from .paths import outputs_on, with_weights
 from .proposer import ModelProposer, Turn
 from .record import FIRST_RADIUS
-from .region import Coordinates, action_unit
+from .region import action_unit, coordinates_of
 from .safe_trials import SafetyCheck
 
 _N_PAIRS, _MOST_PROBES = 4, 3
@@ -80,7 +80,7 @@ def _changed(policy: Policy, log: Log, steps: Array) -> Array:
     A weight of 0, and the constant, get a change that is small beside the logged actions.
     """
     if isinstance(policy, TunedLaw):
-        axes = Coordinates(policy, log)
+        axes = coordinates_of(policy, log)
         return policy.weights_for(axes.numbers_at(axes.of(policy.own_numbers) + steps))
     weights, unit = policy.weights.copy(), action_unit(log) / policy.actions.scale
     weights[:, -1] = 0

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .._base.estimator import extras_of
+from .._base.extras import extras_of
 from .._base.start import spaces_of_start
 from .._experience import Environments, Extras, Log, OutOfBudget, Tape, resolve
 from .._experience.open_end import DEFAULT_EPISODE_STEPS, LONGEST_WAIT

@@ -4,6 +4,7 @@ A distance is the logarithm of a factor: on each of a law's gains, or else on th
 """
 
 import math
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -25,32 +26,53 @@ _AT_REST = 0.25  # of half an action's range
 _NUDGE = 0.01  # in the weights, to measure a number's effect on the actions
 
 
-class Coordinates:
+class Coordinates(ABC):
     """Where the numbers of a law lie. A step of 1 multiplies one of its gains by e."""
 
-    def __init__(self, law: TunedLaw, log: Log) -> None:
-        self.law = law
-        if not isinstance(law, TunedPID):
-            self.small = _small_numbers(law, log)
+    @abstractmethod
+    def of(self, numbers: Array) -> Array: ...
 
-    def of(self, numbers: Array) -> Array:
-        if not isinstance(law := self.law, TunedPID):
-            return np.arcsinh(numbers * reciprocal(self.small))
-        # The integral and derivative gains say more than their times of how the loop will change.
-        logarithms = law.gains_for(law.weights_for(numbers))
-        logarithms[..., 1:] = logarithms[..., :1] + [-1, 1] * logarithms[..., 1:]
-        return logarithms[..., law.is_on]
-
+    @abstractmethod
     def numbers_at(self, points: Array) -> Array:
         """Undo `of`, and keep to the bounds."""
-        if not isinstance(law := self.law, TunedPID):
-            return np.clip(self.small * np.sinh(points), law.low, law.high)
+
+    def distances(self, numbers: Array, others: Array) -> Array:
+        return np.abs(self.of(numbers) - self.of(others)).max(axis=-1)
+
+
+class _OfAPID(Coordinates):
+    """The integral and derivative gains say more than their times of how the loop will change."""
+
+    def __init__(self, law: TunedPID) -> None:
+        self.law = law
+
+    def of(self, numbers: Array) -> Array:
+        logarithms = self.law.gains_for(self.law.weights_for(numbers))
+        logarithms[..., 1:] = logarithms[..., :1] + [-1, 1] * logarithms[..., 1:]
+        return logarithms[..., self.law.is_on]
+
+    def numbers_at(self, points: Array) -> Array:
+        law = self.law
         parallel, kp = law.gains_for(points), law.gains_for(self.of(law.numbers(points)))[..., :1]
         parallel[..., 1:] = [-1, 1] * (parallel[..., 1:] - kp)
         return law.numbers(parallel[..., law.is_on])
 
-    def distances(self, numbers: Array, others: Array) -> Array:
-        return np.abs(self.of(numbers) - self.of(others)).max(axis=-1)
+
+class _OfAFunction(Coordinates):
+    """Logarithmic far from 0, and linear near it, since a number may change its sign."""
+
+    def __init__(self, law: TunedLaw, log: Log) -> None:
+        self.law, self.small = law, _small_numbers(law, log)
+
+    def of(self, numbers: Array) -> Array:
+        return np.arcsinh(numbers * reciprocal(self.small))
+
+    def numbers_at(self, points: Array) -> Array:
+        return np.clip(self.small * np.sinh(points), self.law.low, self.law.high)
+
+
+def coordinates_of(law: TunedLaw, log: Log) -> Coordinates:
+    return _OfAPID(law) if isinstance(law, TunedPID) else _OfAFunction(law, log)
 
 
 def _small_numbers(law: TunedLaw, log: Log) -> Array:
@@ -76,7 +98,7 @@ def action_unit(log: Log) -> Array:
 def distance(log: Log, known: Policy, new: Policy) -> float:
     """Return how far a policy is from a known one."""
     if isinstance(new, TunedLaw) and type(known) is type(new):
-        return float(Coordinates(new, log).distances(new.own_numbers, new.numbers_like(known)))
+        return float(coordinates_of(new, log).distances(new.own_numbers, new.numbers_like(known)))
     if log.actions.groups:  # the outputs for a choice have no size
         return 0.0
     unit = np.hypot(action_unit(log), _held_by_sums(log, known))

@@ -77,29 +77,31 @@ def mismatch(policy: Policy, log: Log) -> str:
     floor = np.mean(left_of(moved) ** 2) + _NOTICEABLE**2 / _CLEARLY
     if np.mean(left**2) <= _CLEARLY * floor:
         return ""
+    numbers = _better_numbers(law, lambda x: left_of(actions - outputs(x)), floor)
+    if numbers is None:
+        return ""
+    given, found = map(law.describe, (law.numbers, numbers))
+    period = f", with a row every {log.period[0]:g} {log.period[1]}," if log.period else ""
+    return f"These episodes were not run with {given}. Their actions{period} fit {found}."
 
-    def with_free(x: Array) -> Array:
+
+def _better_numbers(law: _Law, errors: Callable[[Array], Array], floor: float) -> Array | None:
+    """Return the numbers with the least errors, if they clearly differ and clearly do better."""
+    is_free = law.bounds[0] < law.bounds[1]
+
+    def with_free(free: Array) -> Array:
         numbers = law.numbers.copy()
-        numbers[is_free] = x
+        numbers[is_free] = free
         return numbers
 
     own, bounds = law.numbers[is_free], np.array(law.bounds)[:, is_free]
-    fit = least_squares(
-        lambda x: left_of(actions - outputs(with_free(x))),
-        own,
-        bounds=bounds,
-        x_scale="jac",
-        method="dogbox",
-        max_nfev=50,
-    )
+    options = {"bounds": bounds, "x_scale": "jac", "method": "dogbox", "max_nfev": 50}
+    fit = least_squares(lambda free: errors(with_free(free)), own, **options)
     gaps = np.abs(fit.x - own)
     is_off = gaps > _ROUNDED * np.maximum(np.abs(fit.x), np.abs(own))
     is_off &= gaps * np.sqrt(np.mean(fit.jac**2, axis=0)) > _NOTICEABLE
-    if is_off.any() and np.mean(left**2) > _CLEARLY * (np.mean(fit.fun**2) + floor):
-        given, found = map(law.describe, (law.numbers, with_free(fit.x)))
-        period = f", with a row every {log.period[0]:g} {log.period[1]}," if log.period else ""
-        return f"These episodes were not run with {given}. Their actions{period} fit {found}."
-    return ""
+    does_better = np.mean(errors(law.numbers) ** 2) > _CLEARLY * (np.mean(fit.fun**2) + floor)
+    return with_free(fit.x) if is_off.any() and does_better else None
 
 
 def _projection(policy: Policy, log: Log, actions: Array) -> Callable[[Array], Array]:
@@ -179,10 +181,11 @@ def _of_a_pid(policy: TunedPID, loops: Loops) -> _Law:
         ratio = np.divide(kp, other, out=np.full(len(kp), np.inf), where=kp * other != 0)
         return np.column_stack([kp, ratio, td])
 
-    def describe(x: Array) -> str:
-        rows = flipped(x)
-        rows[:, 2] *= rows[:, 2] > [_NOTICEABLE * x.dt for x in loops.every]
-        return " and then ".join(", ".join(f"{k}={v:.3g}" for k, v in zip(GAINS, x)) for x in rows)
+    def describe(numbers: Array) -> str:
+        rows = flipped(numbers)
+        rows[:, 2] *= rows[:, 2] > [_NOTICEABLE * loop.dt for loop in loops.every]
+        each = (", ".join(f"{name}={gain:.3g}" for name, gain in zip(GAINS, row)) for row in rows)
+        return " and then ".join(each)
 
     def outputs(log: Log) -> Callable[[Array], Array]:
         return lambda x: replayed(loops, flipped(x)[None], log.batch)[0]

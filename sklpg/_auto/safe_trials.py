@@ -12,7 +12,7 @@ from .._policies.loops import Loop
 from .._predictor import policy_of
 from .._utils import Array
 from .campaign import REACH, Campaign
-from .paths import on_the_way, with_weights
+from .paths import on_the_way, set_point_and_jumps, with_weights
 from .region import distance
 
 _SHARES = 1.0, 0.7, 0.5, 0.35, 0.25, 0.15, 0.08, 0.04
@@ -92,15 +92,10 @@ class SafetyCheck:
 
 
 def _overshoots(runs: Batch, loop: Loop) -> Array:
-    """Return how far each run gets past a set point after a move, as a share of the largest error.
-
-    An episode's first error counts as such a move.
-    """
+    """Return how far each run gets past a set point that has moved, over the largest error."""
     y = loop.sign * runs.obs[:, loop.column]
-    wanted = (
-        np.full(len(y), loop.constant) if loop.set_point is None else runs.obs[:, loop.set_point]
-    )
-    moves = np.sign(wanted - np.where(runs.t == 0, y, np.roll(wanted, 1)))
+    wanted, jumps = set_point_and_jumps(runs, y, loop.set_point, loop.constant)
+    moves = np.sign(jumps)
     latest = np.maximum.accumulate(np.arange(len(y)) * ((moves != 0) | (runs.t == 0)))
     past = np.maximum.reduceat(moves[latest] * (y - wanted), runs.starts)
     return past.clip(0) / (np.maximum.reduceat(np.abs(y - wanted), runs.starts).mean() or 1.0)

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._base.estimator import holding, masks_to_apply
+from .._base.estimator import holding
+from .._base.extras import masks_to_apply
 from .._base.start import is_controller
 from .._experience import Log, Results
 from .._judge import Candidate

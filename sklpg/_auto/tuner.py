@@ -17,7 +17,7 @@ from .campaign import Campaign
 from .designs import gain_spread_of
 from .proposer import ModelProposer, Turn
 from .recipes import candidate_of, holding_numbers, law_of
-from .region import Coordinates
+from .region import Coordinates, coordinates_of
 from .safe_trials import SafetyCheck
 
 _MARGINS = np.array(
@@ -37,7 +37,7 @@ class Tuner(ModelProposer):
     def propose(self, campaign: Campaign, turn: Turn) -> Candidate:
         record, law = campaign.record, law_of(campaign)
         axes, known = (
-            Coordinates(law, record.log),
+            coordinates_of(law, record.log),
             law.numbers_like(policy_of(record.leader.policy)),
         )
         found = _search(_costs_on_the_model(campaign, law), axes, known, record.radius, record.rng)

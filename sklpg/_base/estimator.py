@@ -14,7 +14,7 @@ from sklearn.utils.metadata_routing import UNUSED
 
 from .._declared import DECLARED, Declared, part_of
 from .._evaluation import evaluate
-from .._experience import Experience, Extras, MaskSamples
+from .._experience import Experience
 from .._judge.report import warn_of_findings
 from .._logs.episodes import as_log, open_experience
 from .._off_policy import evaluate_off_policy
@@ -34,8 +34,8 @@ from .._parameters import (
     one_of,
 )
 from .._policies import FunctionPolicy, Policy, is_pid, tuned
-from .._policies.memory import MEMORY, NAMED_MEMORIES, as_memory
-from .._predictor import Predictor, masking_of, training_of
+from .._policies.memory import MEMORY, NAMED_MEMORIES
+from .._predictor import Predictor
 from .._running import own_policy
 from .._storage import Stored
 from .._training import Learner, TaskTags, Training
@@ -45,7 +45,8 @@ from .._training.loop import Callback, Fit
 from .._training.unused import first_settings, warn_of_unused
 from .._utils import make_rng, one_thread
 from ..features import FourierFeatures, RBFFeatures
-from .start import as_start, clone_with_start, is_controller, obeys_masks, spaces_of_start
+from .extras import extras_of, learn_masks
+from .start import as_start, clone_with_start, is_controller, spaces_of_start
 
 _Self = TypeVar("_Self", bound="PolicySearch")
 NAMED_PARTS: dict[str, Any] = {
@@ -370,41 +371,6 @@ def holding(estimator: _Self, logs: Any) -> _Self:
     training = estimator._begin(experience, as_it_is=True).training
     training.best = training.policy.copy()
     return estimator.set_params(initial_policy=None)
-
-
-def learn_masks(estimator: PolicySearch, samples: MaskSamples) -> None:
-    """With ``mask_actions="auto"``, teach the fitted policy to avoid forbidden actions itself."""
-    if masking_of(estimator) != "auto":
-        return
-    training = training_of(estimator)
-    with one_thread():
-        # The last iterate learns them too, since a warm start may not meet the same states again.
-        training.policy = samples.teach(training.policy)
-        training.active = samples.teach(training.active)
-    training.best = training.best and training.active
-
-
-def masks_to_apply(estimator: PolicySearch, env: Any = None) -> Any:
-    """What ``mask_actions`` asks of ``env``. Logs of a controller that broke them have none."""
-    if (setting := vars(estimator).get("mask_actions")) != "auto":  # as in `masking_of`
-        return "required" if setting else None
-    if log := as_log(env):
-        return "required" if obeys_masks(log) else None
-    return "auto"
-
-
-def extras_of(estimator: PolicySearch, env: Any = None, resumed_terms: Any = None) -> Extras:
-    memory: Any = as_memory(estimator.memory)
-    check_memory_of(estimator)
-    if resumed_terms and estimator.memory == "pid":  # what was saved without it goes on without it
-        memory.anti_windup = resumed_terms.memory.anti_windup
-    costs: Any = None if estimator.cost_limit is None else "required"
-    return Extras(memory, costs, masks_to_apply(estimator, env))
-
-
-def check_memory_of(estimator: Any) -> None:
-    if is_pid(estimator.policy) and estimator.memory is not None:
-        raise ValueError("A PID keeps its own integral and derivative, so leave memory at None.")
 
 
 def all_estimators() -> list[tuple[str, Any]]:

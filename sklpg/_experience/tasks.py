@@ -1,6 +1,7 @@
 """An environment with its seed, seen through the pipeline steps before the estimator."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, NoReturn
 
 import gymnasium as gym
@@ -40,8 +41,16 @@ class PipelineStep:
             )
 
 
+class _NotAnArray:
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError(
+            "An environment is not an array. To use a scikit-learn transformer on its "
+            "observations, wrap it in sklpg.features.OnObservations, or pass it as features=."
+        )
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Task:
+class Task(_NotAnArray):
     """An item of `make_envs`."""
 
     source: Source
@@ -56,12 +65,6 @@ class Task:
 
     def __repr__(self) -> str:
         return f"<{self.source.name}, seed {self.seed}>"
-
-    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError(
-            "An environment is not an array. To use a scikit-learn transformer on its "
-            "observations, wrap it in sklpg.features.OnObservations, or pass it as features=."
-        )
 
     def through(self, step: PipelineStep) -> "Task":
         return replace(self, steps=(*self.steps, step))
@@ -80,11 +83,30 @@ class TransformedEnv(gym.ObservationWrapper[Any, Any, Any]):
         )[0]
 
 
+@dataclass(frozen=True)
+class TransformedId(_NotAnArray):
+    """An id behind a pipeline step. A Pipeline's cache keeps this, so the id is looked up later."""
+
+    env: Any
+    pipeline_step: PipelineStep = field(repr=False)
+
+
+def behind(step: PipelineStep, env: Any) -> Any:
+    """Any form of ``env``, as it is seen through a pipeline step."""
+    if isinstance(env, gym.Env):
+        return TransformedEnv(env, step)
+    if isinstance(env, str | TransformedId):
+        return TransformedId(env, step)
+    if isinstance(env, list | tuple):
+        return [behind(step, item) for item in env]
+    return resolve(env)[0].through(step)
+
+
 def is_env(thing: Any) -> bool:
     """Tell environments from observations."""
     if isinstance(thing, list | tuple):
         return len(thing) > 0 and is_env(thing[0])
-    kinds = str, EnvSpec, gym.Env, VectorEnv, Simulator, Task
+    kinds = str, EnvSpec, gym.Env, VectorEnv, Simulator, Task, TransformedId
     return isinstance(thing, kinds) or callable(thing)
 
 
@@ -92,7 +114,7 @@ def resolve(env: Any) -> list[Task]:
     """The tasks in any form of ``env``."""
     if isinstance(env, Task):
         return [env]
-    if isinstance(env, TransformedEnv):
+    if isinstance(env, TransformedEnv | TransformedId):
         return [task.through(env.pipeline_step) for task in resolve(env.env)]
     if not isinstance(env, list | tuple):
         return [Task(as_source(env))]
@@ -104,5 +126,9 @@ def resolve(env: Any) -> list[Task]:
             "into folds as if it were a list of samples. Pass sklpg.make_envs(id) instead of the "
             "id, or use sklpg.model_selection.GridSearchCV."
         )
-    ids = {item: resolve(item) for item in env if isinstance(item, str)}  # each is opened once
-    return [x for item in env for x in (ids[item] if isinstance(item, str) else resolve(item))]
+    by_id = cache(resolve)  # so that each is opened once
+    return [
+        task
+        for item in env
+        for task in (by_id if isinstance(item, str | TransformedId) else resolve)(item)
+    ]

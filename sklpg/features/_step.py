@@ -10,8 +10,8 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._experience import Extras, is_env, resolve
-from .._experience.tasks import PipelineStep, TransformedEnv
+from .._experience import Extras, is_env
+from .._experience.tasks import PipelineStep, behind
 from .._logs.episodes import as_log, episodes_of, open_experience
 from .._parameters import COUNT
 from .._policies import RandomActor, Transform, as_function, named, picks_by_name, unit_of
@@ -85,10 +85,7 @@ class _OnEnvironments:
             step.check_fits(log.observations)
             check_batch(len(log.batch), self._fingerprint.shape[1])
             return episodes_of(log.through(step.transform, step.output))
-        if isinstance(X, gym.Env):
-            return TransformedEnv(X, step)
-        tasks = [task.through(step) for task in resolve(X)]
-        return tasks if isinstance(X, list | tuple) else tasks[0]
+        return behind(step, X)
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """Fit, then transform.

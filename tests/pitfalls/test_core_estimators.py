@@ -169,3 +169,17 @@ def test_kiefer_wolfowitz_ranks_returns_unless_it_has_a_basis(features, use_rank
         for x in ("auto", use_ranks, not use_ranks)
     )
     assert np.array_equal(default, same) and not np.array_equal(default, other)
+
+
+@short_fits
+@pytest.mark.parametrize("task", ["Tanks-v0", ["Tanks-v0"] * 2])
+def test_a_cached_pipeline_trains_on_the_plant_that_is_registered_now(task, tmp_path, monkeypatch):
+    steps = RBFFeatures(4, random_state=0), NPG(total_steps=500, random_state=0)
+    pipe = make_pipeline(*steps, memory=str(tmp_path))
+
+    def paying(reward):
+        return lambda: gym.wrappers.TransformReward(Tanks(), lambda _: reward)
+
+    for reward in 1, 2:
+        monkeypatch.setitem(gym.registry, "Tanks-v0", EnvSpec("Tanks-v0", paying(reward)))
+        assert pipe.fit(task)[-1].best_return_ == 10 * reward
