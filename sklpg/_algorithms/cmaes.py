@@ -2,7 +2,7 @@ from typing import Annotated
 
 import numpy as np
 
-from .._base import Objective, ParameterLearner, RadiusSearch
+from .._base import LocalLearner, Objective, ParameterLearner, RadiusSearch
 from .._maths.evolution import Evolution
 from .._parameters import COUNT, Positive, Rule
 from .._policies import Policy
@@ -16,7 +16,8 @@ def first_evolution(learner: ParameterLearner) -> Evolution:
     return Evolution(np.eye(n) if n <= _MOST_FULL else np.ones(n))
 
 
-class CMAESLearner(ParameterLearner):
+class CMAESLearner(LocalLearner):
+    decorrelates_a_basis = False  # its own covariance learns that
     use_ranks, adapt_radius = True, False
     population_size = Parameter(auto=lambda self: 4 + int(3 * np.log(self.policy.weights.size)))
     evolution, restarts = State(first_evolution), State(0)

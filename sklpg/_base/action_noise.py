@@ -80,6 +80,9 @@ class ActionLearner(Learner):
         diagnostics = self.update(self.policy, pi, batch) or {}
         if searching:  # or a cost of acting would end the search
             self.policy.log_std = log_std
+        elif (share := self.share_of_fading()) < 1:
+            new = self.policy.log_std
+            self.policy.log_std = np.maximum(new, log_std + share * (new - log_std))
         return {"kl": pi.kl(pi.at(self.policy.theta)), "entropy": pi.entropy(), **diagnostics}
 
     @abstractmethod
@@ -88,6 +91,10 @@ class ActionLearner(Learner):
     @abstractmethod
     def update(self, policy: Policy, pi: Distribution, batch: Batch) -> Diagnostics | None:
         """Change ``policy.theta``. ``pi`` is the policy's distribution at ``batch.obs``."""
+
+    def share_of_fading(self) -> float:
+        """How much is kept of an update that lowers the noise."""
+        return 1.0
 
     def actor(self) -> Actor:
         return replace(self.policy.actor(noisy=True), hold=self.hold or 1.0)
@@ -157,6 +164,13 @@ class AdvantageLearner(ActionLearner):
         size = self.batch_size
         self.experience.check_memory(size, len(self.policy.mean))
         return self.experience.transitions(self.actor(), size, self.rng)
+
+    def share_of_fading(self) -> float:
+        """Less noise is the quickest gain, but the mean moves in steps of the noise's size.
+
+        It would then stop short of large gains. A small budget has no updates to spare for that.
+        """
+        return 1.0 if self.published else by_budget(1, 0.1)(self) ** (1 - self.training.progress)
 
     def advantages(self, batch: Batch) -> Array:
         """Update the critic, and estimate standardised advantages."""

@@ -80,6 +80,11 @@ class Experience(ABC):
         """The length of episode to plan for."""
         return self._horizon
 
+    @property
+    def assumed_limit(self) -> int:
+        """The length that an episode may well reach."""
+        return self.horizon
+
     def seen(self) -> tuple[Array, Array]:
         """The return and the length of every episode so far, in order."""
         if len(self.finished) > 1:

@@ -91,7 +91,8 @@ class Trials:
             while (room := self.budget.left / self.length(candidate)) >= 1:
                 if (missing := wanted - len(candidate.results)) < 1:
                     break
-                self.run(candidate, self.new_seeds(int(max(min(missing, room / 2), 1))))
+                sure = self.budget.left / self.experience.assumed_limit
+                self.run(candidate, self.new_seeds(int(min(missing, max(room / 2, sure, 1)))))
 
     def confirm(self, candidate: Candidate, spare_steps: float = 0.0) -> bool:
         """Whether it meets the target. It runs episodes while they are likely to show that.

@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from .._experience import OutOfBudget
 from .._judge import Candidate
+from .._maths import confidence_radius
 from .._utils import asks_to_stop
 from .learner import Learner, by_budget
 from .state import Diagnostics
@@ -29,7 +30,7 @@ class Fit:
         self.steps_before, self.updates_before = self.training.n_steps, self.training.n_iter
         self.seconds_before = (self.training.history["seconds"] or [0.0])[-1]
         self.validator = Validator(learner)
-        self._validated_at = 0
+        self._validated_at, self._cost_of_exploring = 0, 0.0
 
     def run(self, callback: Callback | None) -> None:
         training, budget, validator = self.training, self.experience.budget, self.validator
@@ -82,7 +83,9 @@ class Fit:
         if callback and asks_to_stop(callback(self.estimator)):
             self.stopped_by = "callback"
         elif self._validation_is_due(mean_return):
-            self._check_target(self._screen(Candidate(training.policy.copy(), training.n_iter)))
+            latest = self._screen(Candidate(training.policy.copy(), training.n_iter))
+            self._allow_for_exploring(latest, diagnostics.get("mean_cost", math.nan))
+            self._check_target(latest, mean_return)
 
     def _iterate_at_a_price(self, limit: float) -> Diagnostics:
         multiplier, progress = self.training.multiplier, self.training.progress
@@ -90,9 +93,16 @@ class Fit:
         diagnostics = self.learner.iterate() or {}
         returns, costs = self.experience.returns_and_costs()
         if len(costs):
-            multiplier.update(returns, costs, limit, progress, by_budget(0.4, 0.2)(self.learner))
+            limit, gain = limit + self._cost_of_exploring, by_budget(0.4, 0.2)(self.learner)
+            multiplier.update(returns, costs, limit, progress, gain)
         mean_cost = float(costs.mean()) if len(costs) else math.nan
         return diagnostics | {"mean_cost": mean_cost, "multiplier": price}
+
+    def _allow_for_exploring(self, screened: Candidate, in_training: float) -> None:
+        """The limit is on the policy without noise, whose episodes may cost far less."""
+        costs = screened.episodes.costs
+        if len(costs) > 1 and not math.isnan(in_training):
+            self._cost_of_exploring = max(in_training - costs.mean() - confidence_radius(costs), 0)
 
     def _validate_start(self) -> None:
         """The last fit's choice, or the user's policy, is what this fit has to beat."""
@@ -110,21 +120,21 @@ class Fit:
                 self.learner.explore_again()
 
     def _validation_is_due(self, mean_return: float) -> bool:
-        budget, target, cost = (
-            self.experience.budget,
-            self.estimator.target_return,
-            self.validator.cost,
-        )
-        if target is None and self.validator.is_frugal:
+        if self.estimator.target_return is None and self.validator.is_frugal:
             return False
-        # Screening takes a tenth of the steps, and more where it may end the fit.
-        gap = 9 if target is None else 1 if mean_return >= target else 3 if self._is_near() else 9
-        return budget.spent - self._validated_at >= gap * cost and budget.left > 2 * cost
+        budget, cost = self.experience.budget, self.validator.cost
+        waited = budget.spent - self._validated_at
+        return waited >= self._gap(mean_return) * cost and budget.left > 2 * cost
 
-    def _is_near(self) -> bool:
-        """Whether the best policy has come half the way from the worst episode to the target."""
-        best, worst = self.validator.best, self.experience.seen()[0].min(initial=np.inf)
-        return best is None or best.mean >= (worst + self.estimator.target_return) / 2
+    def _gap(self, mean_return: float) -> int:
+        """Training steps for each that screening takes. They are fewer where it may end the fit."""
+        target, best = self.estimator.target_return, self.validator.best
+        usual = 9 if self.estimator.cost_limit is None else 3  # for `_allow_for_exploring`
+        if target is None:
+            return usual
+        halfway = (self.experience.seen()[0].min(initial=np.inf) + target) / 2
+        is_near = best is None or max(best.mean, mean_return) >= halfway
+        return 1 if mean_return >= target else 3 if is_near else usual
 
     def _screen(self, candidate: Candidate) -> Candidate:
         self.validator.screen(candidate)
@@ -133,14 +143,16 @@ class Fit:
         self._note(candidate)
         return candidate
 
-    def _check_target(self, candidate: Candidate) -> None:
+    def _check_target(self, candidate: Candidate, in_training: float = -math.inf) -> None:
         target = self.estimator.target_return
-        if target is not None and candidate.mean >= target:
+        if target is None:
+            return
+        if candidate.mean >= target or (in_training >= target and not differs(target, candidate)):
             # The steps that are held back for the final choice are not needed if this ends the fit.
             self.experience.budget.limit = self.total_steps
-            if self.validator.trials.confirm(candidate):
-                self.stopped_by, self.validator.best = "target_return", candidate
-            self._note(candidate)
+            if confirmed := self.validator.confirm(candidate):
+                self.stopped_by, self.validator.best = "target_return", confirmed
+            self._note(confirmed or candidate)
 
     def _note(self, candidate: Candidate) -> None:
         training, best = self.training, self.validator.best or candidate

@@ -16,6 +16,8 @@ from .learner import Learner
 _MOST_SCREENED, _FEW = 200, 100  # episodes
 _FOR_THE_RACE, _FOR_THE_REPORT = 12, 12  # episodes at the end of a fit, at the least
 
+_COSTLIEST, _SHARES_OF_THE_WAY_BACK = 3, (0.03, 0.1, 0.3)
+
 
 def differs(earlier_mean: float, candidate: Candidate) -> bool:
     """Whether a candidate's mean return is far from an earlier one, by more than its noise."""
@@ -98,6 +100,21 @@ class Validator:
         if self.judge.cost_limit is not None:
             self.safest = max(candidate, self.safest or candidate, key=lambda x: self.merit(x, 3))
 
+    def confirm(self, screened: Candidate) -> Candidate | None:
+        """The policy with the episodes that show it to meet the target, if there are such."""
+        if self.trials.confirm(screened):
+            return screened
+        if len(screened.fresh) or self.judge.excess(screened) or self.judge.moving_scale:
+            return None
+        # Every screening has the same episodes. If those are hard, no policy would seem worth more.
+        again = replace(screened, results=Results.none(), n_choosing=0)
+        self.trials.measure(again, min(len(screened.results), self._room(screened) / 4))
+        return again if self.trials.confirm(again) else None
+
+    def _room(self, candidate: Candidate | None) -> float:
+        """The episodes that the budget still holds."""
+        return self.experience.budget.left / self.trials.length(candidate)
+
     def task_has_changed(self, latest: Candidate) -> bool:
         """If the latest policy is far behind the best, check that the best still scores as it did.
 
@@ -126,7 +143,7 @@ class Validator:
         finalists = [last, *others.values(), start or nothing]
         finalists = [last] + [replace(x, results=Results.none(), attempt=0) for x in finalists[1:]]
         budget = self.experience.budget
-        room = budget.left / self.trials.length(self.best)
+        room = self._room(self.best)
         if room < _FOR_THE_RACE and self.best not in (None, start):
             # These few episodes are better spent on whether the fit has done harm.
             recent = self.experience.recent_returns
@@ -142,6 +159,8 @@ class Validator:
             self._keep(start or self.best or last)
 
     def _keep_the_better(self, learned: Candidate, start: Candidate, was_stopped: bool) -> None:
+        if self.judge.excess(learned) and not self.judge.excess(start):
+            learned = self._within_the_limit(learned, start)
         self.trials.race_on(learned, start, self.experience.budget.left)
         self.has_clearly_gained = self.judge.is_better(learned, start)
         # A user who stops the fit wants what it has learned, and leaves no steps to prove that.
@@ -156,6 +175,26 @@ class Validator:
             self._keep(start)  # and its further episodes may yet show that the other is better
         if is_wanted or self.judge.prefers(learned, start):
             self._keep(learned)
+
+    def _within_the_limit(self, learned: Candidate, start: Candidate) -> Candidate:
+        """Go back towards the start until the costliest episodes keep to the limit.
+
+        A search ends on the limit itself, and would otherwise lose all that it has gained.
+        """
+        episodes, far, near = learned.episodes, learned.policy, start.policy
+        costliest = episodes.seeds[np.argsort(-episodes.costs)[:_COSTLIEST]]
+        back = near.theta_for(far)[: far.weights.size] - far.theta[: far.weights.size]
+        for share in _SHARES_OF_THE_WAY_BACK:
+            if self._room(learned) < 3 * len(costliest):
+                break
+            policy = far.copy()
+            policy.theta += share * np.pad(back, (0, len(far.theta) - len(back)))
+            self._run(between := Candidate(policy, learned.origin), costliest)
+            if not self.judge.excess(between, caution=0):
+                between.results = Results.none()  # those episodes are no fair sample
+                self.trials.race([between, start], self.experience.budget.left / 2)
+                return between
+        return learned
 
     def _keep(self, candidate: Candidate) -> None:
         self.best = candidate
