@@ -153,14 +153,18 @@ def evaluate_off_policy(
     return OffPolicyEvaluation(estimates[method], (low, high), size, estimates)
 
 
+def model_of_logs(log: Log, rng: np.random.Generator, budget: Budget) -> LearnedSimulator:
+    recipe = LearnedSimulator(memory="auto", max_episode_steps=int(log.batch.lengths.max()))
+    hints = Hints(wants_networks=False, is_a_log=True)
+    return learn(seeded_clone(recipe, rng), rejoined(log), budget, hints)
+
+
 def _on_a_model(
     policy: Any, log: Log, gamma: float, deterministic: bool, random_state: Any
 ) -> tuple[float, float]:
     """The mean return, and the radius of its interval."""
-    rng, horizon, log = make_rng(random_state), int(log.batch.lengths.max()), rejoined(log)
-    model = seeded_clone(LearnedSimulator(memory="auto", max_episode_steps=horizon), rng)
-    learn(model, log, Budget(), Hints(wants_networks=False, is_a_log=True))
-
+    rng, horizon = make_rng(random_state), int(log.batch.lengths.max())
+    model, log = model_of_logs(log, rng, Budget()), rejoined(log)
     n_steps = min(horizon, LONGEST_RUN)
     factor = float(np.sum(gamma ** np.arange(horizon)) / np.sum(gamma ** np.arange(n_steps)))
 

@@ -60,9 +60,6 @@ class _ParameterDelegate(_Delegate, ParameterLearner):
 
 
 class _ActionDelegate(_Delegate, AdvantageLearner):
-    def share_of_fading(self) -> float:
-        return 1.0  # the user's update stands as it is
-
     def update(self, policy: Policy, pi: Distribution, batch: Batch) -> None:
         self.delegate(Sample(pi, batch.actions, self.advantages(batch)))
 

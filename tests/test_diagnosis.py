@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Discrete
 from plants import ServoTerms
 from sklearn.exceptions import ConvergenceWarning
 
-from sklpg import ARS, DPG, NPG, PPO, REINFORCE, TRPO, ActorCritic, Simulator, rollout
+from sklpg import ARS, DPG, NPG, PPO, REINFORCE, TRPO, ActorCritic, Simulator, evaluate, rollout
 
 
 def complaints(estimator, env):
@@ -102,8 +102,11 @@ def test_two_rooms_that_look_alike():
     assert "only -50 without it" in message and "sample" in message
 
 
-def test_a_policy_that_has_left_its_logs_says_not_to_trust_it():
+def test_a_policy_that_has_left_its_logs_is_given_up():
     plant, rng = ServoTerms(), np.random.default_rng(0)
     logs = rollout(lambda obs: plant.rough @ obs + rng.normal(), plant, n_episodes=100)
-    (message,) = complaints(DPG(random_state=0), logs)
+    (message,) = complaints(dpg := DPG(random_state=0), logs)
+    assert "kept its start" in message
+    assert evaluate(dpg, plant).mean > 1.05 * evaluate(lambda obs: plant.rough @ obs, plant).mean
+    (message,) = complaints(DPG(published=True, total_steps=5000, random_state=0), logs)
     assert "Do not trust" in message

@@ -3,14 +3,13 @@ from scipy.sparse import identity
 from .._base import WITH_FEW_RBFS, GradientLearner, Objective, ParameterSpaceSearch
 from .._parameters import Positive
 from .._policies import Policy
-from .._training import Learner, Parameter
+from .._training import Parameter
 from .._utils import Array
 
 
-def default_ranks(learner: Learner) -> bool:
+def default_ranks(learner: GradientLearner) -> bool:
     """Most basis functions hardly change a return, and ranks would move their weights as far."""
-    has_a_basis = learner.policy.correlation and not learner.policy.adapts
-    return not (learner.published or has_a_basis)
+    return not (learner.published or learner.has_a_basis)
 
 
 class CentralDifferences(GradientLearner):

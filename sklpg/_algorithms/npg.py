@@ -5,8 +5,8 @@ import numpy as np
 
 from .._base.action_noise import (
     ActionLearner,
-    AdvantageLearner,
     AdvantageSearch,
+    TrustRegionLearner,
     collect_episodes,
     default_damping,
 )
@@ -18,7 +18,7 @@ from .._training import Forms, Parameter, by_budget
 from .._utils import Array, check_matrix
 
 
-class NPGLearner(AdvantageLearner):
+class NPGLearner(TrustRegionLearner):
     step_size = Parameter(auto=by_budget(0.15, 0.03))
     damping = Parameter(auto=default_damping)
 

@@ -17,7 +17,7 @@ _OPTIMIZER = Rule(
     f'"auto", a function, or a method of scipy.optimize.minimize: {", ".join(_METHODS)}',
     lambda x: callable(x) or (isinstance(x, str) and x.lower() in ("auto", *_METHODS)),
 )
-_N_SCENARIOS = 16
+_N_SCENARIOS, _POOL = 16, 64  # in an update at most, and to draw them from for a gradient
 _DIFFERENCE = 1e-2  # SciPy's own 1e-8 is lost when actions are rounded to float32
 
 
@@ -52,15 +52,15 @@ class PEGASUSLearner(LocalLearner):
 
     @property
     def follows_the_gradient(self) -> bool:
-        return self.optimizer == "auto" and self.is_guided
+        return self.optimizer == "auto" and (self.is_guided or self.has_a_basis)
 
     def scenarios(self) -> Array:
         n_tasks = self.experience.n_tasks
         if self.n_episodes:
             chosen = np.arange(self.n_episodes)
         elif self.follows_the_gradient:  # early gradients are plain to see in any one scenario
-            n_chosen = 1 + int(self.episodes_so_far() / 600)
-            chosen = self.rng.permutation(_N_SCENARIOS)[:n_chosen]
+            n_chosen = max(1 + int(self.episodes_so_far() / 600), self.fewest_episodes())
+            chosen = self.rng.permutation(_POOL)[: min(n_chosen, _N_SCENARIOS)]
         else:
             chosen = np.arange(self.affordable(500, 2, _N_SCENARIOS))
         return self.scenario_seed + (n_tasks * chosen[:, None] + np.arange(n_tasks)).ravel()
@@ -70,7 +70,9 @@ class PEGASUSLearner(LocalLearner):
 
     def update(self, policy: Policy, f: Objective) -> dict[str, float]:
         theta, size = policy.theta, policy.weights.size
-        n = size if self.published else min(size, 8 if self.follows_the_gradient else 16)
+        # Where the rewards guide it, it takes many cheap steps, which must shrink to settle.
+        is_quick = self.follows_the_gradient and self.is_guided
+        n = size if self.published else min(size, 8 if is_quick else 16)
         most = self.max_evaluations or (np.inf if self.published else 5 * (n + 1))
         if not self.training.n_iter and not f.repeats(theta + self.radius * self.normal(1)):
             warn(
@@ -79,15 +81,12 @@ class PEGASUSLearner(LocalLearner):
                 "and clear all state, or use ARS, which does not need this."
             )
         axes = np.linalg.qr(self.orthogonal(n).T)[0].T
-        tried = _Round(f, theta, self.step_size * self.radius * size**0.5 * axes, most)
-        if self.follows_the_gradient:
-            _ascend(tried, n)
-        else:
-            self.minimize(tried, n)
-        best = tried.points[int(np.argmax(tried.returns))]
+        step_size = self.decayed(self.step_size) if is_quick else self.step_size
+        tried = _Round(f, theta, step_size * self.radius * size**0.5 * axes, most)
+        best = _ascend(tried, n) if self.follows_the_gradient else self.minimize(tried, n)
         policy.theta = theta + best @ tried.axes
-        travel = float(np.clip(np.linalg.norm(best), 0.5, 2)) if np.ptp(tried.returns) else 2.0
-        self.travel = travel ** (0.2 if self.follows_the_gradient else 1)
+        travel = 1.0 if self.follows_the_gradient else float(np.clip(np.linalg.norm(best), 0.5, 2))
+        self.travel = travel if np.ptp(tried.returns) else 2.0
         if not self.follows_the_gradient:
             with contextlib.suppress(OutOfBudget):
                 f.returns(policy.theta[None])  # whitening follows the latest states
@@ -96,7 +95,7 @@ class PEGASUSLearner(LocalLearner):
     def widening(self, f: Objective) -> float:
         return self.travel
 
-    def minimize(self, tried: _Round, n: int) -> None:
+    def minimize(self, tried: _Round, n: int) -> Array:
         start = np.zeros(n)
         tried.returns_at(start[None])
         with contextlib.suppress(_RoundOver, OutOfBudget):  # the best point so far still counts
@@ -109,15 +108,20 @@ class PEGASUSLearner(LocalLearner):
             else:
                 options = {} if method in _WITHOUT_GRADIENTS else {"eps": _DIFFERENCE}
                 minimize(tried.loss, start, method=method, options=options)
+        return tried.points[int(np.argmax(tried.returns))]
 
 
-def _ascend(tried: _Round, n: int) -> None:
-    """A gradient from forward differences, and a search along it."""
-    returns = tried.returns_at(np.vstack([np.zeros(n), 0.6 * np.eye(n)]))
-    gradient = returns[1:] - returns[0]
-    if gradient.any():
+def _ascend(tried: _Round, n: int) -> Array:
+    """The best point along a gradient from central differences.
+
+    A probe for those differences is never taken: on few scenarios, it mostly wins by luck.
+    """
+    plus, minus = tried.returns_at(0.6 * np.vstack([np.eye(n), -np.eye(n)])).reshape(2, n)
+    if length := np.linalg.norm(plus - minus):
+        line = np.outer([0.25, 0.6, 1.5], (plus - minus) / length)
         with contextlib.suppress(_RoundOver, OutOfBudget):
-            tried.returns_at(np.outer([0.5, 1.5], gradient / np.linalg.norm(gradient)))
+            return line[np.argmax(tried.returns_at(line))]
+    return np.zeros(n)
 
 
 class PEGASUS(AdaptiveRadiusSearch):
@@ -135,14 +139,14 @@ class PEGASUS(AdaptiveRadiusSearch):
         The size of the optimiser's first steps, as a multiple of ``radius``.
     n_episodes : int or "auto"
         The number of scenarios per environment. With few, the policy may overfit them. ``"auto"``
-        is 16, or fewer on a :ref:`small budget <budgets>`. With ``"auto"`` and dense rewards, the
-        default optimiser runs each update on a random subset of the scenarios, which grows as the
-        fit goes on.
+        is 16, or fewer on a :ref:`small budget <budgets>`. Gradient ascent then draws those of
+        each update from 64 fixed ones, and takes more of them as the fit goes on.
     optimizer : str or callable
         The name of a method of `scipy.optimize.minimize`, or a function ``optimizer(fun, x0)``. The
         argument of ``fun`` is scaled so that a step of 1 is a sensible size. Gradient-based methods
         need smooth dynamics, rewards and actions. ``"auto"`` is gradient ascent with a line search
-        when :ref:`rewards are dense <dense-rewards>`, and otherwise ``"Nelder-Mead"``.
+        when :ref:`rewards are dense <dense-rewards>` or the features are decorrelated RBFs or
+        cosines, and otherwise ``"Nelder-Mead"``.
     max_evaluations : int or None
         The number of policies that the optimiser may evaluate before it is restarted. By default it
         is five for each search direction, plus five.
@@ -154,8 +158,8 @@ class PEGASUS(AdaptiveRadiusSearch):
 
     - The limit of 16 search directions, and the subsets of scenarios.
     - Restarting the optimiser before it has finished, unless ``max_evaluations`` is set.
-    - Adapting the radius to the distance that the weights have moved. ``adapt_radius=False`` turns
-      off only this.
+    - Doubling the radius where all returns tie and, except in gradient ascent, adapting it to the
+      distance that the weights have moved. ``adapt_radius=False`` turns off only this.
 
     The paper does not prescribe an optimiser.
 

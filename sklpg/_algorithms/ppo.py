@@ -3,7 +3,7 @@ from typing import Literal
 
 import numpy as np
 
-from .._base import AdvantageLearner, AdvantageSearch
+from .._base import AdvantageSearch, TrustRegionLearner
 from .._experience import Batch
 from .._maths import Adam
 from .._parameters import AutoCount, AutoPositive, Count, Positive
@@ -12,7 +12,7 @@ from .._training import Diagnostics, Forms, Parameter, State, by_budget
 from .._utils import Array
 
 
-class PPOLearner(AdvantageLearner):
+class PPOLearner(TrustRegionLearner):
     step_size = Parameter(auto=by_budget(0.05, 0.02))
     target_kl, n_epochs = Parameter(auto=by_budget(0.1, 0.03)), Parameter()
     minibatch_size = Parameter(auto=lambda self: round(by_budget(100, 1024)(self)))

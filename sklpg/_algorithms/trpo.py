@@ -1,6 +1,6 @@
 import numpy as np
 
-from .._base.action_noise import AdvantageLearner, AdvantageSearch, default_damping
+from .._base.action_noise import AdvantageSearch, TrustRegionLearner, default_damping
 from .._experience import Batch
 from .._maths import backtrack, conjugate_gradients, kl_step
 from .._parameters import AutoPositive, Count, OptionalNonNegative
@@ -9,7 +9,7 @@ from .._training import Parameter, by_budget
 from .._utils import Array
 
 
-class TRPOLearner(AdvantageLearner):
+class TRPOLearner(TrustRegionLearner):
     step_size = Parameter(auto=by_budget(0.15, 0.03))
     damping, cg_iterations = Parameter(auto=default_damping), Parameter()
 

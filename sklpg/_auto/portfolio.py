@@ -8,6 +8,7 @@ from .._algorithms.npg import NPG
 from .._algorithms.sarsa import SARSA
 from .._algorithms.svg import SVG
 from .._models.learned import fits_a_table
+from .._models.simulator import MOST_MODELLED
 from .._training.learner import is_real
 from ..features import FourierFeatures
 from .campaign import Campaign
@@ -19,7 +20,6 @@ from .proposer import Proposer
 from .regulator import Regulator
 from .tuner import Tuner
 
-_MOST_MODELLED = 40  # numbers in an observation and an action
 _MOST_FOR_RBF = 8  # components that RBF features can cover
 # With so many steps, NPG can afford the discount of Rajeswaran et al. (2017).
 _MANY_STEPS, _LONG_VIEW = 300_000, 0.995
@@ -74,7 +74,7 @@ def traits_of(campaign: Campaign) -> dict[str, bool]:
     """Tell what is true of the spaces, of the parameters, and of the call that is being made."""
     recipe, task, (observations, actions) = campaign.recipe, campaign.task, campaign.spaces
     is_discrete = bool(observations.fixed_std.all() and not observations.unit)
-    is_small = observations.size + actions.size <= _MOST_MODELLED
+    is_small = observations.size + actions.size <= MOST_MODELLED
     return {
         "local law": campaign.tunes_a_law,
         "no local law": not campaign.tunes_a_law,

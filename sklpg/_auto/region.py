@@ -29,6 +29,8 @@ _NUDGE = 0.01  # in the weights, to measure a number's effect on the actions
 class Coordinates(ABC):
     """Where the numbers of a law lie. A step of 1 multiplies one of its gains by e."""
 
+    law: TunedLaw
+
     @abstractmethod
     def of(self, numbers: Array) -> Array: ...
 
@@ -42,6 +44,8 @@ class Coordinates(ABC):
 
 class _OfAPID(Coordinates):
     """The integral and derivative gains say more than their times of how the loop will change."""
+
+    law: TunedPID
 
     def __init__(self, law: TunedPID) -> None:
         self.law = law

@@ -81,7 +81,7 @@ class ActionLearner(Learner):
         if searching:  # or a cost of acting would end the search
             self.policy.log_std = log_std
         elif (share := self.share_of_fading()) < 1:
-            new = self.policy.log_std
+            new: Any = self.policy.log_std
             self.policy.log_std = np.maximum(new, log_std + share * (new - log_std))
         return {"kl": pi.kl(pi.at(self.policy.theta)), "entropy": pi.entropy(), **diagnostics}
 
@@ -165,17 +165,21 @@ class AdvantageLearner(ActionLearner):
         self.experience.check_memory(size, len(self.policy.mean))
         return self.experience.transitions(self.actor(), size, self.rng)
 
-    def share_of_fading(self) -> float:
-        """Less noise is the quickest gain, but the mean moves in steps of the noise's size.
-
-        It would then stop short of large gains. A small budget has no updates to spare for that.
-        """
-        return 1.0 if self.published else by_budget(1, 0.1)(self) ** (1 - self.training.progress)
-
     def advantages(self, batch: Batch) -> Array:
         """Update the critic, and estimate standardised advantages."""
         advantages = learn_advantages(self.critic, batch, self.gamma, self.gae_lambda)
         return standardize(advantages) if self.is_informative(batch) else np.zeros(len(batch))
+
+
+class TrustRegionLearner(AdvantageLearner):
+    """Bounds the KL divergence of an update, and so the mean's step by the size of the noise."""
+
+    def share_of_fading(self) -> float:
+        """Less noise is the quickest gain, but the mean would then stop short of large gains.
+
+        A small budget has no updates to spare for holding it up.
+        """
+        return 1.0 if self.published else by_budget(1, 0.1)(self) ** (1 - self.training.progress)
 
 
 class ActionSpaceSearch(PolicySearch):

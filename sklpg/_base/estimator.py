@@ -46,6 +46,7 @@ from .._training.unused import first_settings, warn_of_unused
 from .._utils import make_rng, one_thread
 from ..features import FourierFeatures, RBFFeatures
 from .extras import extras_of, learn_masks
+from .on_logs import undo_harm
 from .start import as_start, clone_with_start, is_controller, spaces_of_start
 
 _Self = TypeVar("_Self", bound="PolicySearch")
@@ -276,10 +277,12 @@ class PolicySearch(Stored, Predictor, Declared, ABC):
             learner = self._resume(experience) if resumed else self._begin(experience)
             self._training.n_steps += experience.steps_before
             warn_of_unused(learner, PolicySearch)
-            fit = Fit(learner, began)
+            fit, start = Fit(learner, began), self._training.active.copy()
             fit.run(callback)
         if not experience.supervised:
             self._training.report = replace(self._training.report, findings=tuple(findings(fit)))
+            if experience.log:
+                undo_harm(fit, start)
             if experience.masked and self._training.best_is_start != "given":
                 learn_masks(self, experience.mask_samples())
             warn_of_findings(type(self).__name__, self._training.report)

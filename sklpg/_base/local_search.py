@@ -43,6 +43,11 @@ class LocalLearner(ScaledLearner, ParameterLearner):
     restraint, last_move = State(1.0), State(0.0)
     directions = State(np.empty((0, 0)))  # what is left of an orthogonal set
 
+    @property
+    def has_a_basis(self) -> bool:
+        """Whether it searches on decorrelated RBF or Fourier features."""
+        return bool(self.policy.correlation) and not self.policy.adapts
+
     def start(self) -> None:
         super().start()
         steps, policy = self.experience.surveyed, self.policy
@@ -75,9 +80,19 @@ class LocalLearner(ScaledLearner, ParameterLearner):
         return self.policy.weights.shape[1]
 
     def widest(self, f: Objective) -> float:
-        if not self.is_guided or f.success_rate == 1:  # all tie, so there is a plateau to cross
+        if f.success_rate == 1:  # all tie, so there is a plateau to cross
             return super().widest(f)
-        return max(_LARGEST_REACH / self.n_moved() ** 0.5, self.first_radius)
+        if self.is_guided:
+            return max(_LARGEST_REACH / self.n_moved() ** 0.5, self.first_radius)
+        # Most basis functions do nothing in any one episode, so successes alone never narrow it.
+        return super().decayed(super().widest(f)) if self.has_a_basis else super().widest(f)
+
+    def episodes_each(self) -> int:
+        return self.n_episodes or max(super().episodes_each(), self.fewest_episodes())
+
+    def fewest_episodes(self) -> int:
+        """One episode visits few basis functions, and its best policy may be poor elsewhere."""
+        return self.affordable(1000, 1, 2) if self.has_a_basis and not self.published else 1
 
     def widening(self, f: Objective) -> float:
         return super().widening(f) ** (0.5 if self.is_guided else 1)  # there are more updates

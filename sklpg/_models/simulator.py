@@ -29,6 +29,7 @@ from .reward import Reward
 from .smooth import SmoothNetworks
 from .steps import Steps, applied_in, episodes_of_rows
 
+MOST_MODELLED = 40  # numbers in an observation and an action, where a fit makes its own model
 _STEPS_AHEAD = 10
 _FUNCTION = Rule("a function", callable).or_none()
 _REGRESSOR = Rule(
