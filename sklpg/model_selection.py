@@ -94,8 +94,8 @@ class GridSearchCV(model_selection.GridSearchCV):
     --------
     >>> from sklpg import NPG
     >>> from sklpg.model_selection import GridSearchCV
-    >>> npg = NPG(total_steps=20_000, random_state=0)
-    >>> GridSearchCV(npg, {"step_size": [1e-6, 0.05]}, cv=2).fit("Acrobot-v1").n_splits_
+    >>> npg = NPG(total_steps=2000, random_state=0)
+    >>> GridSearchCV(npg, {"step_size": [1e-6, 0.05]}, cv=2).fit("CartPole-v1").n_splits_
     2
     """
 

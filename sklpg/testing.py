@@ -5,7 +5,7 @@ import pickle
 import re
 import warnings
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import gymnasium as gym
@@ -33,6 +33,7 @@ _Check = Callable[[Any, str], None]
 _CHECKS: list[_Check] = []
 _TASKS = "CartPole-v1", "Pendulum-v1"  # discrete and continuous actions
 _STEPS, _STEPS_WITH_A_MODEL, _LENGTH = 2000, 300, 3
+_FEWEST_STEPS = 160  # for an update, in episodes of two steps
 
 
 def check_estimator(estimator: Any) -> None:
@@ -81,16 +82,17 @@ def estimator_checks(estimator: Any) -> Iterator[tuple[str, Callable[[], None]]]
     if isinstance(estimator, type):
         raise TypeError(f"Pass an instance, such as {estimator.__name__}(), and not the class.")
     for env_id in _TASKS:
+        is_served = cache(partial(_serves, estimator, env_id))
         for check in _CHECKS:
             name = f"{type(estimator).__name__}-{check.__name__.lstrip('_')}-{env_id}"
-            yield name, partial(_run, name, check, estimator, env_id)
+            yield name, partial(_run, name, check, estimator, env_id, is_served)
 
 
-def _run(name: str, check: _Check, estimator: Any, env_id: str) -> None:
+def _run(name: str, check: _Check, estimator: Any, env_id: str, is_served: Any) -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the budgets are far too short
         try:
-            if _serves(estimator, env_id):
+            if is_served():
                 check(estimator, env_id)
         except Exception as error:
             raise AssertionError(f"{name} failed. Expected: {check.__doc__} {error!r}") from error
@@ -313,6 +315,6 @@ def _check_forms_of_env(estimator: Any, env_id: str) -> None:
     for env in *same, resolve(env_id)[0].source.simulator, make_envs(env_id, 2):
         if _serves(estimator, env):
             fitted = _quick(estimator, max_episode_steps=2)
-            fitted.set_params(total_steps=fitted.total_steps // 5).fit(env)
+            fitted.set_params(total_steps=max(fitted.total_steps // 5, _FEWEST_STEPS)).fit(env)
             assert fitted.n_iter_ > 0 and fitted.n_steps_ <= fitted.total_steps
     assert_allclose([fitted.score(env) for env in same], fitted.score(env_id), rtol=1e-6)

@@ -18,6 +18,10 @@ def pytest_collection_modifyitems(items):
             item.add_marker(short_fits)
 
 
-def pytest_collection_finish():
+def pytest_collection():
     """Spare the garbage collector from walking through all modules and tests again and again."""
+    gc.set_threshold(100_000)
+
+
+def pytest_collection_finish():
     gc.freeze()

@@ -29,7 +29,7 @@ sklpg.save(tuner, sys.argv[1])
 
 
 def quick(estimator=None):
-    return Dyna(estimator or NPG(total_steps=20_000), total_steps=200, random_state=0)
+    return Dyna(estimator or NPG(total_steps=8000), total_steps=200, random_state=0)
 
 
 def run(policy, seed):

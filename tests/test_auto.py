@@ -235,7 +235,7 @@ class Brittle(gym.Env):
 
 
 def test_on_a_model_failing_at_once_does_not_pay():
-    assert Dyna(CMAES(), total_steps=1000, random_state=0).fit(Brittle()).score(Brittle()) > -2
+    assert Dyna(CMAES(), total_steps=600, random_state=0).fit(Brittle()).score(Brittle()) > -2
 
 
 def test_a_policy_that_fails_at_once_draws_a_warning():

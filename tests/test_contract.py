@@ -11,7 +11,7 @@ CHECKS = {name: check for cls in CLASSES for name, check in estimator_checks(cls
 
 @pytest.mark.parametrize("name", CHECKS)
 def test_contract(name, monkeypatch):
-    monkeypatch.setattr("sklpg.testing._STEPS", 800)  # enough for a few updates of each of ours
+    monkeypatch.setattr("sklpg.testing._STEPS", 400)  # enough for a few updates of each of ours
     CHECKS[name]()
 
 
@@ -30,7 +30,7 @@ def test_only_four_estimators_refuse_a_space():
 
 @pytest.mark.parametrize("cls", [Elite, Momentum])
 def test_an_algorithm_on_the_public_bases_learns(cls):
-    assert cls(target_return=500, random_state=0).fit("CartPole-v1").score("CartPole-v1") >= 475
+    assert cls(target_return=475, random_state=0).fit("CartPole-v1").score("CartPole-v1") >= 475
 
 
 def test_the_suite_catches_mistakes():

@@ -33,7 +33,7 @@ def disc(reward=1.0, cost=1.0):
 @pytest.mark.parametrize("reward, cost", [(1, 1), (1e4, 1e-3), (1e-3, 1e4)])
 @pytest.mark.parametrize("cls", [NPG, CMAES])
 def test_the_constrained_optimum_in_any_units(cls, reward, cost):
-    params = {"total_steps": 60_000, "max_episode_steps": 1, "random_state": 0}
+    params = {"total_steps": 40_000, "max_episode_steps": 1, "random_state": 0}
     fitted = cls(cost_limit=0.25 * cost, **params).fit(task := disc(reward, cost))
     assert_allclose(fitted.predict([0]), [0.4, 0.3], atol=0.03)
     assert evaluate(fitted, task).costs.mean() <= 0.25 * cost and "mean_cost" in fitted.history_
@@ -97,7 +97,7 @@ def takes_categories(estimator):
 @short_fits
 def test_no_method_sends_a_masked_action(estimator):
     form = estimator.get_params().items() - type(estimator)().get_params().items()
-    fitted = quick(type(estimator), mask_actions=True, max_episode_steps=4, total_steps=900)
+    fitted = quick(type(estimator), mask_actions=True, max_episode_steps=4, total_steps=400)
     assert fitted.set_params(**dict(form)).fit(Guarded()).n_iter_ and fitted.score(Guarded()) > 0
 
 

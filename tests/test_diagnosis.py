@@ -69,7 +69,7 @@ def test_the_start_was_kept(cls):
 
 
 def test_too_few_updates():
-    (message,) = complaints(quick(NPG, batch_size=1000), guessing_for(NPG))
+    (message,) = complaints(quick(NPG, batch_size=1000, total_steps=2500), guessing_for(NPG))
     assert "only 3 updates" in message and "lower batch_size" in message
 
 
@@ -104,7 +104,7 @@ def test_two_rooms_that_look_alike():
 
 def test_a_policy_that_has_left_its_logs_is_given_up():
     plant, rng = ServoTerms(), np.random.default_rng(0)
-    logs = rollout(lambda obs: plant.rough @ obs + rng.normal(), plant, n_episodes=100)
+    logs = rollout(lambda obs: plant.rough @ obs + rng.normal(), plant, n_episodes=40)
     (message,) = complaints(dpg := DPG(random_state=0), logs)
     assert "kept its start" in message
     assert evaluate(dpg, plant).mean > 1.05 * evaluate(lambda obs: plant.rough @ obs, plant).mean

@@ -33,7 +33,7 @@ from sklpg.simulators import LearnedSimulator
 
 
 def small(estimator=None, **params):
-    estimator = (estimator or NPG()).set_params(total_steps=3000)
+    estimator = (estimator or NPG()).set_params(total_steps=1000)
     return Dyna(estimator, total_steps=150, random_state=0).set_params(**params)
 
 

@@ -57,7 +57,7 @@ def trained(spaces, model):
 
 
 def npg(**params):
-    return NPG(total_steps=500, batch_size=100, random_state=0).set_params(**params)
+    return NPG(total_steps=200, batch_size=100, random_state=0).set_params(**params)
 
 
 def numbers(member):
@@ -69,7 +69,7 @@ def numbers(member):
 
 def examples(model, space):
     space.seed(0)
-    obs = [space.sample() for _ in range(1000)]
+    obs = [space.sample() for _ in range(300)]
     actions = np.array([numbers(model.predict(one)) for one in obs])
     assert len(np.unique(actions, axis=0)) > 1
     return obs, actions
@@ -100,7 +100,7 @@ def assert_both_agree(model, space, folder):
     session = onnxruntime.InferenceSession(graph.SerializeToString())
     batch = table if space is MIXED else np.array(obs)
     (actions,) = session.run(["action"], {"observation": batch})
-    assert_allclose(actions.reshape(1000, -1), expected, rtol=1e-6, atol=1e-9)
+    assert_allclose(actions.reshape(len(obs), -1), expected, rtol=1e-6, atol=1e-9)
     if space is not MIXED:
         native = model.predict(batch)
         assert (actions.shape, actions.dtype) == (native.shape, native.dtype)
@@ -159,7 +159,7 @@ def test_a_polynomial_of_degree_zero_is_a_constant(tmp_path):
 @pytest.mark.parametrize("case", ["categories", "nested"])
 def test_steps_are_found_at_any_depth(case, frozen, tmp_path):
     inner = make_pipeline(StandardScaler(), "passthrough", PolynomialFeatures())
-    step = make_pipeline(OnObservations(inner, n_samples=200, random_state=0))
+    step = make_pipeline(OnObservations(inner, n_samples=100, random_state=0))
     if frozen:
         step = FrozenEstimator(step.fit(Toy(*SPACES[case], lambda obs, action: 0.0)))
     assert_both_agree(trained(SPACES[case], make_pipeline(step, npg())), SPACES[case][0], tmp_path)

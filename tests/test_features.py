@@ -30,7 +30,7 @@ X = np.random.default_rng(0).normal(3, [1, 10, 0.1], (200, 3))
 
 
 def quick(**params):
-    return NPG(total_steps=3000, random_state=0, **params)
+    return NPG(total_steps=1000, random_state=0, **params)
 
 
 @parametrize_with_checks([RBFFeatures(5), FourierFeatures(5), OnObservations(StandardScaler())])
@@ -70,11 +70,13 @@ def test_the_quick_path_equals_transform(transformer):
 @short_fits
 def test_features_are_cloned_seeded_and_may_be_sparse():
     features = make_pipeline(SplineTransformer(sparse_output=True), RBFSampler(n_components=9))
-    a, b = (quick(features=features).fit("Pendulum-v1") for _ in "ab")
+    a, b = (quick(max_episode_steps=20, features=features).fit("Pendulum-v1") for _ in "ab")
     assert_array_equal(a.predict(X), b.predict(X))
     assert features[1].random_state is None and not hasattr(features[1], "random_weights_")
     assert not hasattr(a, "coef_")
-    assert quick(features=features[0]).fit("Pendulum-v1").predict(X).shape == (200, 1)
+    assert quick(max_episode_steps=20, features=features[0]).fit("Pendulum-v1").predict(
+        X
+    ).shape == (200, 1)
 
 
 def test_features_that_are_not_finite_are_named():
@@ -105,7 +107,9 @@ def test_a_step_keeps_the_simulator_and_the_form():
 @pytest.mark.parametrize("name", ["Pendulum-v1", "Blackjack-v1"])
 @short_fits
 def test_a_pipeline_scores_what_it_predicts(name):
-    pipe = make_pipeline(OnObservations(StandardScaler()), FourierFeatures(8), quick())
+    pipe = make_pipeline(
+        OnObservations(StandardScaler(), n_samples=300), FourierFeatures(8), quick()
+    )
     pipe = pickle.loads(pickle.dumps(pipe.fit(gym.make(name))))
 
     class Opaque:

@@ -33,7 +33,7 @@ def test_released_calls_still_bind(owner):
 
 @pytest.mark.parametrize("name, cls", sklpg.all_estimators())
 def test_released_attributes_of_a_fitted_estimator(name, cls):
-    fitted = cls(total_steps=2000, max_episode_steps=3)
+    fitted = cls(total_steps=800, max_episode_steps=3)
     fitted.fit("CartPole-v1" if name == "SARSA" else "Pendulum-v1")
     assert fitted.n_steps_ > fitted.n_iter_ > 0
     assert {"steps", "seconds", "mean_return", "validation_return"} <= set(fitted.history_)

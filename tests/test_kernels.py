@@ -366,7 +366,7 @@ def tank():
 def test_a_fit_on_the_twin_learns_and_says_once_that_it_is_slower(no_loop):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")  # so that Python does not hide a repeat
-        policy = AutoPolicy(total_steps=400, memory="auto", random_state=0).fit(tank())
+        policy = AutoPolicy(total_steps=240, memory="auto", random_state=0).fit(tank())
         costs_of(regulator(1), np.zeros((1, 1)), 1)
     assert [x.filename for x in caught if SLOWER in str(x.message)] == [__file__]
     assert policy.score(tank()) > -1

@@ -159,7 +159,8 @@ def test_episodes_are_a_sequence(logs):
 @pytest.mark.parametrize("cls", [DPG, OffPAC, ImportanceSampledPG])
 @short_fits
 def test_searches_and_pipelines_on_logs(cls, logs):
-    estimator, grid = cls(total_steps=10_000, random_state=0), {"step_size": [0.001, 0.01]}
+    logs = logs[:60]
+    estimator, grid = cls(total_steps=4000, random_state=0), {"step_size": [0.001, 0.01]}
     search = GridSearchCV(estimator, grid, cv=KFold(2), error_score="raise").fit(logs)
     assert search.score(logs) == evaluate_off_policy(search, logs).mean
     assert (

@@ -35,11 +35,12 @@ def test_grid_searches():
 
 def test_features_and_pipelines():
     features = make_pipeline(StandardScaler(), RBFSampler(gamma=0.5))
-    assert TRPO(features=features, random_state=0).fit("Pendulum-v1").score("Pendulum-v1") >= -200
+    trpo = TRPO(features=features, target_return=-180, random_state=0)
+    assert trpo.fit("Pendulum-v1").score("Pendulum-v1") >= -200
     pipe = make_pipeline(
         OnObservations(StandardScaler(), random_state=0),
         RBFFeatures(n_components=100, random_state=0),
-        TRPO(random_state=0),
+        TRPO(target_return=-180, random_state=0),
     )
     assert pipe.fit("Pendulum-v1").score("Pendulum-v1") >= -200
     assert pipe.predict([[1.0, 0.0, 0.0]]).shape == (1, 1)

@@ -87,7 +87,7 @@ def test_logs_and_controllers_give_the_same_terms():
 @short_fits
 def test_every_estimator_takes_memory(cls):
     task = guessing_for(cls, length=4)
-    fitted = quick(cls, memory="pid", total_steps=1500).fit(task)
+    fitted = quick(cls, memory="pid").fit(task)
     assert fitted.coef_.shape[1] == 6 and fitted.n_features_in_ == 2
     with pytest.raises(ValueError, match="Controller"):
         fitted.predict([0, 0])

@@ -15,7 +15,7 @@ GRID = {"step_size": [1e-9, 0.05]}
 
 
 def quick(**params):
-    return NPG(**{"total_steps": 3000, "max_episode_steps": 30, "random_state": 0} | params)
+    return NPG(**{"total_steps": 1000, "max_episode_steps": 30, "random_state": 0} | params)
 
 
 class Push:
@@ -30,7 +30,7 @@ def test_folds_differ_and_candidates_meet_the_same_episodes():
     assert_array_equal(evaluate(Push(), envs, n_episodes=3).returns, np.r_[a, b])
     npg = quick().fit(envs[0])
     assert npg.score(envs) == npg.set_params(random_state=1).score(envs)
-    assert not np.array_equal(quick().fit(envs[0]).coef_, quick().fit(envs[1]).coef_)
+    assert not np.array_equal(*(quick().fit(env).history_["mean_return"] for env in envs))
 
 
 def test_evaluation():

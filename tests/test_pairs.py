@@ -63,7 +63,7 @@ def tank():
 
 def on_the_tank(weights, **memory):
     npg = NPG(memory=Memory(**memory), initial_policy=weights, target_return=-1e9, random_state=0)
-    return npg.fit(tank())
+    return npg.set_params(total_steps=500).fit(tank_model())
 
 
 def terms_of(policy, observations):
@@ -178,7 +178,7 @@ def test_a_policy_saved_with_a_tuple_of_two_components_still_runs():
 @pytest.mark.parametrize("cls", [*ON_ENVIRONMENTS, SVG])
 def test_every_estimator_takes_pairs(cls):
     task, memory = guessing_for(cls, length=4), Memory(sums=[(1, 0)], differences=[(0.5, 1)])
-    fitted = quick(cls, memory=memory, total_steps=9000 if cls is SVG else 1500).fit(task)
+    fitted = quick(cls, memory=memory, total_steps=9000 if cls is SVG else 1000).fit(task)
     loaded = pickle.loads(pickle.dumps(fitted))
     assert fitted.coef_.shape[1] == 4 and loaded.score(task) == fitted.score(task)
     assert loaded.set_params(warm_start=True).fit(task).n_iter_ > fitted.n_iter_
@@ -213,8 +213,12 @@ def test_it_composes():
 @pytest.mark.parametrize("on_a_model", [Dyna, AutoPolicy])
 def test_on_a_learned_model(on_a_model):
     memory = Memory(sums=[(1, 0)], differences=[(1, 0)])
-    form = {"estimator": SVG(memory=memory)} if on_a_model is Dyna else {"memory": memory}
-    fitted = on_a_model(total_steps=600, random_state=0, **form).fit(tank())
+    form = (
+        {"estimator": SVG(memory=memory, total_steps=60_000)}
+        if on_a_model is Dyna
+        else {"memory": memory}
+    )
+    fitted = on_a_model(total_steps=360, random_state=0, **form).fit(tank())
     loaded = pickle.loads(pickle.dumps(fitted))
     assert WeightsDisplay.from_estimator(loaded).feature_names[2] == "sum of (x1 - x0)"
     assert loaded.score(tank()) > on_the_tank(PI, sums=[(1, 0)]).score(tank())

@@ -198,7 +198,7 @@ TIMID = pid(kp=0.2, ti=20.0)
 def test_every_search_in_parameter_space_tunes_it(cls):
     plant = tank()
     fitted = cls(
-        policy=TIMID, total_steps=3000 if "Bayes" in cls.__name__ else 40_000, random_state=0
+        policy=TIMID, total_steps=3000 if "Bayes" in cls.__name__ else 20_000, random_state=0
     )
     law = fitted.fit(plant).law_
     assert [law.kp, law.ti, law.td] == [*fitted.theta_, 0] and TIMID.kp == 0.2

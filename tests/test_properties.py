@@ -61,7 +61,7 @@ def test_actions_lie_in_their_space_and_a_batch_predicts_as_its_rows(seen, space
     def reward(obs, action):
         return np.tanh(flat(seen, obs)[0]) + np.tanh(flat(space, action)[-1])
 
-    fitted = quick(cls, total_steps=150, features=features).fit(Toy(seen, space, reward, length=1))
+    fitted = quick(cls, total_steps=60, features=features).fit(Toy(seen, space, reward, length=1))
     rows = [seen.sample() for _ in range(4)]
     singles = [fitted.predict(row) for row in rows]
     assert all(map(space.contains, singles))

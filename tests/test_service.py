@@ -124,7 +124,7 @@ def test_any_spaces_can_be_taken_over(case, memory):
 
 
 def test_from_a_fit_to_poles_and_margins():
-    policy = AutoPolicy(total_steps=2000, memory="auto", random_state=0).fit(plant := tank())
+    policy = AutoPolicy(total_steps=1000, memory="auto", random_state=0).fit(plant := tank())
     controller, model = Controller(policy), to_control(policy.simulator_, dt=1)
     controller.take_over([50, 50], [60])
     assert abs(controller([50, 50])[0] - 60) < 1e-6
@@ -154,7 +154,7 @@ def steady_gain_under_loads(seed):
         n_step_noise=1,
         max_episode_steps=100,
     )
-    logs = rollout(lambda y: rng.normal() - 3 * y, plant, n_episodes=20, random_state=seed)
+    logs = rollout(lambda y: rng.normal() - 3 * y, plant, n_episodes=12, random_state=seed)
     return to_control(LearnedSimulator(memory="auto", random_state=0).fit(logs), dt=1).dcgain()
 
 

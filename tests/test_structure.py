@@ -30,7 +30,7 @@ def policy(**params):
 
 @pytest.mark.parametrize("cls", SEARCHES)
 def test_a_function_reaches_the_optimum_within_its_bounds(cls):
-    fitted = cls(policy=policy(vectorized=True), total_steps=60_000, random_state=0).fit(TASK)
+    fitted = cls(policy=policy(vectorized=True), total_steps=30_000, random_state=0).fit(TASK)
     assert_allclose(fitted.theta_, [0.5, 0.1, 3], atol=0.08)
     assert_allclose(fitted.predict(PROBES), law(fitted.theta_, PROBES))
     assert not hasattr(fitted, "coef_") and len(SEARCHES) == 11
@@ -88,7 +88,7 @@ def test_no_intercept(cls):
 def test_without_an_intercept_it_finds_the_best_line_through_0(cls):
     space = Box(0, 9, (1,), float)
     task = guessing(space, lambda x, a: -((a[:, 0] - 3) ** 2), lambda x: x[:, :1] + 2, space)
-    fitted = cls(fit_intercept=False, total_steps=100_000, random_state=0).fit(task)
+    fitted = cls(fit_intercept=False, total_steps=50_000, random_state=0).fit(task)
     assert fitted.coef_ == pytest.approx(3 * 2 / (4 + 1 / 3), abs=0.04)
 
 
@@ -97,6 +97,7 @@ def started(start, **params):
 
 
 @pytest.mark.parametrize("theirs, ours", [("linear", "linear"), ("linear", "rbf"), ("rbf", "rbf")])
+@short_fits
 def test_a_fitted_start_is_kept_exactly(theirs, ours):
     teacher = quick(NPG, features=theirs).fit(TASK)
     assert_allclose(started(teacher, features=ours).predict(PROBES), teacher.predict(PROBES))
@@ -123,6 +124,7 @@ def test_a_function_is_imitated_and_a_loss_is_told():
 
 
 @pytest.mark.parametrize("task", ["CartPole-v1", "Pendulum-v1"])
+@short_fits
 def test_episodes_go_through_a_dataframe(task):
     logs = rollout(quick(NPG, max_episode_steps=12).fit(task), task, n_episodes=12)
     frame = logs.to_dataframe()

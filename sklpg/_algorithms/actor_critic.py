@@ -200,7 +200,7 @@ class ActorCritic(AdvantageSearch):
     Examples
     --------
     >>> from sklpg import ActorCritic
-    >>> ActorCritic(target_return=500, random_state=0).fit("CartPole-v1").score("CartPole-v1") > 475
+    >>> ActorCritic(target_return=475, random_state=0).fit("CartPole-v1").score("CartPole-v1") > 475
     True
     """
 

@@ -138,7 +138,8 @@ class DPG(PolicySearch):
     --------
     >>> from sklpg import DPG
     >>> from sklpg.simulators import LQR
-    >>> DPG(random_state=0).fit(LQR([[1.0]], [[1.0]], max_action=3)).coef_.round(1)
+    >>> plant = LQR([[1.0]], [[1.0]], max_action=3)
+    >>> DPG(total_steps=50_000, random_state=0).fit(plant).coef_.round(1)
     array([[-0.6]])
     """
 

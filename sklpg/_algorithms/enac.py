@@ -89,7 +89,7 @@ class ENAC(ActionSpaceSearch):
     Examples
     --------
     >>> from sklpg import ENAC
-    >>> ENAC(target_return=500, random_state=0).fit("CartPole-v1").score("CartPole-v1") > 475
+    >>> ENAC(target_return=475, random_state=0).fit("CartPole-v1").score("CartPole-v1") > 475
     True
     """
 

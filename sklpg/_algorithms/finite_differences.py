@@ -59,7 +59,7 @@ class FiniteDifferences(ParameterSpaceSearch):
     Examples
     --------
     >>> from sklpg import FiniteDifferences
-    >>> FiniteDifferences(target_return=500, random_state=0).fit("CartPole-v1").coef_.shape
+    >>> FiniteDifferences(target_return=475, random_state=0).fit("CartPole-v1").coef_.shape
     (2, 4)
     """
 

@@ -207,7 +207,7 @@ class ImportanceSampledPG(PolicySearch):
     Examples
     --------
     >>> from sklpg import ImportanceSampledPG
-    >>> pg = ImportanceSampledPG(target_return=500, random_state=0).fit("CartPole-v1")
+    >>> pg = ImportanceSampledPG(target_return=475, random_state=0).fit("CartPole-v1")
     >>> pg.score("CartPole-v1") > 400
     True
     """

@@ -68,7 +68,7 @@ class KieferWolfowitz(ParameterSpaceSearch):
     Examples
     --------
     >>> from sklpg import KieferWolfowitz
-    >>> KieferWolfowitz(target_return=500, random_state=0).fit("CartPole-v1").coef_.shape
+    >>> KieferWolfowitz(target_return=475, random_state=0).fit("CartPole-v1").coef_.shape
     (2, 4)
     """
 

@@ -120,7 +120,7 @@ class NAC(ActionSpaceSearch):
     Examples
     --------
     >>> from sklpg import NAC
-    >>> NAC(target_return=500, random_state=0).fit("CartPole-v1").score("CartPole-v1") > 475
+    >>> NAC(target_return=475, random_state=0).fit("CartPole-v1").score("CartPole-v1") > 475
     True
     """
 

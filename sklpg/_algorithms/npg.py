@@ -120,7 +120,7 @@ class NPG(AdvantageSearch):
     Examples
     --------
     >>> from sklpg import NPG
-    >>> NPG(random_state=0).fit("CartPole-v1").score("CartPole-v1") > 475
+    >>> NPG(target_return=475, random_state=0).fit("CartPole-v1").score("CartPole-v1") > 475
     True
     """
 

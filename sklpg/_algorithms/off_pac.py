@@ -131,7 +131,7 @@ class OffPAC(PolicySearch):
     Examples
     --------
     >>> from sklpg import OffPAC
-    >>> OffPAC(total_steps=50_000, random_state=0).fit("FrozenLake-v1").predict_proba(0).shape
+    >>> OffPAC(total_steps=5000, random_state=0).fit("FrozenLake-v1").predict_proba(0).shape
     (4,)
     """
 

@@ -112,7 +112,7 @@ class PoWER(ParameterSpaceSearch):
     Examples
     --------
     >>> from sklpg import PoWER
-    >>> PoWER(target_return=500, random_state=0).fit("CartPole-v1").coef_.shape
+    >>> PoWER(target_return=475, random_state=0).fit("CartPole-v1").coef_.shape
     (2, 4)
     """
 

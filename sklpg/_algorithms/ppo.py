@@ -132,7 +132,7 @@ class PPO(AdvantageSearch):
     Examples
     --------
     >>> from sklpg import PPO
-    >>> PPO(target_return=500, random_state=0).fit("CartPole-v1").score("CartPole-v1") > 475
+    >>> PPO(target_return=475, random_state=0).fit("CartPole-v1").score("CartPole-v1") > 475
     True
     """
 

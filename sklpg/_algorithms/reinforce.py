@@ -169,7 +169,7 @@ class REINFORCE(ActionSpaceSearch):
     Examples
     --------
     >>> from sklpg import REINFORCE
-    >>> REINFORCE(target_return=500, random_state=0).fit("CartPole-v1").score("CartPole-v1") > 475
+    >>> REINFORCE(target_return=475, random_state=0).fit("CartPole-v1").score("CartPole-v1") > 475
     True
     """
 

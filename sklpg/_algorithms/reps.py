@@ -78,7 +78,7 @@ class REPS(ReweightingSearch):
     Examples
     --------
     >>> from sklpg import REPS
-    >>> REPS(target_return=500, random_state=0).fit("CartPole-v1").coef_.shape
+    >>> REPS(target_return=475, random_state=0).fit("CartPole-v1").coef_.shape
     (2, 4)
     """
 

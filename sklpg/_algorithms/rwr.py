@@ -71,7 +71,7 @@ class RWR(ReweightingSearch):
     Examples
     --------
     >>> from sklpg import RWR
-    >>> RWR(target_return=500, random_state=0).fit("CartPole-v1").coef_.shape
+    >>> RWR(target_return=475, random_state=0).fit("CartPole-v1").coef_.shape
     (2, 4)
     """
 

@@ -77,7 +77,7 @@ class SARSA(PolicySearch):
     Examples
     --------
     >>> from sklpg import SARSA
-    >>> SARSA(total_steps=50_000, random_state=0).fit("FrozenLake-v1").coef_.shape
+    >>> SARSA(total_steps=5000, random_state=0).fit("FrozenLake-v1").coef_.shape
     (4, 16)
     """
 

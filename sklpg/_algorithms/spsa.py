@@ -58,7 +58,7 @@ class SPSA(ParameterSpaceSearch):
     Examples
     --------
     >>> from sklpg import SPSA
-    >>> SPSA(target_return=500, random_state=0).fit("CartPole-v1").n_steps_ < 1_000_000
+    >>> SPSA(target_return=475, random_state=0).fit("CartPole-v1").n_steps_ < 1_000_000
     True
     """
 

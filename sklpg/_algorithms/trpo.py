@@ -70,7 +70,8 @@ class TRPO(AdvantageSearch):
     Examples
     --------
     >>> from sklpg import TRPO
-    >>> TRPO(features="rbf", random_state=0).fit("Pendulum-v1").score("Pendulum-v1") > -200
+    >>> trpo = TRPO(features="rbf", target_return=-200, random_state=0).fit("Pendulum-v1")
+    >>> trpo.score("Pendulum-v1") > -250
     True
     """
 

@@ -122,11 +122,11 @@ class Dyna(MetaSearch):
 
     Examples
     --------
-    >>> import gymnasium as gym
     >>> from sklpg import Dyna
-    >>> env = gym.make("CartPole-v1")
-    >>> Dyna(total_steps=1000, random_state=0).fit(env).score(env) > 475
-    True
+    >>> from sklpg.simulators import LQR
+    >>> env = LQR([[1.0]], [[1.0]], max_action=3, max_episode_steps=20).as_env()
+    >>> Dyna(total_steps=200, random_state=0).fit(env).coef_.round(1)
+    array([[-0.6]])
     """
 
     def __init__(

@@ -34,8 +34,9 @@ class RidgeCritic(Critic):
     --------
     >>> from sklpg import NPG
     >>> from sklpg.critics import RidgeCritic
-    >>> policy = NPG(random_state=0).fit("CartPole-v1")
-    >>> round(RidgeCritic(gamma=0.9, random_state=0).fit("CartPole-v1", policy).predict([0] * 4))
+    >>> policy = NPG(target_return=475, random_state=0).fit("CartPole-v1")
+    >>> critic = RidgeCritic(gamma=0.9, total_steps=20_000, random_state=0)
+    >>> round(critic.fit("CartPole-v1", policy).predict([0] * 4))
     10
     """
 

@@ -64,7 +64,7 @@ class LearningCurveDisplay(_Curve):
     --------
     >>> from sklpg import NPG
     >>> from sklpg.plotting import LearningCurveDisplay
-    >>> display = LearningCurveDisplay.from_estimator(NPG(total_steps=30_000), "CartPole-v1")
+    >>> display = LearningCurveDisplay.from_estimator(NPG(total_steps=5000), "CartPole-v1")
     >>> display.returns.shape
     (5, 200)
     """
@@ -220,7 +220,7 @@ class StepSizeDisplay(_Curve):
     >>> from sklpg import NPG
     >>> from sklpg.model_selection import GridSearchCV
     >>> from sklpg.plotting import StepSizeDisplay
-    >>> search = GridSearchCV(NPG(total_steps=5000), {"step_size": [0.1, 0.001]}, cv=2)
+    >>> search = GridSearchCV(NPG(total_steps=1000), {"step_size": [0.1, 0.001]}, cv=2)
     >>> StepSizeDisplay.from_estimator(search.fit("CartPole-v1")).values
     array([0.001, 0.1  ])
     """

@@ -152,7 +152,7 @@ class PolicyDisplay(_Map):
     --------
     >>> from sklpg import NPG
     >>> from sklpg.plotting import PolicyDisplay
-    >>> policy = NPG(total_steps=20_000).fit("CartPole-v1")
+    >>> policy = NPG(total_steps=5000).fit("CartPole-v1")
     >>> PolicyDisplay.from_estimator(policy, "CartPole-v1", components=(2, 3)).response.shape
     (200, 200)
     """
@@ -256,7 +256,7 @@ class ValueDisplay(_Map):
     >>> from sklpg.plotting import ValueDisplay
     >>> from sklpg.simulators import LQR
     >>> plant = LQR([[1, 0.2], [0, 1]], [[0.02], [0.2]], max_action=10)
-    >>> ValueDisplay.from_estimator(NPG(total_steps=50_000).fit(plant), plant).label
+    >>> ValueDisplay.from_estimator(NPG(total_steps=5000).fit(plant), plant).label
     'Value, gamma = 0.99'
     """
 

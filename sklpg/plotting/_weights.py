@@ -37,7 +37,7 @@ class WeightsDisplay(Display):
     --------
     >>> from sklpg import NPG
     >>> from sklpg.plotting import WeightsDisplay
-    >>> policy = NPG(total_steps=20_000).fit("CartPole-v1")
+    >>> policy = NPG(total_steps=5000).fit("CartPole-v1")
     >>> names = ["position", "speed", "angle", "spin"]
     >>> WeightsDisplay.from_estimator(policy, feature_names=names).output_names
     ['action=0', 'action=1']

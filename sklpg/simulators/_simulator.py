@@ -62,7 +62,7 @@ class Simulator(PublicName):
     ...     Box(-10, 10, (1,)), Box(-2, 2, (1,)),
     ...     initial=lambda noise: noise, step=step, n_step_noise=1, max_episode_steps=20,
     ... )
-    >>> NPG(random_state=0).fit(integrator).coef_.round(1)
+    >>> NPG(total_steps=50_000, random_state=0).fit(integrator).coef_.round(1)
     array([[-0.6]])
     """
 

@@ -84,7 +84,7 @@ def test_the_last_iterate_gives_up_a_reward_for_a_larger_one(estimator):
 
 def test_falling_step_sizes_go_on_falling_after_saving_and_a_warm_start():
     task = guessing_for(ActorCritic)
-    fitted = quick(ActorCritic, form="two_time_scales", warm_start=True).fit(task)
+    fitted = quick(ActorCritic, form="two_time_scales", warm_start=True, total_steps=2500).fit(task)
     before, loaded = fitted._training.state.n_learned, pickle.loads(pickle.dumps(fitted))
     for estimator in fitted, loaded:
         state = estimator.set_params(total_steps=1000).fit(task)._training.state

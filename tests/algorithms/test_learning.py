@@ -73,14 +73,16 @@ def test_acrobot(cls):
 
 @pytest.mark.parametrize("cls", [NPG, TRPO, PPO, pytest.param(REINFORCE, marks=pytest.mark.slow)])
 def test_pendulum(cls):
-    assert cls(features="rbf", random_state=0).fit("Pendulum-v1").score("Pendulum-v1") >= -200
+    fitted = cls(features="rbf", target_return=-180, random_state=0).fit("Pendulum-v1")
+    assert fitted.score("Pendulum-v1") >= -200
 
 
 @pytest.mark.parametrize("units", [(1000, 1000, 10), (1000, 1000, float("inf"))])
 @pytest.mark.parametrize("cls", [NPG, TRPO, PPO])
 def test_regulator(cls, units):
     regulator = Regulator(*units)
-    assert regulator.cost_ratio(cls(random_state=0).fit(regulator.simulator)) <= 1.05
+    fitted = cls(total_steps=100_000, random_state=0).fit(regulator.simulator)
+    assert regulator.cost_ratio(fitted) <= 1.05
 
 
 @pytest.mark.slow

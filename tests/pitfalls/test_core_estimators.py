@@ -42,7 +42,7 @@ class Tanks(gym.Env):
 @pytest.mark.parametrize("name", NINE)
 def test_declaring_the_time_limit_changes_nothing(name):
     fits = [
-        getattr(sklpg, name)(total_steps=3000, max_episode_steps=x, random_state=0).fit(Tanks())
+        getattr(sklpg, name)(total_steps=1500, max_episode_steps=x, random_state=0).fit(Tanks())
         for x in (None, 10)
     ]
     assert_array_equal(fits[0].history_["steps"], fits[1].history_["steps"])
@@ -87,7 +87,7 @@ def test_a_policy_with_more_rbfs_goes_on_with_them():
 @short_fits
 @pytest.mark.parametrize("name", NINE)
 def test_a_stock_grid_search_of_a_pipeline_survives_a_pickle(name):
-    pipe = make_pipeline(RBFFeatures(4, random_state=0), getattr(sklpg, name)(total_steps=1000))
+    pipe = make_pipeline(RBFFeatures(4, random_state=0), getattr(sklpg, name)(total_steps=400))
     grid = {f"{name.lower()}__step_size": [0.05, 0.5]}
     tasks = make_envs(sklpg.simulators.LQR([[0.9]], [[1.0]], max_action=1, max_episode_steps=5), 2)
     best = GridSearchCV(pipe, grid, cv=2, error_score="raise").fit(tasks).best_estimator_

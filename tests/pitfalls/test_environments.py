@@ -101,7 +101,7 @@ def test_numbers_that_are_not_finite(cls, value):
     env = task_for(cls)
 
     def late(clean, bad):
-        return bad if env.n_steps > 600 and env.t == 2 else clean
+        return bad if env.n_steps > 200 and env.t == 2 else clean
 
     for broken, place in [
         (Altered(env, obs=lambda x: late(x, np.array([0, value]))), "component 1 of the obs"),
@@ -147,7 +147,7 @@ def test_an_instance_trains_as_it_was_changed(cls, name):
             env.unwrapped.gravity = gravity
         else:
             env.unwrapped.model.opt.gravity[2] = gravity
-        return quick(cls, total_steps=1500, max_episode_steps=20).fit(env)
+        return quick(cls, total_steps=600, max_episode_steps=20).fit(env)
 
     first = fitted(-9)
     assert_same(first, fitted(-9))

@@ -68,7 +68,7 @@ class Doors(gym.Env):
 
 
 def small(cls, **params):
-    params = {"total_steps": 600, "max_episode_steps": 4, "random_state": 0} | params
+    params = {"total_steps": 400, "max_episode_steps": 4, "random_state": 0} | params
     if cls is Dyna:
         return Dyna(quick(NPG, total_steps=600), **params | {"total_steps": 200})
     if cls is AutoPolicy:

@@ -28,7 +28,8 @@ PROBES = np.array([[-0.8, 0.3], [0.8, -0.3]])
 
 def learner(cls, target):
     """Default settings, but it stops when it has learned."""
-    return cls(target_return=target, random_state=0)
+    costly = {"total_steps": 3000} if cls.__name__ == "BayesianSearch" else {}  # in time per update
+    return cls(target_return=target, random_state=0, **costly)
 
 
 @pytest.mark.parametrize("cls", ON_CATEGORIES)
@@ -170,7 +171,7 @@ def test_batches_of_one(cls):
     sizes = "batch_size", "n_episodes", "n_directions", "population_size", "n_guides"
     least = 3 if cls.__name__ == "CMAES" else 1  # it refuses fewer
     ones = {name: least for name in sizes if name in cls().get_params()}
-    fitted = quick(cls, total_steps=150, **ones).fit(guessing_for(cls, length=1))
+    fitted = quick(cls, total_steps=60, **ones).fit(guessing_for(cls, length=1))
     assert fitted.n_iter_ and np.isfinite(fitted.coef_).all()
 
 

@@ -38,7 +38,7 @@ def test_a_parameter_with_no_effect(cls, given, name):
 
 
 def test_an_online_critic_is_the_one_that_was_trained():
-    fitted = quick(ActorCritic, form="online", total_steps=8000)
+    fitted = quick(ActorCritic, form="online", total_steps=4000)
     fitted.fit(Toy(reward=lambda obs, action: 1.0, length=1))
     assert fitted.critic_.predict([0, 0]) == pytest.approx(1, abs=0.1)
 

@@ -56,7 +56,7 @@ def test_caution_keeps_gradients_nearer_to_the_logged_actions():
     plant = LQR([[0.9]], [[1.0]], noise_std=0.2, max_action=3, max_episode_steps=20)
     model = LearnedSimulator(memory="auto", random_state=0).fit(random_logs(plant, 0.3, 10))
     gains = [
-        SVG(total_steps=100_000, random_state=0).fit(practice(model, 20, Objective(caution=x)))
+        SVG(total_steps=40_000, random_state=0).fit(practice(model, 20, Objective(caution=x)))
         for x in (0, 1e3)
     ]
     assert abs(gains[1].coef_[0, 0]) < abs(gains[0].coef_[0, 0]) / 2

@@ -64,7 +64,7 @@ def keyed(*keys):
 
 @pytest.mark.parametrize("how", ["list", "warm start", "log"])
 def test_dict_spaces_are_matched_by_key(how):
-    npg, ab, ba = quick(NPG, total_steps=6000, warm_start=True), keyed(*"ab"), keyed(*"ba")
+    npg, ab, ba = quick(NPG, total_steps=3000, warm_start=True), keyed(*"ab"), keyed(*"ba")
     if how == "log":
         logs = rollout(lambda obs: {"u": obs["a"] / 2, "v": [0.0]}, ba)
         npg.set_params(initial_policy=logs, total_steps=1000).fit(ab)

@@ -45,7 +45,7 @@ def test_a_saved_object(name):
         enough = max(2 * np.diff(loaded.history_["steps"], prepend=0).max(), 800)  # for an update
         loaded.set_params(warm_start=True, total_steps=min(loaded.total_steps, enough))
         task = entry["task"]() if isfunction(entry["task"]) else entry["task"]
-        assert loaded.fit(task) is loaded
+        assert loaded.fit(task, callback=lambda _: True) is loaded
         assert len(loaded.history_["steps"]) > n_updates > 0
 
 
