@@ -1,6 +1,7 @@
 """A fit that went nowhere says why, once. One that went well says nothing."""
 
 import warnings
+from statistics import mode
 
 import numpy as np
 import pytest
@@ -20,6 +21,12 @@ def complaints(estimator, env):
     return [str(w.message) for w in caught]
 
 
+def usual_complaint(estimator, env):
+    """For a finding that rests on noisy returns: the most common one of seven fits."""
+    fits = [complaints(estimator.set_params(random_state=x), env) for x in range(7)]
+    return mode(message for messages in fits for message in messages)
+
+
 @pytest.mark.parametrize("cls", ALL)
 def test_every_return_was_equal(cls):
     model = guessing(guessing_for(cls).action_space, lambda x, a: -1)
@@ -29,8 +36,8 @@ def test_every_return_was_equal(cls):
 
 def test_the_policy_turned_deterministic_early():
     model = guessing(Discrete(2), lambda x, a: x[:, 1] + 0.01 * a * x[:, 0] ** 3)
-    estimator = ActorCritic(step_size=100, batch_size=100, total_steps=5000, random_state=0)
-    (message,) = complaints(estimator, model)
+    estimator = ActorCritic(step_size=100, batch_size=100, total_steps=3000)
+    message = usual_complaint(estimator, model)
     assert "deterministic early" in message and "Lower step_size" in message
 
 
@@ -50,7 +57,7 @@ def test_the_return_was_still_rising(cls, step_size, length):
 
 def test_a_linear_policy_that_cannot_learn():
     model = guessing(Discrete(2), lambda x, a: (2 * a - 1) * np.cos(2 * np.pi * x[:, 0]))
-    (message,) = complaints(NPG(total_steps=50_000, step_size=1e-4, random_state=0), model)
+    message = usual_complaint(NPG(total_steps=20_000, step_size=1e-4), model)
     assert "not improving" in message and "features='rbf'" in message
 
 

@@ -1,5 +1,7 @@
 """Dyna."""
 
+from copy import copy
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -40,7 +42,11 @@ def small(estimator=None, **params):
 def test_from_logs_alone_it_finds_the_riccati_gain():
     dyna = Dyna(NPG(total_steps=100_000), random_state=0).fit(LOGS)
     assert ratio(dyna) < 1.02 and dyna.n_steps_ == 0
-    real = evaluate(dyna, PLANT, n_episodes=500).mean
+    # A model knows only the logged starts, whose mean cost may be far from the plant's.
+    starts = LOGS.to_dataframe().groupby("episode")[["x0", "x1"]].first().to_numpy()
+    plant = copy(PLANT)
+    plant.initial = lambda noise: np.resize(starts, (len(noise), 2))
+    real = evaluate(dyna, plant, n_episodes=10 * len(starts)).mean
     assert dyna.expected_return_.mean == pytest.approx(real, rel=0.4)
 
 

@@ -185,7 +185,7 @@ def test_an_offline_fit_closes_the_gap(cls, share, logs):
 @short_fits
 def test_warnings_when_the_logs_cannot_support_an_estimate(logs):
     with pytest.warns(UserWarning, match="cannot support an estimate"):
-        controller(PLANT, [[-0.5, -1.0]]).score(logs)
+        controller(PLANT, [[-1.5, -3.0]]).score(logs)
     only_zeros = Episodes(
         np.zeros(99),
         np.zeros(99),

@@ -87,7 +87,7 @@ def test_logs_and_controllers_give_the_same_terms():
 @short_fits
 def test_every_estimator_takes_memory(cls):
     task = guessing_for(cls, length=4)
-    fitted = quick(cls, memory="pid").fit(task)
+    fitted = quick(cls, memory="pid", total_steps=1500).fit(task)
     assert fitted.coef_.shape[1] == 6 and fitted.n_features_in_ == 2
     with pytest.raises(ValueError, match="Controller"):
         fitted.predict([0, 0])
@@ -205,4 +205,5 @@ def test_cartpole_without_its_speeds():
         env = gym.make("CartPole-v1")
         return gym.wrappers.TransformObservation(env, lambda obs: obs[::2], Box(-5, 5, (2,)))
 
-    assert NPG(memory="pid", target_return=475, random_state=0).fit(blind).score(blind) >= 475
+    npg = NPG(memory=Memory(differences=True), target_return=475, random_state=0)
+    assert npg.fit(blind).score(blind) >= 475

@@ -174,7 +174,7 @@ def effects_of_an_action(model):
 
 
 def test_gains_and_delays_that_differ_between_episodes_give_the_corners():
-    logs = logs_of(Perturb(late_tank(), gain=(0.5, 1), delay=(0, 1)), n_episodes=40)
+    logs = logs_of(Perturb(late_tank(), gain=(0.5, 1), delay=(0, 1)), n_episodes=60)
     effects = effects_of_an_action(model := model_of(logs))
     narx = learned_of(model).dynamics.moves
     assert np.abs(narx.deviations(np.ones((1, narx.members.shape[1] - 1)))).mean() < 0.01

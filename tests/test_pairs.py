@@ -178,7 +178,7 @@ def test_a_policy_saved_with_a_tuple_of_two_components_still_runs():
 @pytest.mark.parametrize("cls", [*ON_ENVIRONMENTS, SVG])
 def test_every_estimator_takes_pairs(cls):
     task, memory = guessing_for(cls, length=4), Memory(sums=[(1, 0)], differences=[(0.5, 1)])
-    fitted = quick(cls, memory=memory, total_steps=9000 if cls is SVG else 1000).fit(task)
+    fitted = quick(cls, memory=memory, total_steps=9000 if cls is SVG else 1500).fit(task)
     loaded = pickle.loads(pickle.dumps(fitted))
     assert fitted.coef_.shape[1] == 4 and loaded.score(task) == fitted.score(task)
     assert loaded.set_params(warm_start=True).fit(task).n_iter_ > fitted.n_iter_

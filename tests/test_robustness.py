@@ -155,7 +155,7 @@ def test_an_environment_gives_the_limits_of_its_simulator_and_keeps_its_time_lim
 
 
 def test_a_slow_divergence_does_not_hold():
-    plant = LQR(np.diag([0.9, 1.01]), [[1], [0]], np.diag([1, 1e-4]), max_episode_steps=30)
+    plant = LQR(np.diag([0.9, 1.02]), [[1], [0]], np.diag([1, 1e-4]), max_episode_steps=30)
     result = robustness(lambda x: -0.5 * x[:1] + 0.01 * x[1], plant)
     assert result.mean_return > result.idle_return and result.holds is False
 

@@ -29,8 +29,9 @@ def policy(**params):
 
 
 @pytest.mark.parametrize("cls", SEARCHES)
+@pytest.mark.filterwarnings("ignore:.*still rising")
 def test_a_function_reaches_the_optimum_within_its_bounds(cls):
-    fitted = cls(policy=policy(vectorized=True), total_steps=30_000, random_state=0).fit(TASK)
+    fitted = cls(policy=policy(vectorized=True), total_steps=60_000, random_state=0).fit(TASK)
     assert_allclose(fitted.theta_, [0.5, 0.1, 3], atol=0.08)
     assert_allclose(fitted.predict(PROBES), law(fitted.theta_, PROBES))
     assert not hasattr(fitted, "coef_") and len(SEARCHES) == 11

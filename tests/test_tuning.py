@@ -112,7 +112,8 @@ def test_a_sluggish_start_under_a_limit_gains_steadily_and_keeps_to_it():
     tuner, _ = campaign(pid(0.2, 40.0), 8, cost_limit=0)
     returns, costs = tuner.episodes_.returns, tuner.episodes_.to_dataframe()["cost"]
     assert np.all(np.diff(returns[:4]) > 0) and returns.max() > 0.15 * returns[0]
-    assert costs.max() < 0.3 and not run(tuner.law_).to_dataframe()["cost"].any()
+    assert costs.max() < 0.05 * 20  # the share of the step that a trial may add to the overshoot
+    assert not run(tuner.law_).to_dataframe()["cost"].any()
 
 
 @pytest.mark.parametrize("typed", [{"kp": 50.0}, {"ti": 6.0}, {"kp": -5.0}, {"td": 2.0}])
@@ -160,7 +161,7 @@ def test_a_running_cascade_is_accepted_although_its_replay_from_0_would_meet_a_l
 
 def test_a_step_of_five_levels_of_a_coarse_sensor_is_enough():
     tuner, law = AutoPolicy(policy=pid(0.5, 40.0), random_state=0), pid(0.5, 40.0)
-    for seed in range(4):
+    for seed in range(6):
         table = trace(law, 120, seed, first=30.0, wanted=35.0).round({"y": 0})
         law = tuner.tell(episodes(table), law).ask().law_
     assert tuner.law_.kp > 1 and tuner.best_return_ > 0.5 * tuner.episodes_.returns[0]

@@ -84,8 +84,8 @@ class LocalLearner(ScaledLearner, ParameterLearner):
             return super().widest(f)
         if self.is_guided:
             return max(_LARGEST_REACH / self.n_moved() ** 0.5, self.first_radius)
-        # Most basis functions do nothing in any one episode, so successes alone never narrow it.
-        return super().decayed(super().widest(f)) if self.has_a_basis else super().widest(f)
+        # Successes alone never narrow it where many weights do nothing, or actions are clipped.
+        return super().decayed(super().widest(f))
 
     def episodes_each(self) -> int:
         return self.n_episodes or max(super().episodes_each(), self.fewest_episodes())

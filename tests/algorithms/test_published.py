@@ -662,7 +662,7 @@ def test_guided_policy_search_clones_optimal_guides_and_stays_at_the_optimum():
 
     spaces = plant.observation_space, plant.action_space
     simulator = Simulator(*spaces, initial=plant.initial, step=step, max_episode_steps=50)
-    estimator = sklpg.GuidedPolicySearch(gamma=GAMMA, step_size=0.02, n_episodes=10)
+    estimator = sklpg.GuidedPolicySearch(gamma=GAMMA, step_size=0.02, n_episodes=10, n_guides=200)
     updates = watch(estimator, simulator, record, 6, None)
     x, u = np.vstack(updates[0].seen[-50:]).T  # the samples from the guides
     assert_allclose(updates[0].after, np.polyfit(x, u, 1), atol=2e-3)  # but for the ridge

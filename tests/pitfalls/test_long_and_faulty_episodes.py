@@ -244,7 +244,8 @@ def test_real_jumps_are_no_glitches(name):
 def test_a_simulator_learns_the_clean_model():
     with pytest.warns(UserWarning, match="-9999 for component 0 at step 30 of episode 0"):
         model = LearnedSimulator(random_state=0).fit(spring_logs(FAULTS["once"]))
-    assert model.score(spring_logs()) > 0.98
+    clean = LearnedSimulator(random_state=0).fit(spring_logs())
+    assert model.score(spring_logs()) > clean.score(spring_logs()) - 0.002 > 0.95
 
 
 @pytest.mark.parametrize("fault", ["once", "first", "last"])

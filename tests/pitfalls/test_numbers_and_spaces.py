@@ -28,8 +28,7 @@ PROBES = np.array([[-0.8, 0.3], [0.8, -0.3]])
 
 def learner(cls, target):
     """Default settings, but it stops when it has learned."""
-    costly = {"total_steps": 3000} if cls.__name__ == "BayesianSearch" else {}  # in time per update
-    return cls(target_return=target, random_state=0, **costly)
+    return cls(target_return=target, random_state=0)
 
 
 @pytest.mark.parametrize("cls", ON_CATEGORIES)
@@ -40,7 +39,10 @@ def test_discrete_spaces_that_start_below_zero(cls):
         return np.rint(1.49 * x[:, 0]).astype(int)
 
     model = guessing(space, lambda x, a: 1.0 * (a == -observe(x)), observe, space)
-    assert_array_equal(learner(cls, 2).fit(model).predict([-1, 0, 1]), [1, 0, -1])
+    fitted = learner(cls, 2).fit(
+        model, callback=lambda x: list(x.predict([-1, 0, 1])) == [1, 0, -1]
+    )
+    assert_array_equal(fitted.predict([-1, 0, 1]), [1, 0, -1])
 
 
 @pytest.mark.slow

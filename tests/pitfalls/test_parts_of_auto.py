@@ -57,7 +57,7 @@ def test_caution_keeps_gradients_nearer_to_the_logged_actions():
     model = LearnedSimulator(memory="auto", random_state=0).fit(random_logs(plant, 0.3, 10))
     gains = [
         SVG(total_steps=40_000, random_state=0).fit(practice(model, 20, Objective(caution=x)))
-        for x in (0, 1e3)
+        for x in (0, 1e5)
     ]
     assert abs(gains[1].coef_[0, 0]) < abs(gains[0].coef_[0, 0]) / 2
 
