@@ -41,7 +41,7 @@ from ._storage import unpickle as unpickle
 from .model_selection import make_envs
 from .simulators import Simulator
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "ARS",

@@ -16,10 +16,15 @@ def first_evolution(learner: ParameterLearner) -> Evolution:
     return Evolution(np.eye(n) if n <= _MOST_FULL else np.ones(n))
 
 
+def default_population(learner: LocalLearner) -> int:
+    usual = 4 + int(3 * np.log(learner.policy.weights.size))
+    return learner.affordable(60, min(6, usual), usual) if learner.is_guided else usual
+
+
 class CMAESLearner(LocalLearner):
-    decorrelates_a_basis = False  # its own covariance learns that
+    decorrelates_signals = decorrelates_a_basis = False  # its own covariance learns that
     use_ranks, adapt_radius = True, False
-    population_size = Parameter(auto=lambda self: 4 + int(3 * np.log(self.policy.weights.size)))
+    population_size = Parameter(auto=default_population)
     evolution, restarts = State(first_evolution), State(0)
 
     def size_effort(self, f: Objective) -> None:
@@ -56,8 +61,9 @@ class CMAES(RadiusSearch):
         The learning rate of the mean: the fraction of the distance that it moves towards the best
         policies.
     population_size : int or None
-        The number of policies per generation. By default it is ``4 + 3 ln n`` for ``n`` weights.
-        When the search has converged, it restarts with twice the population.
+        The number of policies per generation. By default it is ``4 + 3 ln n`` for ``n`` weights,
+        or as few as 6 if rewards are dense and the budget is too small for 60 generations. When the
+        search has converged, it restarts with twice the population.
 
     Notes
     -----

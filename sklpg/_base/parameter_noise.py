@@ -119,8 +119,8 @@ class RadiusSearch(PolicySearch):
         The initial size of the random perturbations of the policy's weights. The weights act on
         whitened (standardised) features, and an output of 1 corresponds to half the action range,
         so the radius does not depend on the units of the task. ``"auto"`` is 0.5, or less if the
-        actions of ``initial_policy`` vary little. Methods that estimate a gradient start with a
-        smaller radius when :ref:`rewards are dense <dense-rewards>`.
+        actions of ``initial_policy`` vary little. CMAES, and methods that estimate a gradient,
+        start with a smaller radius when :ref:`rewards are dense <dense-rewards>`.
     n_episodes : int or None
         The number of episodes on which each candidate policy is evaluated, per environment. By
         default it is chosen automatically: more episodes are used when they are very short, when

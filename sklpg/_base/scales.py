@@ -27,7 +27,7 @@ class ScaledLearner(Learner):
     others. Two causes are removed: a constant offset of the actions, and correlated features.
     """
 
-    survey_steps = 1024
+    survey_steps, decorrelates_signals = 1024, True
     is_guided = State(rewards_guide)
 
     def start(self) -> None:
@@ -36,7 +36,8 @@ class ScaledLearner(Learner):
             return
         if not self.policy.weights.any() and self.policy.actions.centred:
             self._find_operating_point(self.policy)
-        self.policy.decorrelate()
+        if self.decorrelates_signals:
+            self.policy.decorrelate()
 
     def episodes_so_far(self) -> float:
         return self.training.n_steps / self.experience.typical_length

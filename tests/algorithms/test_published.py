@@ -662,9 +662,12 @@ def test_guided_policy_search_clones_optimal_guides_and_stays_at_the_optimum():
 
     spaces = plant.observation_space, plant.action_space
     simulator = Simulator(*spaces, initial=plant.initial, step=step, max_episode_steps=50)
-    estimator = sklpg.GuidedPolicySearch(gamma=GAMMA, step_size=0.02, n_episodes=10, n_guides=200)
-    updates = watch(estimator, simulator, record, 6, None)
-    x, u = np.vstack(updates[0].seen[-50:]).T  # the samples from the guides
-    assert_allclose(updates[0].after, np.polyfit(x, u, 1), atol=2e-3)  # but for the ridge
-    for update in updates[0], updates[-1]:
-        assert_allclose(update.after, [plant.optimal_gain(GAMMA).item(), 0], atol=0.03)
+    estimator = sklpg.GuidedPolicySearch(gamma=GAMMA, step_size=0.02, n_episodes=10)
+    (update,) = watch(estimator, simulator, record, 1, None)
+    x, u = np.vstack(update.seen[-50:]).T  # the samples from the guides
+    assert_allclose(update.after, np.polyfit(x, u, 1), atol=2e-3)  # but for the ridge
+    # Later updates are trials, which can stray far. The fit keeps the best of them.
+    fitted = estimator.set_params(total_steps=60_000).fit(simulator)
+    assert fitted.n_iter_ >= 6
+    for weights in update.after, [fitted.coef_.item(), fitted.intercept_.item()]:
+        assert_allclose(weights, [plant.optimal_gain(GAMMA).item(), 0], atol=0.03)

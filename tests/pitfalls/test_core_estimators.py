@@ -14,7 +14,9 @@ from sklearn.pipeline import make_pipeline
 
 import sklpg
 from sklpg import NPG, PGPE, KieferWolfowitz, Simulator, evaluate, make_envs
+from sklpg._base import TrustRegionLearner
 from sklpg._predictor import policy_of
+from sklpg._training.validation import Validator
 from sklpg.features import RBFFeatures
 from sklpg.plotting import LearningCurveDisplay
 from sklpg.simulators import CartPole
@@ -183,3 +185,99 @@ def test_a_cached_pipeline_trains_on_the_plant_that_is_registered_now(task, tmp_
     for reward in 1, 2:
         monkeypatch.setitem(gym.registry, "Tanks-v0", EnvSpec("Tanks-v0", paying(reward)))
         assert pipe.fit(task)[-1].best_return_ == 10 * reward
+
+
+def one_state(step, low=-1.0, high=1.0, start=0.0):
+    spaces = Box(-200, 200, (1,), float), Box(low, high, (1,), float)
+    options = {"initial": lambda z: start + 0.2 * z, "n_step_noise": 1, "max_episode_steps": 20}
+    return Simulator(*spaces, step=step, **options)
+
+
+@short_fits
+def test_the_cost_of_exploring_does_not_count_against_the_limit():
+    """At the limit the action is 0.134, where the first noise alone costs 14 times too much."""
+    plant = one_state(lambda x, u, noise: (x, u[:, 0] - u[:, 0] ** 2 / 0.6, False, u[:, 0] ** 2))
+    fits = [NPG(cost_limit=0.36, total_steps=50_000, random_state=x).fit(plant) for x in range(3)]
+    results = [evaluate(x, plant) for x in fits]
+    assert np.median([x.mean for x in results]) > 0.85 * 20 * (0.018**0.5 - 0.03)
+    assert max(x.costs.mean() for x in results) < 1.1 * 0.36
+
+
+@short_fits
+def test_a_policy_just_over_a_limit_of_zero_is_moved_back_and_not_given_up():
+    """Each degree pays up to 80. The policy that is given goes on to 81."""
+
+    def step(x, u, noise):
+        return 20 + u + 0.1 * noise, x[:, 0] - 20, False, np.maximum(x[:, 0] - 80, 0)
+
+    class Overheating(NPG):
+        class _learner(NPG._learner):
+            def update(self, policy, pi, batch):
+                policy.weights = np.array([[0.0, 61 / 50 - 1]])
+
+    oven = one_state(step, 0, 100, 20)
+    fitted = Overheating(cost_limit=0, total_steps=20_000, random_state=0).fit(oven)
+    assert 55 < fitted.predict([80])[0] < 60 and not evaluate(fitted, oven).costs.any()
+
+
+@short_fits
+@pytest.mark.parametrize("cls", [NPG, sklpg.TRPO, sklpg.PPO])
+def test_a_large_budget_keeps_a_tenth_of_the_first_fall_in_the_noise(cls, monkeypatch):
+    def first_fall():
+        plant = one_state(lambda x, u, noise: (x + u, -(x[:, 0] ** 2 + u[:, 0] ** 2), False))
+        fitted = cls(random_state=0).fit(plant, callback=lambda _: True)
+        return fitted._training.policy.log_std[0] - np.log(0.5)
+
+    kept = first_fall()
+    monkeypatch.setattr(TrustRegionLearner, "share_of_fading", lambda self: 1.0)
+    assert kept == pytest.approx(first_fall() / 10) and kept < 0
+
+
+def test_hard_screening_episodes_do_not_keep_a_target_from_being_confirmed(monkeypatch):
+    """Those episodes average just over the target and vary widely, and all others pay 5."""
+    hard, screen = set(), Validator.screen
+    monkeypatch.setattr(Validator, "screen", lambda x, c: hard.update(x.seeds) or screen(x, c))
+
+    class Lottery(Tanks):
+        def reset(self, *, seed=None, options=None):
+            self.prize = 0.01 + 3 * (-1) ** (seed % 2) if seed in hard else 5.0
+            return super().reset(seed=seed)
+
+        def step(self, action):
+            return self.levels, self.prize, True, False, {}
+
+    start = np.zeros((2, 2))
+    npg = NPG(initial_policy=start, target_return=0, total_steps=20_000, random_state=0)
+    assert npg.fit(Lottery()).n_iter_ == 0 and npg.report_.target == "met"
+
+
+@short_fits
+def test_cmaes_comes_near_the_best_gains_of_unstable_regulators():
+    def cost_ratio(seed):
+        rng = np.random.default_rng(seed)
+        A, B = np.eye(3) + rng.normal(0, 0.2, (3, 3)), rng.normal(0, 0.4, (3, 2))
+        A *= 1.02 / np.abs(np.linalg.eigvals(A)).max()
+        plant = sklpg.simulators.LQR(A, B, max_action=5, max_episode_steps=50)
+        fitted = sklpg.CMAES(total_steps=20_000, random_state=seed).fit(plant)
+        best = plant.expected_return(plant.optimal_gain())
+        return plant.expected_return(fitted.coef_, fitted.intercept_) / best
+
+    assert np.median([cost_ratio(x) for x in range(5)]) < 1.5  # with a wide search, it is 2
+
+
+@pytest.mark.slow
+@short_fits
+@pytest.mark.parametrize("task, target", [("CartPole", 475), ("Pendulum", -200)])
+@pytest.mark.parametrize("name", ["KieferWolfowitz", "PEGASUS"])
+def test_the_costliest_searches_solve_both_tasks_with_rbfs(name, task, target):
+    plant = getattr(sklpg.simulators, task)()
+    fits = [getattr(sklpg, name)(features="rbf", random_state=x).fit(plant) for x in range(5)]
+    assert np.median([evaluate(x, plant, n_episodes=200).mean for x in fits]) > target
+
+
+@pytest.mark.slow
+@short_fits
+def test_npg_balances_the_double_pendulum():
+    npg = NPG(total_steps=400_000, random_state=0)
+    npg.fit("InvertedDoublePendulum-v5", callback=lambda x: x.history_["mean_return"][-1] > 1000)
+    assert npg.history_["mean_return"].max() > 1000  # with noise that fades at once, it is 190

@@ -16,7 +16,7 @@ from everyone import (
     short_fits,
 )
 from gymnasium.spaces import Box, Dict, Discrete, Graph, Sequence, Text, Tuple
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from problems import Toy, make_policy, one_step_episodes, prepared
 
 from sklpg import ENAC, NAC, NPG, PPO, REINFORCE, SARSA, TRPO, ActorCritic, KieferWolfowitz
@@ -39,10 +39,12 @@ def test_discrete_spaces_that_start_below_zero(cls):
         return np.rint(1.49 * x[:, 0]).astype(int)
 
     model = guessing(space, lambda x, a: 1.0 * (a == -observe(x)), observe, space)
-    fitted = learner(cls, 2).fit(
-        model, callback=lambda x: list(x.predict([-1, 0, 1])) == [1, 0, -1]
-    )
-    assert_array_equal(fitted.predict([-1, 0, 1]), [1, 0, -1])
+
+    def is_right(fitted):
+        return list(fitted.predict([-1, 0, 1])) == [1, 0, -1]
+
+    is_slow = cls.__name__ == "BayesianSearch"  # to reach its first check of the target
+    assert is_right(learner(cls, 2).fit(model, callback=is_right if is_slow else None))
 
 
 @pytest.mark.slow
