@@ -36,7 +36,7 @@ class Track(GymnasiumTrack):
 
 def whole_fit(method, form, track, seed):
     """Time it from the call to its return."""
-    features = "rbf" if track.name in WITH_RBFS else None
+    features = "rbf" if track.name in WITH_RBFS else "linear"
     options = {"features": features, "target_return": track.threshold, "max_time": track.cap}
     estimator = getattr(sklpg, method)(random_state=seed, **options)
     task = track.name if form == "by id" else track.make()
