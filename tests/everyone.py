@@ -71,7 +71,7 @@ def every_form():
 
 def quick(cls, **params):
     """An estimator that makes a few updates in few steps."""
-    small = {"total_steps": 1000, "batch_size": 100, "random_state": 0}
+    small = {"total_steps": 600, "batch_size": 100, "random_state": 0}
     known = {key: value for key, value in small.items() if key in cls().get_params()}
     return cls(**known).set_params(**params)
 

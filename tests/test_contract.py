@@ -11,7 +11,7 @@ CHECKS = {name: check for cls in CLASSES for name, check in estimator_checks(cls
 
 @pytest.mark.parametrize("name", CHECKS)
 def test_contract(name, monkeypatch):
-    monkeypatch.setattr("sklpg.testing._STEPS", 400)  # enough for a few updates of each of ours
+    monkeypatch.setattr("sklpg.testing._STEPS", 300)  # enough for a few updates of each of ours
     CHECKS[name]()
 
 

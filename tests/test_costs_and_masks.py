@@ -126,7 +126,7 @@ def test_the_distribution_is_over_the_allowed_actions():
 
 
 def test_a_masked_policy_needs_its_mask():
-    fitted = quick(NPG, mask_actions=True, max_episode_steps=4).fit(Guarded())
+    fitted = quick(NPG, mask_actions=True, max_episode_steps=4, total_steps=1000).fit(Guarded())
     for act in fitted.predict, fitted.sample, fitted.predict_proba, Controller(fitted):
         with pytest.raises(ValueError, match="does not act without a mask"):
             act([0])

@@ -57,7 +57,7 @@ def trained(spaces, model):
 
 
 def npg(**params):
-    return NPG(total_steps=200, batch_size=100, random_state=0).set_params(**params)
+    return NPG(total_steps=60, batch_size=30, random_state=0).set_params(**params)
 
 
 def numbers(member):

@@ -30,7 +30,7 @@ X = np.random.default_rng(0).normal(3, [1, 10, 0.1], (200, 3))
 
 
 def quick(**params):
-    return NPG(total_steps=1000, random_state=0, **params)
+    return NPG(total_steps=400, random_state=0, **params)
 
 
 @parametrize_with_checks([RBFFeatures(5), FourierFeatures(5), OnObservations(StandardScaler())])

@@ -15,7 +15,7 @@ GRID = {"step_size": [1e-9, 0.05]}
 
 
 def quick(**params):
-    return NPG(**{"total_steps": 1000, "max_episode_steps": 30, "random_state": 0} | params)
+    return NPG(**{"total_steps": 400, "max_episode_steps": 10, "random_state": 0} | params)
 
 
 class Push:

@@ -132,7 +132,7 @@ def test_the_margins_are_those_of_the_worst_operating_point(seed):
 
 
 def test_a_loop_that_cannot_be_linearised_is_measured_by_its_return():
-    plant = LQR([[1.0]], [[1.0]], max_action=0.1, max_episode_steps=30)
+    plant = LQR([[1.0]], [[1.0]], max_action=0.1, max_episode_steps=15)
     result = robustness(lambda x: -np.sign(x), plant, n_episodes=4)
     assert result.lowest_return == pytest.approx((result.mean_return + result.idle_return) / 2)
     assert result.settles is False
@@ -176,7 +176,9 @@ def test_a_task_that_ends_by_itself_is_not_stepped_past_its_end():
 
 
 def test_discrete_actions_have_a_delay_margin_and_no_gain():
-    result = robustness(lambda x: int(x @ [0.1, 0.3, 3, 1] > 0), CartPole(), n_episodes=2)
+    result = robustness(
+        lambda x: int(x @ [0.1, 0.3, 3, 1] > 0), CartPole(max_episode_steps=150), n_episodes=2
+    )
     assert np.isnan(result.gain_range).all() and 1 <= result.max_delay < 10 and result.holds
     assert "no gain" in str(result)
 

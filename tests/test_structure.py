@@ -107,7 +107,7 @@ def test_a_fitted_start_is_kept_exactly(theirs, ours):
 
 
 def test_a_start_with_less_memory_keeps_its_gains():
-    teacher = quick(NPG, memory=Memory(differences=True)).fit(TASK)
+    teacher = quick(NPG, memory=Memory(differences=True), total_steps=1000).fit(TASK)
     assert_allclose(started(teacher, memory="pid").coef_[:, [0, 1, 4, 5]], teacher.coef_)
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 import gymnasium as gym
 import matplotlib.pyplot as plt
 import numpy as np
-from common import read, report
+from common import THRESHOLDS, read, report
 from generated import STOP, Plant
 from joblib import Parallel, delayed
 from plants import FourTanks
@@ -26,6 +26,7 @@ import sklpg
 
 NAMES = "REINFORCE", "ENAC", "NPG", "TRPO", "PPO", "PGPE", "SPSA", "KieferWolfowitz", "PEGASUS"
 BUDGET, FIRST_SEED = 100_000, 41_000  # no default was tuned on these seeds
+WITH_RBFS = "CartPole-v1", "Pendulum-v1"
 
 
 def plants_in_full_view(first_seed, n_plants):
@@ -111,7 +112,10 @@ def shortfall(estimator, plant):
 def fit_one(name, task, seed):
     warnings.simplefilter("ignore")
     estimator = getattr(sklpg, name)(total_steps=BUDGET, random_state=seed)
-    if task == "tanks":
+    if task in WITH_RBFS:
+        estimator = type(estimator)(features="rbf", random_state=seed).fit(task)
+        result = sklpg.evaluate(estimator, task, n_episodes=200).mean
+    elif task == "tanks":
         result = FourTanks().return_of(estimator.fit(PlainTanks()))
     else:
         plant = Plant(seed)
@@ -125,6 +129,7 @@ def run(path):
     Parallel(-1)(map(delayed(best_gain_matrix), seeds))  # once, and not in each worker
     tasks = [("generated", x) for x in seeds] + [("declared", x) for x in seeds[:10]]
     tasks += [("tanks", FIRST_SEED + i) for i in range(3)]
+    tasks += product(WITH_RBFS, range(FIRST_SEED, FIRST_SEED + 5))
     done = [row["job"] for row in read(path)]
     jobs = [[name, *task] for task, name in product(tasks, NAMES)]
     fits = (delayed(fit_one)(*job) for job in jobs if job not in done)
@@ -134,15 +139,16 @@ def run(path):
 
 
 def cells(rows, name):
-    generated, declared, tanks = (
+    generated, declared, tanks, *with_rbfs = (
         np.array([x["result"] for x in rows if x["job"][:2] == [name, task]])
-        for task in ("generated", "declared", "tanks")
+        for task in ("generated", "declared", "tanks", *WITH_RBFS)
     )
     changed = np.sum((declared <= 1) != (generated[: len(declared)] <= 1))
     return (
         f"{np.sum(generated <= 1)} of {len(generated)}",
         f"{changed} of {len(declared)}",
         f"{np.median(tanks):.1f} ({tanks.min():.1f})",
+        *(f"{np.sum(x >= THRESHOLDS[task])} of {len(x)}" for task, x in zip(WITH_RBFS, with_rbfs)),
     )
 
 
@@ -154,6 +160,7 @@ def table(path):
         "Plants solved",
         "Changed by a declared limit",
         "Four tanks: median (worst)",
+        *(f"{task}, with RBFs" for task in WITH_RBFS),
     )
     report("named_estimators", header, rows)
     draw(rows)

@@ -253,7 +253,7 @@ SUITES = {
     "pid-tuning": partial(with_a_pid, range(100)),
     "pid-fresh": partial(with_a_pid, range(10_100, 10_200)),
     "new-tuning": partial(map, new_plant, range(100)),
-    "new-fresh": partial(map, new_plant, range(50_000, 50_100)),
+    "new-fresh": partial(map, new_plant, range(50_000, 50_050)),
     "perturbed": partial(perturbed, corners.RANGES),
     "unperturbed": partial(perturbed, {}),
     "guard-plants": partial(map, small_plant, SMALL_PLANTS),

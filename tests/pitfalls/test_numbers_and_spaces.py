@@ -43,8 +43,10 @@ def test_discrete_spaces_that_start_below_zero(cls):
     def is_right(fitted):
         return list(fitted.predict([-1, 0, 1])) == [1, 0, -1]
 
-    is_slow = cls.__name__ == "BayesianSearch"  # to reach its first check of the target
-    assert is_right(learner(cls, 2).fit(model, callback=is_right if is_slow else None))
+    estimator = learner(cls, 2)
+    if cls.__name__ == "BayesianSearch":  # whose updates are slow, and few in a small budget
+        estimator.set_params(total_steps=6000)
+    assert is_right(estimator.fit(model))
 
 
 @pytest.mark.slow

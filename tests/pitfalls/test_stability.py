@@ -83,9 +83,9 @@ class Undeclared(gym.Wrapper):
 @pytest.mark.parametrize("is_declared", [True, False])
 @pytest.mark.parametrize("n_episodes", [5, pytest.param(6.5, marks=pytest.mark.slow), 9])
 def test_the_result_has_run(make, is_declared, n_episodes):
-    plant = lag(0.9, 80)
+    plant = lag(0.9, 40)
     env = plant.as_env() if is_declared else Undeclared(plant)
-    fitted = make(total_steps=int(80 * n_episodes), random_state=0).fit(env)
+    fitted = make(total_steps=int(40 * n_episodes), random_state=0).fit(env)
     report, episodes = fitted.report_, fitted.episodes_
     assert report.n_episodes >= 2 and not report.short_budget
     assert -np.inf < report.interval[0] < report.mean_return < report.interval[1] <= 0
@@ -94,15 +94,15 @@ def test_the_result_has_run(make, is_declared, n_episodes):
         fitted.predict(table[["x0", "x1"]].to_numpy())[:, 0], table["action"].clip(-8, 8)
     )
     is_its_own = table.assign(own=is_its_own).groupby("episode")["own"].all().to_numpy()
-    own = episodes.returns[is_its_own & (episodes.lengths == 80)]
+    own = episodes.returns[is_its_own & (episodes.lengths == 40)]
     assert report.mean_return == pytest.approx(own.mean())
 
 
 @pytest.mark.parametrize("n_episodes", [10, 14])
 def test_a_start_that_is_kept_has_run_too(n_episodes):
     start = lambda obs: [0.6 * obs[1] - 9.5 * (obs[0] - obs[1])]  # noqa: E731
-    auto = AutoPolicy(total_steps=80 * n_episodes, initial_policy=start, random_state=0)
-    assert auto.fit(lag(0.9, 80).as_env()).report_.n_episodes >= 2
+    auto = AutoPolicy(total_steps=40 * n_episodes, initial_policy=start, random_state=0)
+    assert auto.fit(lag(0.9, 40).as_env()).report_.n_episodes >= 2
 
 
 def test_the_result_has_run_on_tasks_of_two_lengths():

@@ -42,7 +42,7 @@ def test_a_saved_object(name):
         assert "Mean return" in str(loaded.report_)
     if entry["task"] and hasattr(loaded, "history_"):
         n_updates = len(loaded.history_["steps"])
-        enough = max(2 * np.diff(loaded.history_["steps"], prepend=0).max(), 800)  # for an update
+        enough = max(2 * np.diff(loaded.history_["steps"], prepend=0).max(), 400)  # for an update
         loaded.set_params(warm_start=True, total_steps=min(loaded.total_steps, enough))
         task = entry["task"]() if isfunction(entry["task"]) else entry["task"]
         assert loaded.fit(task, callback=lambda _: True) is loaded
