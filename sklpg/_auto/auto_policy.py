@@ -97,6 +97,9 @@ class AutoPolicy(MetaSearch):
         ``target_return``, and any problems that the fit detected. See :doc:`/reports`.
     best_return_ : float
         The same as ``report_.mean_return``.
+    coef_, intercept_ : ndarray
+        Those of ``best_estimator_``, if it is linear. `~sklpg.plotting.WeightsDisplay` names the
+        columns.
     law_ : PID or list of PID
         The tuned controller, if ``policy`` is a `PID` or a list of them.
     tracked_ : list of pairs

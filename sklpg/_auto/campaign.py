@@ -247,7 +247,10 @@ class Campaign:
         leader, start = record.leader, record.start
         learned = [x for x in record.contenders if x is not start]
         if any(map(self._may_be_the_result, record.contenders)):
-            learned = list(filter(self._may_be_the_result, learned))
+            eligible = list(filter(self._may_be_the_result, learned))
+            # If they all pass the cost limit, one episode must do, or all gains would be given up.
+            are_over = eligible and all(map(judge.excess, eligible))
+            learned = [x for x in learned if x in eligible or (are_over and len(x.episodes))]
         best = judge.choose(learned) if learned else start or leader
         if start and best is not start and (leader is start or not judge.stays_ahead(best, start)):
             is_stale = best.forecast and self.has_unmodelled_steps

@@ -39,7 +39,7 @@ _CLEAR_STEP, _FEWEST_STEPS = 10, 3  # times a measurement's noise; and how many 
 _FINELY = 20  # times its resolution, which counts as its noise since rounding errors last
 _QUIET = 0.5  # of the cost under loads, below which a log has too few disturbances of its own
 _TEST = (
-    "Record new logs with some noise in the actions, of about a tenth of their range. Or run a "
+    "Record new logs with some noise in the actions, of 2% to 10% of their range. Or run a "
     "step test: step each action up and down, and hold it until the plant settles."
 )
 _UNEXCITED = (

@@ -114,7 +114,8 @@ class _Evidence:
                 "The policy became deterministic early in the fit, and so it stopped exploring. "
                 "Lower step_size.",
             )
-        features = "features='rbf'" if self.policy.features is None else "more features"
+        is_linear = self.policy.features is None and not self.policy.source.unit
+        features = "features='rbf'" if is_linear else "linear features or more features"
         if isinstance(self.policy, TunedLaw):
             features = "another start or other bounds in policy="
         elif self.policy.terms is None:
@@ -139,10 +140,12 @@ class _Evidence:
         limited = self.fit.estimator.cost_limit is not None  # the noise may pass the limit
         if self.policy.log_std is None or len(sampled) < 2 or limited:
             return None
-        gap = sampled.mean() - kept.mean()
-        radius = confidence_radius(sampled) + (confidence_radius(kept) if len(kept) > 1 else 0)
-        if gap <= max(radius, abs(kept.mean()) / 4):
-            return None
+        own = confidence_radius(kept) if len(kept) > 1 else 0
+        # The latest episodes may share a few easy seeds, so the latest updates must agree.
+        for returns in sampled, self.returns[-_FEWEST_UPDATES:]:
+            radius = own + (confidence_radius(returns) if len(returns) > 1 else 0)
+            if len(returns) and returns.mean() - kept.mean() <= max(radius, abs(kept.mean()) / 4):
+                return None
         return Finding(
             "sampling_pays",
             f"The policy scores about {sampled.mean():.4g} with its exploration noise, but only "

@@ -252,6 +252,14 @@ def test_hard_screening_episodes_do_not_keep_a_target_from_being_confirmed(monke
 
 
 @short_fits
+def test_a_few_easy_seeds_are_not_taken_for_a_gain_from_sampling():
+    """The return depends on the start, and ENAC's latest episodes share a few starts."""
+    plant = sklpg.simulators.LQR([[0.95]], [[0.1]], max_action=1, max_episode_steps=5)
+    fits = [sklpg.ENAC(total_steps=8000, random_state=x).fit(plant) for x in range(12)]
+    assert "sampling_pays" not in [x.code for fit in fits for x in fit.report_.findings]
+
+
+@short_fits
 def test_cmaes_comes_near_the_best_gains_of_unstable_regulators():
     def cost_ratio(seed):
         rng = np.random.default_rng(seed)
