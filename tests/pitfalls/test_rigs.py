@@ -54,6 +54,7 @@ def overshoots(episodes):
 
 
 @pytest.mark.slow
+@short_fits
 @pytest.mark.parametrize("as_a_law", [True, False])
 def test_a_campaign_gains_much_and_keeps_to_the_limit(as_a_law):
     start = {"policy": pi_law()} if as_a_law else {"initial_policy": [TIMID]}
