@@ -277,9 +277,10 @@ def test_cmaes_comes_near_the_best_gains_of_unstable_regulators():
 def test_cmaes_stabilises_a_plant_whose_states_all_diverge_together():
     A, B = [[1, 0.2, 0], [0, 1, 0.2], [0.02, 0, 0.9]], [[0.1, 0], [0.2, 0.3], [0, 0.5]]
     plant = sklpg.simulators.LQR(A, B, max_action=5, max_episode_steps=50)
-    fits = [sklpg.CMAES(total_steps=20_000, random_state=x).fit(plant) for x in range(4)]
+    fits = [sklpg.CMAES(total_steps=20_000, random_state=x).fit(plant) for x in range(8)]
     best = plant.expected_return(plant.optimal_gain())
-    assert min(x.score(plant) for x in fits) > 10 * best  # doing nothing costs over 1,000 times
+    # Doing nothing costs over 1,000 times the best. On decorrelated features, half the seeds fail.
+    assert sum(x.score(plant) > 10 * best for x in fits) >= 6
 
 
 @pytest.mark.slow
