@@ -223,7 +223,7 @@ def _check_seeding(estimator: Any, env_id: str) -> None:
 def _check_budget(estimator: Any, env_id: str) -> None:
     """Every step is counted, and even a tiny budget is kept."""
     takes_instances = _serves(estimator, gym.make(env_id))
-    for total_steps in 1, 5, 70, 267:
+    for total_steps in 1, 5, 70, 567:
         fitted = _quick(estimator, total_steps=total_steps).fit(env_id)
         assert fitted.n_steps_ <= total_steps
         assert fitted.action_space_.contains(fitted.predict(_observations(env_id)[0]))

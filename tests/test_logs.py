@@ -160,8 +160,7 @@ def test_episodes_are_a_sequence(logs):
 @short_fits
 def test_searches_and_pipelines_on_logs(cls, logs):
     logs = logs[:60]
-    estimator = cls(total_steps=4000, published=True, random_state=0)  # which fits no model
-    grid = {"step_size": [0.001, 0.01]}
+    estimator, grid = cls(total_steps=4000, random_state=0), {"step_size": [0.001, 0.01]}
     search = GridSearchCV(estimator, grid, cv=KFold(2), error_score="raise").fit(logs)
     assert search.score(logs) == evaluate_off_policy(search, logs).mean
     assert (

@@ -111,10 +111,10 @@ def shortfall(estimator, plant):
 
 def fit_one(name, task, seed):
     warnings.simplefilter("ignore")
-    estimator = getattr(sklpg, name)(total_steps=BUDGET, random_state=seed)
+    options = {"features": "rbf"} if task in WITH_RBFS else {"total_steps": BUDGET}
+    estimator = getattr(sklpg, name)(random_state=seed, **options)
     if task in WITH_RBFS:
-        estimator = type(estimator)(features="rbf", random_state=seed).fit(task)
-        result = sklpg.evaluate(estimator, task, n_episodes=200).mean
+        result = sklpg.evaluate(estimator.fit(task), task, n_episodes=200).mean
     elif task == "tanks":
         result = FourTanks().return_of(estimator.fit(PlainTanks()))
     else:

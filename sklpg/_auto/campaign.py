@@ -248,7 +248,8 @@ class Campaign:
         learned = [x for x in record.contenders if x is not start]
         if any(map(self._may_be_the_result, record.contenders)):
             eligible = list(filter(self._may_be_the_result, learned))
-            # If they all pass the cost limit, one episode must do, or all gains would be given up.
+            # If all of those exceed the cost limit, a policy that has run once may be chosen too.
+            # Otherwise the fit would fall back to its start, and lose all that it has gained.
             are_over = eligible and all(map(judge.excess, eligible))
             learned = [x for x in learned if x in eligible or (are_over and len(x.episodes))]
         best = judge.choose(learned) if learned else start or leader

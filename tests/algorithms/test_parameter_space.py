@@ -187,4 +187,4 @@ def test_memory_does_not_grow_with_episode_length():
         tracemalloc.stop()
         return size
 
-    assert peak(1200) < 1.1 * peak(300)
+    assert peak(3000) < 1.2 * peak(300)

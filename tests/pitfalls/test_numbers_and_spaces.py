@@ -39,14 +39,10 @@ def test_discrete_spaces_that_start_below_zero(cls):
         return np.rint(1.49 * x[:, 0]).astype(int)
 
     model = guessing(space, lambda x, a: 1.0 * (a == -observe(x)), observe, space)
-
-    def is_right(fitted):
-        return list(fitted.predict([-1, 0, 1])) == [1, 0, -1]
-
     estimator = learner(cls, 2)
     if cls.__name__ == "BayesianSearch":  # whose updates are slow, and few in a small budget
         estimator.set_params(total_steps=6000)
-    assert is_right(estimator.fit(model))
+    assert list(estimator.fit(model).predict([-1, 0, 1])) == [1, 0, -1]
 
 
 @pytest.mark.slow

@@ -114,9 +114,7 @@ def test_workers_sample_distinct_streams_reproducibly():
 
 
 def test_npg_learns_in_workers():
-    npg = NPG(
-        n_jobs=2, use_simulator=False, max_episode_steps=150, target_return=140, random_state=0
-    )
+    npg = NPG(n_jobs=2, use_simulator=False, target_return=475, random_state=0)
     assert npg.fit("CartPole-v1").n_steps_ < npg.total_steps / 2
 
 
